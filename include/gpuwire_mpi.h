@@ -1,0 +1,132 @@
+/* Start gpuwire from an MPI communicator. C99 or C++, and header-only, so that libgpuwire links no MPI and one
+ * build of it serves every MPI library. */
+#ifndef GPUWIRE_MPI_H
+#define GPUWIRE_MPI_H
+
+#include <limits.h>
+#include <mpi.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/select.h>
+
+#include "gpuwire.h"
+
+/* Names that start with gpuwire_detail_ or GPUWIRE_DETAIL_ are not part of the interface. */
+#ifdef __cplusplus
+#define GPUWIRE_DETAIL_CAST(type, value) static_cast<type>(value)
+#define GPUWIRE_DETAIL_NULL nullptr
+extern "C" {
+#else
+#define GPUWIRE_DETAIL_CAST(type, value) ((type)(value))
+#define GPUWIRE_DETAIL_NULL NULL
+#endif
+
+/* select, unlike nanosleep, is declared under a strict -std=c99. */
+static inline void gpuwire_detail_nap(double seconds) {
+  struct timeval span;
+  span.tv_sec = 0;
+  span.tv_usec = GPUWIRE_DETAIL_CAST(int, seconds * 1e6);
+  (void)select(0, GPUWIRE_DETAIL_NULL, GPUWIRE_DETAIL_NULL, GPUWIRE_DETAIL_NULL, &span);
+}
+
+/* Whether the request completed in time. MPI moves data only while it is polled, so this polls in short bursts,
+ * between naps that grow with the wait: prompt when the ranks arrive together, nearly idle when one is late. */
+static inline int gpuwire_detail_mpi_wait(MPI_Request *request, double timeout_s) {
+  const double burst_s = 30e-6, longest_nap_s = 1e-3;
+  const double began = MPI_Wtime();
+  double awake_since = began;
+  for (;;) {
+    int done = 0;
+    double now, nap_s;
+    if (MPI_Test(request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS) return 0;
+    if (done) return 1;
+    now = MPI_Wtime();
+    if (!(now - began < timeout_s)) return 0;
+    if (now - awake_since < burst_s) continue;
+    nap_s = (now - began) / 16;
+    gpuwire_detail_nap(nap_s < longest_nap_s ? nap_s : longest_nap_s);
+    awake_since = MPI_Wtime();
+  }
+}
+
+/* A gpuwire_allreduce_fn over MPI, for gpuwire_create. `user` points to the MPI_Comm. Collective.
+ *
+ * It returns non-zero if MPI reports an error, or after timeout_s, which may be INFINITY. MPI cannot cancel a
+ * collective, so the reduction is then left pending, on a private buffer that is never freed: `words` is safe to
+ * reuse, but that MPI communicator's collectives are out of step, and the job should end with MPI_Abort. */
+static inline int32_t gpuwire_mpi_allreduce(uint64_t *words, size_t count, double timeout_s, void *user) {
+  const size_t bytes = count * sizeof *words;
+  MPI_Request request;
+  void *sums;
+  if (count == 0) return 0;
+  if (!words || !user || count > INT_MAX) return 1;
+  sums = malloc(bytes);
+  if (!sums) return 1;
+  memcpy(sums, words, bytes);
+  if (MPI_Iallreduce(MPI_IN_PLACE, sums, GPUWIRE_DETAIL_CAST(int, count), MPI_UINT64_T, MPI_SUM,
+                     *GPUWIRE_DETAIL_CAST(MPI_Comm *, user), &request) != MPI_SUCCESS) {
+    free(sums);
+    return 1;
+  }
+  if (!gpuwire_detail_mpi_wait(&request, timeout_s)) return 1;
+  memcpy(words, sums, bytes);
+  free(sums);
+  return 0;
+}
+
+/* Why gpuwire cannot start on `mpi`, or null. The order matters: each MPI call is fatal in the cases above it. */
+static inline const char *gpuwire_detail_mpi_fault(MPI_Comm mpi, int *rank, int *size) {
+  int flag = 0;
+  if (MPI_Initialized(&flag) != MPI_SUCCESS || !flag) return "MPI is not initialised: call MPI_Init first";
+  if (MPI_Finalized(&flag) != MPI_SUCCESS || flag) return "MPI_Finalize has already been called";
+  if (mpi == MPI_COMM_NULL) return "the MPI communicator is MPI_COMM_NULL";
+  if (MPI_Comm_test_inter(mpi, &flag) != MPI_SUCCESS) return "the MPI communicator is not valid";
+  if (flag) return "the MPI communicator is an intercommunicator: join its groups with MPI_Intercomm_merge";
+  if (MPI_Comm_rank(mpi, rank) != MPI_SUCCESS || MPI_Comm_size(mpi, size) != MPI_SUCCESS) {
+    return "the MPI communicator is not valid";
+  }
+  return GPUWIRE_DETAIL_NULL;
+}
+
+/* gpuwire_create with the ranks of `mpi`, an intracommunicator. Collective over it.
+ *
+ * MPI is used only during this call, on the calling thread, so `mpi` may be freed afterwards. `config` may be null.
+ * Unless it sets null_peer, MPI_PROC_NULL means GPUWIRE_NO_PEER, so MPI_Cart_shift's results can be used as they are.
+ *
+ * Before MPI_Init, after MPI_Finalize, and for MPI_COMM_NULL or an intercommunicator, it returns
+ * GPUWIRE_ERR_ARGUMENT without communicating. For GPUWIRE_ERR_CALLBACK, see gpuwire_mpi_allreduce. */
+static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_config *config, gpuwire_comm **out) {
+  /* Room for a config from any later release, whose tail gpuwire_create must see. */
+  union {
+    gpuwire_config config;
+    unsigned char bytes[4096];
+  } copy;
+  const size_t shortest = offsetof(gpuwire_config, null_peer) + sizeof copy.config.null_peer;
+  int rank = -1, size = 0;
+  const char *fault = gpuwire_detail_mpi_fault(mpi, &rank, &size);
+  if (fault) {
+    fprintf(stderr, "gpuwire: gpuwire_create_mpi: %s\n", fault);
+    return gpuwire_create(-1, 0, gpuwire_mpi_allreduce, GPUWIRE_DETAIL_NULL, config, out);
+  }
+
+  /* An impossible struct_size goes through as it is, so that every rank hears of it from gpuwire_create. */
+  if (!config || (config->struct_size >= shortest && config->struct_size <= sizeof copy)) {
+    memset(&copy, 0, sizeof copy);
+    copy.config.struct_size = sizeof copy.config;
+    if (config) memcpy(&copy, config, config->struct_size);
+    if (copy.config.null_peer == 0) copy.config.null_peer = MPI_PROC_NULL;
+    config = &copy.config;
+  }
+  return gpuwire_create(rank, size, gpuwire_mpi_allreduce, &mpi, config, out);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#undef GPUWIRE_DETAIL_CAST
+#undef GPUWIRE_DETAIL_NULL
+
+#endif
