@@ -1,0 +1,30 @@
+if(GPUWIRE_BUILD_TESTS)
+  enable_testing()
+endif()
+
+file(STRINGS "${PROJECT_SOURCE_DIR}/scripts/local-mpi.env" GPUWIRE_MPI_ENVIRONMENT REGEX "^[A-Z]")
+
+# gpuwire_add_mpi_test(NAME n RANKS k [GPU] [TIMEOUT s] [ENVIRONMENT a=b ...] COMMAND <target> args...)
+#
+# Runs a program under mpiexec. Exit status 77 is a skip. GPU tests get the label "gpu", and run one at a time.
+function(gpuwire_add_mpi_test)
+  cmake_parse_arguments(PARSE_ARGV 0 test "GPU" "NAME;RANKS;TIMEOUT" "ENVIRONMENT;COMMAND")
+  if(test_UNPARSED_ARGUMENTS OR NOT test_NAME OR NOT test_RANKS OR NOT test_COMMAND)
+    message(FATAL_ERROR "gpuwire_add_mpi_test needs NAME, RANKS and COMMAND, but got: ${ARGV}")
+  endif()
+  if(NOT test_TIMEOUT)
+    set(test_TIMEOUT 120)
+  endif()
+  list(POP_FRONT test_COMMAND program)
+  if(TARGET ${program})
+    set(program "$<TARGET_FILE:${program}>")
+  endif()
+
+  add_test(NAME ${test_NAME} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${test_RANKS}
+    ${MPIEXEC_PREFLAGS} "${program}" ${MPIEXEC_POSTFLAGS} ${test_COMMAND})
+  set_tests_properties(${test_NAME} PROPERTIES TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77)
+  set_property(TEST ${test_NAME} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT} ${test_ENVIRONMENT})
+  if(test_GPU)
+    set_tests_properties(${test_NAME} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+  endif()
+endfunction()
