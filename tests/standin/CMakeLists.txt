@@ -1,0 +1,23 @@
+# CPU stand-ins for the CUDA driver and NCCL; see README.md. They are never installed.
+
+function(add_standin target name soversion)
+  add_library(${target} SHARED ${ARGN})
+  gpuwire_warnings(${target})
+  target_compile_options(${target} PRIVATE -O2)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  # Their threads may outlive a dlclose.
+  target_link_options(${target} PRIVATE "LINKER:-z,nodelete" "LINKER:-z,defs")
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/standin")
+endfunction()
+
+add_standin(standin-cuda cuda 1
+  cuda/capture.cpp cuda/context.cpp cuda/library_kernel.cpp cuda/memory.cpp cuda/module.cpp cuda/stream.cpp
+  cuda/suite_kernels.cpp)
+# A misaligned access traps, as it does on a GPU.
+set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
+  INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src/gpu"
+  COMPILE_OPTIONS "-fno-strict-aliasing;-Wno-unknown-pragmas;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+
+add_standin(standin-nccl nccl 2 nccl/fabric.cpp nccl/nccl.cpp)
+target_link_libraries(standin-nccl PRIVATE standin-cuda)

@@ -1,0 +1,365 @@
+// Memory of every kind, copies, pointer attributes and IPC handles.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "driver.hpp"
+
+namespace standin {
+namespace {
+
+enum class Kind { plain, imported, pool, virtual_mapping, managed, pinned, registered };
+
+constexpr size_t device_bytes = size_t(16) << 30;
+constexpr size_t granularity = 2 << 20;
+constexpr size_t dirty_bytes = 256 << 10;
+constexpr size_t staged_copy_bytes = 64 << 10;
+
+struct Allocation {
+  Kind kind;
+  size_t bytes;
+  Segment memory;  // the id is valid for plain and imported memory only
+  Context *context = &current_context();
+  uint64_t id = reinterpret_cast<uintptr_t>(new_handle());
+  int opened = 1;
+
+  bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
+  bool hidden_from_host() const { return !on_host() && kind != Kind::managed; }
+};
+
+struct PhysicalMemory {
+  static constexpr const char *kind = "physical memory handle";
+};
+
+struct IpcHandle {
+  int64_t pid;
+  int64_t device_identity;
+  uint64_t bytes;
+  int64_t segment;
+  char unused[32];
+};
+static_assert(sizeof(IpcHandle) == 64);
+
+using Allocations = std::map<CUdeviceptr, Allocation>;
+
+Allocations &allocations() { return immortal<Allocations>(); }
+
+void *pointer(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
+
+CUdeviceptr address_of(const void *data) { return reinterpret_cast<CUdeviceptr>(data); }
+
+// Where the CPU has protection keys, only streams can touch device memory, and the host faults as on a real GPU.
+int device_key() {
+  static const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+  return key;
+}
+
+Allocations::value_type *overlapping(CUdeviceptr address, size_t bytes) {
+  const auto after = allocations().lower_bound(address + bytes);
+  if (after == allocations().begin()) return nullptr;
+  auto &entry = *std::prev(after);
+  return entry.first + entry.second.bytes > address ? &entry : nullptr;
+}
+
+Allocation &allocation_at(CUdeviceptr address, std::initializer_list<Kind> kinds,
+                          CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  const auto found = allocations().find(address);
+  require(found != allocations().end() && std::count(kinds.begin(), kinds.end(), found->second.kind), otherwise);
+  return found->second;
+}
+
+CUdeviceptr enter(void *data, Allocation allocation) {
+  if (overlapping(address_of(data), allocation.bytes)) misuse("host memory was unmapped while still registered");
+  if (allocation.hidden_from_host()) pkey_mprotect(data, allocation.bytes, PROT_READ | PROT_WRITE, device_key());
+  allocations().emplace(address_of(data), std::move(allocation));
+  return address_of(data);
+}
+
+void *map_anonymous(void *at, size_t bytes, int access) {
+  void *data = mmap(at, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
+  require(data != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
+  return data;
+}
+
+CUdeviceptr allocate(Kind kind, size_t bytes) {
+  Allocation allocation{kind, bytes, {}};
+  require(bytes > 0);
+  require(bytes <= device_bytes, CUDA_ERROR_OUT_OF_MEMORY);
+  if (kind != Kind::pool) refuse_during_capture();
+  if (kind == Kind::plain) {
+    allocation.memory = Segment::create(bytes);
+  } else {
+    allocation.memory.address.reset(map_anonymous(nullptr, bytes, PROT_READ | PROT_WRITE),
+                                    [bytes](void *data) { munmap(data, bytes); });
+  }
+  void *data = allocation.memory.address.get();
+  require(data != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
+  std::memset(data, 0xA5, std::min(bytes, dirty_bytes));  // fresh memory is not zero
+  return enter(data, std::move(allocation));
+}
+
+// Freeing waits for every stream of the context, so it blocks behind a stuck exchange.
+void release(CUdeviceptr address, std::initializer_list<Kind> kinds, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  current_context();
+  refuse_during_capture();
+  synchronize(*allocation_at(address, kinds, otherwise).context);
+  allocations().erase(address);
+}
+
+// Pageable memory makes a copy wait for the stream, but for a small source, which is staged at once.
+void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream handle, bool wait) {
+  const auto stream = find_stream(handle);
+  if (bytes == 0) return;
+  const bool to_pageable = !overlapping(to, 1), from_pageable = !overlapping(from, 1);
+  require(to && from && (to_pageable || is_mapped(to, bytes)) && (from_pageable || is_mapped(from, bytes)));
+  Work work = [=] { std::memmove(pointer(to), pointer(from), bytes); };
+  const bool staged = from_pageable && bytes <= staged_copy_bytes && !stream->capture;
+  if (staged) {
+    work = [to, source = std::string(static_cast<const char *>(pointer(from)), bytes)] {
+      std::memcpy(pointer(to), source.data(), source.size());
+    };
+  }
+  const Mark mark = submit(stream, std::move(work));
+  if (wait || to_pageable || (from_pageable && !staged)) mark.wait();
+  usable(*stream->context);
+}
+
+void give_attribute(int attribute, void *out, CUdeviceptr address) {
+  const auto *entry = overlapping(address, 1);
+  const Allocation *found = entry ? &entry->second : nullptr;
+  const auto is = [&](Kind kind) { return found && found->kind == kind; };
+  const auto put = [&](auto value) { std::memcpy(out, &value, sizeof value); };
+  switch (attribute) {
+    case 1:  // CONTEXT
+      return put(found && !is(Kind::pool) && !is(Kind::virtual_mapping) ? found->context->handle : nullptr);
+    case 2:  // MEMORY_TYPE
+      return put(!found ? 0 : found->on_host() ? 1 : 2);
+    case 3:  // DEVICE_POINTER
+      return put(found ? address : 0);
+    case 7:  // BUFFER_ID
+      return put(found ? found->id : 0);
+    case 8:  // IS_MANAGED
+      return put(int(is(Kind::managed)));
+    case 9:  // DEVICE_ORDINAL
+      return put(found ? found->context->device : -2);
+    case 10:  // IS_LEGACY_CUDA_IPC_CAPABLE
+      return put(int(is(Kind::plain)));
+    case 11:  // RANGE_START_ADDR
+      return put(found ? entry->first : 0);
+    case 12:  // RANGE_SIZE
+      return put(found ? found->bytes : 0);
+    default:
+      misuse("pointer attribute " + std::to_string(attribute) + " is not modelled");
+  }
+}
+
+}  // namespace
+
+void allow_device_memory_on_this_thread() {
+  if (device_key() >= 0) pkey_set(device_key(), 0);
+}
+
+bool is_mapped(CUdeviceptr address, size_t bytes) {
+  const auto *entry = overlapping(address, 1);
+  if (!entry) return false;
+  const size_t room = entry->first + entry->second.bytes - address;
+  return bytes <= room || (entry->second.kind == Kind::virtual_mapping && is_mapped(address + room, bytes - room));
+}
+
+bool gpu_can_address(const void *data, size_t bytes) {
+  const std::lock_guard lock(driver_lock());
+  return is_mapped(address_of(data), bytes);
+}
+
+void free_all(const Context &context) {
+  for (auto entry = allocations().begin(); entry != allocations().end();) {
+    entry = entry->second.context == &context ? allocations().erase(entry) : std::next(entry);
+  }
+}
+
+size_t live_allocations() { return allocations().size(); }
+
+}  // namespace standin
+
+using namespace standin;
+
+extern "C" {
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
+  return call(__func__, [&] { give(address, allocate(Kind::plain, bytes)); });
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) {
+  return call(__func__, [&] { give(address, allocate(Kind::managed, bytes)); });
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address) {
+  return call(__func__, [&] {
+    if (address) release(address, {Kind::plain, Kind::managed, Kind::pool});
+  });
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+  return call(__func__, [&] {
+    find_stream(stream);
+    give(address, allocate(Kind::pool, bytes));
+  });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  return call(__func__, [&] {
+    submit(find_stream(stream), [kept_until_now = allocation_at(address, {Kind::pool}).memory] {});
+    allocations().erase(address);
+  });
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+  return call(__func__, [&] {
+    current_context();
+    size_t used = 0;
+    for (const auto &entry : allocations()) used += entry.second.hidden_from_host() ? entry.second.bytes : 0;
+    give(free_bytes, device_bytes - std::min(used, device_bytes));
+    give(total_bytes, device_bytes);
+  });
+}
+
+CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned) {
+  return call(__func__, [&] { give(data, pointer(allocate(Kind::pinned, bytes))); });
+}
+
+CUresult cuMemFreeHost(void *data) {
+  return call(__func__, [&] { release(address_of(data), {Kind::pinned}); });
+}
+
+CUresult cuMemHostRegister_v2(void *data, size_t bytes, unsigned) {
+  return call(__func__, [&] {
+    require(data && bytes > 0);
+    refuse_during_capture();
+    require(!overlapping(address_of(data), bytes), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+    enter(data, {Kind::registered, bytes, {}});
+  });
+}
+
+CUresult cuMemHostUnregister(void *data) {
+  return call(__func__, [&] { release(address_of(data), {Kind::registered}, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED); });
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *data, unsigned flags) {
+  return call(__func__, [&] {
+    current_context();
+    const auto *entry = overlapping(address_of(data), 1);
+    require(flags == 0 && entry && entry->second.on_host());
+    give(address, address_of(data));
+  });
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const void *, int) {
+  return call(__func__, [&] { give(bytes, granularity); });
+}
+
+CUresult cuMemCreate(void **handle, size_t bytes, const void *properties, unsigned long long) {
+  return call(__func__, [&] {
+    require(properties && bytes > 0 && bytes % granularity == 0);
+    handles<PhysicalMemory>().add(handle, std::make_shared<PhysicalMemory>());
+  });
+}
+
+CUresult cuMemRelease(void *handle) {
+  return call(__func__, [&] { handles<PhysicalMemory>().take(handle); });
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
+  return call(__func__, [&] { give(address, address_of(map_anonymous(nullptr, bytes, PROT_NONE))); });
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
+  return call(__func__, [&] { require(!overlapping(address, bytes) && munmap(pointer(address), bytes) == 0); });
+}
+
+// Each mapping gets fresh memory and is an allocation of its own.
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, void *handle, unsigned long long) {
+  return call(__func__, [&] {
+    handles<PhysicalMemory>().get(handle);
+    require(bytes > 0 && bytes % granularity == 0 && !overlapping(address, bytes));
+    enter(map_anonymous(pointer(address), bytes, PROT_READ | PROT_WRITE), {Kind::virtual_mapping, bytes, {}});
+  });
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const void *, size_t) {
+  return call(__func__, [&] { require(is_mapped(address, bytes)); });
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  return call(__func__, [&] {
+    allocation_at(address, {Kind::virtual_mapping});
+    allocations().erase(allocations().find(address), allocations().lower_bound(address + bytes));
+    map_anonymous(pointer(address), bytes, PROT_NONE);
+  });
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return call(__func__, [&] { copy(to, from, bytes, stream, false); });
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+  return call(__func__, [&] {
+    require(bytes == 0 || is_mapped(to, bytes));
+    copy(to, address_of(from), bytes, stream, false);
+  });
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
+  return call(__func__, [&] { copy(to, from, bytes, nullptr, true); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  return call(__func__, [&] {
+    require(bytes == 0 || is_mapped(to, bytes));
+    submit(find_stream(stream), [=] { std::memset(pointer(to), value, bytes); });
+  });
+}
+
+CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **values, CUdeviceptr address) {
+  return call(__func__, [&] {
+    require(count > 0 && attributes && values);
+    for (unsigned i = 0; i < count; ++i) give_attribute(attributes[i], values[i], address);
+  });
+}
+
+CUresult cuIpcGetMemHandle(IpcHandle *handle, CUdeviceptr address) {
+  return call(__func__, [&] {
+    current_context();
+    const auto *entry = overlapping(address, 1);
+    require(entry && entry->second.kind == Kind::plain);
+    const Allocation &whole = entry->second;
+    give(handle, IpcHandle{getpid(), device_identity(whole.context->device), whole.bytes, whole.memory.id, {}});
+  });
+}
+
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, IpcHandle handle, unsigned) {
+  return call(__func__, [&] {
+    current_context();
+    refuse_during_capture();
+    require(handle.bytes > 0);
+    require(handle.pid != getpid(), CUDA_ERROR_INVALID_CONTEXT);
+    require(device_is_visible(handle.device_identity), CUDA_ERROR_INVALID_DEVICE);
+    for (auto &[start, allocation] : allocations()) {
+      if (allocation.kind != Kind::imported || allocation.memory.id != handle.segment) continue;
+      ++allocation.opened;
+      return give(address, start);
+    }
+    const Segment segment = Segment::attach(static_cast<int>(handle.segment));
+    require(segment.address != nullptr, CUDA_ERROR_INVALID_HANDLE);
+    give(address, enter(segment.address.get(), {Kind::imported, handle.bytes, segment}));
+  });
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
+  return call(__func__, [&] {
+    current_context();
+    if (--allocation_at(address, {Kind::imported}).opened == 0) release(address, {Kind::imported});
+  });
+}
+
+}  // extern "C"
