@@ -43,20 +43,13 @@ void release(Context &context) {
 
 int device_attribute(int attribute, int device) {
   switch (attribute) {
-    case 16:  // multiprocessors
-      return 4;
     case attribute_pci_bus:
       return static_cast<int>(setting("STANDIN_BUS", device_identity(0))) + device;
-    case 34:  // PCI device
-    case 50:  // PCI domain
-    case 76:  // compute capability, minor
-    case 88:  // pageable memory access
+    case 34:   // PCI device
+    case 50:   // PCI domain
+    case 88:   // pageable memory access
+    case 100:  // the same, through the host's page tables
       return 0;
-    case 41:   // unified addressing
-    case 122:  // 64-bit stream memory operations
-      return 1;
-    case 75:  // compute capability, major
-      return 9;
     default:
       misuse("device attribute " + std::to_string(attribute) + " is not modelled");
   }
@@ -137,7 +130,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-  *version = static_cast<int>(setting("STANDIN_CUDA_VERSION", 13000));
+  *version = 13000;
   return CUDA_SUCCESS;
 }
 

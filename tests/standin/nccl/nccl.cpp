@@ -5,37 +5,10 @@
 #include <random>
 #include <utility>
 
-#include "../cuda/api.hpp"
+#include "api.hpp"
 #include "fabric.hpp"
 
-enum ncclResult_t : int {
-  ncclSuccess,
-  ncclUnhandledCudaError,
-  ncclSystemError,
-  ncclInternalError,
-  ncclInvalidArgument,
-  ncclInvalidUsage,
-  ncclRemoteError,
-  ncclInProgress,
-};
-
-struct ncclUniqueId {
-  uint64_t token;
-  int segment;
-  char unused[116];
-};
-static_assert(sizeof(ncclUniqueId) == 128);
-
-// The fields that every version has.
-struct ncclConfig_t {
-  size_t size;
-  unsigned magic;
-  unsigned version;
-  int blocking;
-};
-
 namespace standin {
-namespace {
 
 struct Comm {
   std::shared_ptr<Endpoint> endpoint = std::make_shared<Endpoint>();
@@ -47,7 +20,11 @@ struct Comm {
   ncclResult_t error = ncclSuccess;
   std::function<ncclResult_t()> in_progress;
   std::atomic<std::thread::id> occupant{std::thread::id()};
+  std::atomic<bool> occupant_is_blocked{false};
+  std::atomic<bool> interrupted{false};
 };
+
+namespace {
 
 struct Group {
   Comm *comm = nullptr;
@@ -75,7 +52,10 @@ class Inside {
     if (comm.destroyed) misuse("a destroyed NCCL communicator");
   }
   Inside(const Inside &) = delete;
-  ~Inside() { comm_.occupant = std::thread::id(); }
+  ~Inside() {
+    comm_.occupant = std::thread::id();
+    comm_.occupant_is_blocked = false;
+  }
 
  private:
   Comm &comm_;
@@ -104,8 +84,25 @@ ncclResult_t poll(Comm &comm) {
 ncclResult_t begin(Comm &comm, std::function<ncclResult_t()> task) {
   comm.in_progress = std::move(task);
   if (!comm.blocking) return ncclInProgress;
-  for (Backoff backoff; poll(comm) == ncclInProgress;) backoff.pause();
+  comm.occupant_is_blocked = true;
+  for (Backoff backoff; poll(comm) == ncclInProgress; backoff.pause()) {
+    if (comm.interrupted) return fail(ncclInternalError, "aborted");
+  }
   return comm.error;
+}
+
+void block_if_scripted(Comm &comm, const char *fault) {
+  if (!scripted(fault)) return;
+  comm.occupant_is_blocked = true;
+  never_return();
+}
+
+// NCCL does not promise that another thread may abort a blocked call, but it works, and nothing else can end one.
+void interrupt_blocked_call(Comm &comm) {
+  if (!comm.occupant_is_blocked) return;
+  comm.endpoint->aborted = true;
+  comm.interrupted = true;
+  for (Backoff backoff; comm.occupant_is_blocked;) backoff.pause();
 }
 
 ncclResult_t ensure_ready(Comm &comm) {
@@ -188,7 +185,7 @@ ncclResult_t end_group() {
   const Group group = std::exchange(open_group, {});
   if (!group.comm || group.error != ncclSuccess) return group.error;
   const Inside inside(*group.comm);
-  if (scripted("group-blocks")) never_return();
+  block_if_scripted(*group.comm, "group-blocks");
   connect(group);
   return begin(*group.comm, [group] { return launch_when_connected(group); });
 }
@@ -288,7 +285,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int rank, const ncclConfig_t *config) {
   if (!out || rank < 0 || rank >= size) return fail(ncclInvalidArgument, "invalid rank");
   if (size > max_ranks) misuse("more ranks than are modelled");
-  if (config && config->magic != 0xcafebeef) return fail(ncclInvalidArgument, "ncclConfig_t is not initialized");
+  if (config && config->magic != config_magic) return fail(ncclInvalidArgument, "ncclConfig_t is not initialized");
   if (scripted("init-blocks")) never_return();
   auto comm = std::make_unique<Comm>();
   if (!adopt_current_context(*comm)) return fail(ncclUnhandledCudaError, "the primary context is not current");
@@ -352,7 +349,7 @@ ncclResult_t ncclCommFinalize(Comm *comm) {
   if (!comm) return ncclSuccess;
   const Inside inside(*comm);
   if (const ncclResult_t error = ensure_ready(*comm)) return error;
-  if (scripted("finalize-blocks")) never_return();
+  block_if_scripted(*comm, "finalize-blocks");
   comm->finalized = true;
   return begin(*comm, [comm] {
     return kernels_and_graphs_are_gone(*comm) && !scripted("finalize-stalls") ? ncclSuccess : ncclInProgress;
@@ -370,6 +367,7 @@ ncclResult_t ncclCommDestroy(Comm *comm) {
 
 ncclResult_t ncclCommAbort(Comm *comm) {
   if (!comm) return ncclSuccess;
+  interrupt_blocked_call(*comm);
   const Inside inside(*comm);
   if (scripted("abort-does-nothing")) never_return();
   comm->endpoint->aborted = true;

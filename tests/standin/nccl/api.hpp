@@ -1,0 +1,45 @@
+// The part of NCCL's interface that the stand-in has, with NCCL's own numbers.
+#pragma once
+
+#include "../cuda/api.hpp"
+
+enum ncclResult_t : int {
+  ncclSuccess,
+  ncclUnhandledCudaError,
+  ncclSystemError,
+  ncclInternalError,
+  ncclInvalidArgument,
+  ncclInvalidUsage,
+  ncclRemoteError,
+  ncclInProgress,
+};
+
+struct ncclUniqueId {
+  uint64_t token;
+  int segment;
+  char unused[116];
+};
+static_assert(sizeof(ncclUniqueId) == 128);
+
+// The fields that every version has.
+struct ncclConfig_t {
+  size_t size;
+  unsigned magic;
+  unsigned version;
+  int blocking;
+};
+
+namespace standin {
+struct Comm;
+constexpr unsigned config_magic = 0xcafebeef;
+}  // namespace standin
+
+extern "C" {
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
+ncclResult_t ncclCommInitRankConfig(standin::Comm **out, int size, ncclUniqueId id, int rank,
+                                    const ncclConfig_t *config);
+ncclResult_t ncclCommGetAsyncError(standin::Comm *comm, ncclResult_t *state);
+ncclResult_t ncclSend(const void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
+ncclResult_t ncclRecv(void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
+ncclResult_t ncclCommAbort(standin::Comm *comm);
+}
