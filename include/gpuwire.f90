@@ -1,0 +1,188 @@
+! gpuwire for Fortran: the C ABI of gpuwire.h under the same names, as subroutines. docs/fortran.md is the manual.
+!
+! Compile this file with the application's own compiler and MPI, and link with -lgpuwire. It needs no flags and no
+! preprocessor. The procedures are in the folder gpuwire_f90, which must lie beside it.
+!
+! Every subroutine that can fail ends in the optional arguments stat and errmsg, which work as they do in ALLOCATE.
+! Without stat, a failure prints the report and ends in ERROR STOP with the code GPUWIRE_EXIT_STATUS.
+module gpuwire
+  use, intrinsic :: iso_c_binding, only: c_char, c_double, c_double_complex, c_f_pointer, c_float, c_float_complex, &
+    c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, &
+    c_ptr, c_size_t, c_sizeof
+  use mpi_f08, only: MPI_Comm, MPI_SUCCESS, mpi_logical => MPI_ASYNC_PROTECTS_NONBLOCKING
+  implicit none
+  private
+
+  public :: gpuwire_allreduce_fn, gpuwire_view
+  public :: gpuwire_create, gpuwire_warm_up, gpuwire_warm_up_all, gpuwire_set_timeout, gpuwire_destroy
+  public :: gpuwire_rank, gpuwire_size, gpuwire_transport, gpuwire_device, gpuwire_describe
+  public :: gpuwire_group_create, gpuwire_group_commit, gpuwire_group_clear, gpuwire_group_destroy
+  public :: gpuwire_group_send, gpuwire_group_recv, gpuwire_group_send_strided, gpuwire_group_recv_strided
+  public :: gpuwire_start, gpuwire_join, gpuwire_post, gpuwire_exchange, gpuwire_wait, gpuwire_test, gpuwire_wait_stream
+  public :: gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
+  public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain
+  public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MAJOR = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MINOR = 0
+  integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_PATCH = 0
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_OK = 0
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_ARGUMENT = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_UNSUPPORTED = 2
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_TIMEOUT = 3
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_ABORTED = 4
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_PEER = 5
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_MISMATCH = 6
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_CALLBACK = 7
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_CUDA = 8
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_NCCL = 9
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_SYSTEM = 10
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_INTERNAL = 11
+  integer(c_int32_t), parameter, public :: GPUWIRE_ERR_BUSY = 12
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_AUTO = 0
+  integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_NCCL = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_IPC = 2
+  integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_HOST = 3
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_ON_FAILURE_RETURN = 0
+  integer(c_int32_t), parameter, public :: GPUWIRE_ON_FAILURE_EXIT = 1
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_INT32 = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_INT64 = 2
+  integer(c_int32_t), parameter, public :: GPUWIRE_UINT64 = 3
+  integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT32 = 4
+  integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT64 = 5
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_SUM = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_MIN = 2
+  integer(c_int32_t), parameter, public :: GPUWIRE_MAX = 3
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_NO_PEER = -32768
+  integer(c_int32_t), parameter, public :: GPUWIRE_MAX_DIMS = 7
+  integer(c_int32_t), parameter, public :: GPUWIRE_MAX_UNFINISHED = 64
+  integer(c_int32_t), parameter, public :: GPUWIRE_EXIT_STATUS = 70
+
+  ! MPI keeps the default kinds that it was built with, also under -fdefault-integer-8. Its constants reveal them.
+  integer(c_int32_t), parameter :: mpi_integer_kind = kind(MPI_SUCCESS)
+
+  integer(c_int32_t), parameter :: not_reducible = 0
+  character(*), parameter :: unset_view = 'the view was never set: assign gpuwire_view(array) to it first'
+
+  !> A communicator. The handle is C's gpuwire_comm *, for codes that mix languages.
+  type, bind(c), public :: gpuwire_comm
+    type(c_ptr) :: handle = c_null_ptr
+  end type gpuwire_comm
+
+  !> One exchange: a list of sends and receives that is posted, and completes, as a whole.
+  type, bind(c), public :: gpuwire_group
+    type(c_ptr) :: handle = c_null_ptr
+  end type gpuwire_group
+
+  !> Settings for gpuwire_create, which fills in struct_size itself. Zero means the default.
+  type, bind(c), public :: gpuwire_config
+    integer(c_size_t) :: struct_size = 0
+    real(c_double) :: timeout_s = 0
+    integer(c_int32_t) :: transport = 0
+    integer(c_int32_t) :: on_failure = 0
+    integer(c_int32_t) :: device_plus_one = 0
+    integer(c_int32_t) :: null_peer = 0
+  end type gpuwire_config
+
+  type :: element_type
+    integer(c_size_t) :: bytes = 0
+    integer(c_int32_t) :: reduced_as = not_reducible
+    logical :: is_complex = .false.
+  end type element_type
+
+  !> Where the elements of a scalar, array or section lie. gpuwire_view(array) makes one without touching them.
+  ! Dummies of this type are TARGET, or gfortran would take INTENT(IN) to cover the elements as well.
+  type :: gpuwire_view
+    private
+    type(c_ptr) :: first = c_null_ptr
+    type(element_type) :: element = element_type()
+    integer(c_int64_t) :: count = 0
+    logical :: is_contiguous = .true.
+    integer(c_int32_t) :: dims = 0
+    integer(c_int64_t) :: extents(GPUWIRE_MAX_DIMS) = 0
+    integer(c_int64_t) :: strides(GPUWIRE_MAX_DIMS) = 0
+  end type gpuwire_view
+
+  abstract interface
+    !> Replaces words by their wrapping sum over all ranks, and returns 0. It should give up after timeout_s.
+    function gpuwire_allreduce_fn(words, count, timeout_s, user) result(status) bind(c)
+      import :: c_double, c_int32_t, c_int64_t, c_ptr, c_size_t
+      integer(c_size_t), value :: count
+      integer(c_int64_t), intent(inout) :: words(count)
+      real(c_double), value :: timeout_s
+      type(c_ptr), value :: user
+      integer(c_int32_t) :: status
+    end function gpuwire_allreduce_fn
+  end interface
+
+  !> (comm, mpi [, config]) or (comm, rank, size, allreduce [, user, config])
+  interface gpuwire_create
+    module procedure create_mpi_f08, create_mpi_integer, create_callback
+  end interface gpuwire_create
+
+  !> (group, view, peer [, tag]) or (group, data, bytes, peer [, tag])
+  interface gpuwire_group_send
+    module procedure send_view, send_raw
+  end interface gpuwire_group_send
+
+  interface gpuwire_group_recv
+    module procedure recv_view, recv_raw
+  end interface gpuwire_group_recv
+
+  ! A stream is a c_ptr or an integer(c_intptr_t). Left out, it is the null stream.
+
+  !> (group [, stream])
+  interface gpuwire_start
+    module procedure start_pointer, start_integer
+  end interface gpuwire_start
+
+  interface gpuwire_join
+    module procedure join_pointer, join_integer
+  end interface gpuwire_join
+
+  interface gpuwire_post
+    module procedure post_pointer, post_integer
+  end interface gpuwire_post
+
+  !> (group [, stream]): gpuwire_post, then gpuwire_wait.
+  interface gpuwire_exchange
+    module procedure exchange_pointer, exchange_integer
+  end interface gpuwire_exchange
+
+  !> (comm [, stream])
+  interface gpuwire_wait_stream
+    module procedure wait_stream_pointer, wait_stream_integer
+  end interface gpuwire_wait_stream
+
+  !> (comm, values, op [, stream]) in place or (comm, in, out, op [, stream]), with views;
+  !> or (comm, in, out, count, type, op [, stream]), with addresses. Without a stream it returns when done.
+  interface gpuwire_allreduce
+    module procedure allreduce_view_pointer, allreduce_views_pointer, allreduce_raw_pointer
+    module procedure allreduce_view_integer, allreduce_views_integer, allreduce_raw_integer
+  end interface gpuwire_allreduce
+
+  !> As gpuwire_allreduce, on host memory and with no stream. In place, values may also be a plain scalar or array.
+  interface gpuwire_allreduce_host
+    module procedure allreduce_host_view, allreduce_host_views, allreduce_host_raw
+  end interface gpuwire_allreduce_host
+
+  include 'gpuwire_f90/typed_generics.inc'
+  include 'gpuwire_f90/bindings.inc'
+
+contains
+
+  include 'gpuwire_f90/errors.inc'
+  include 'gpuwire_f90/communicators.inc'
+  include 'gpuwire_f90/mpi.inc'
+  include 'gpuwire_f90/messages.inc'
+  include 'gpuwire_f90/posting.inc'
+  include 'gpuwire_f90/reductions.inc'
+  include 'gpuwire_f90/typed_procedures.inc'
+
+end module gpuwire

@@ -1,0 +1,149 @@
+! Failures: how a status reaches the caller, and the calls that cause or explain one.
+!
+! Text comes back through subroutines, never functions: gfortran keeps the length of a deferred-length function
+! result in a static variable, which threads would share.
+
+!> Hands the status of the library call just made to the caller.
+subroutine conclude(caller, status, stat, errmsg)
+  character(*), intent(in) :: caller
+  integer(c_int32_t), intent(in) :: status
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  character(:), allocatable :: message
+
+  if (status == GPUWIRE_OK) then
+    if (present(stat)) stat = GPUWIRE_OK
+  else
+    call gpuwire_last_error(message)
+    call fail(caller, status, message, stat, errmsg)
+  end if
+end subroutine conclude
+
+!> Refuses an argument that the library would have no way to check.
+subroutine refuse(caller, reason, stat, errmsg)
+  character(*), intent(in) :: caller, reason
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+
+  call fail(caller, GPUWIRE_ERR_ARGUMENT, 'gpuwire: ' // reason, stat, errmsg)
+end subroutine refuse
+
+subroutine fail(caller, status, message, stat, errmsg)
+  use, intrinsic :: iso_fortran_env, only: error_unit
+  character(*), intent(in) :: caller, message
+  integer(c_int32_t), intent(in) :: status
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  character(:), allocatable :: name
+
+  if (present(stat)) then
+    stat = status
+    if (present(errmsg)) errmsg = message
+    return
+  end if
+  ! The report is not the stop code, because a text code would leave the exit status to the compiler.
+  call gpuwire_status_name(status, name)
+  write (error_unit, '(a)') caller // ' failed with ' // name // ':' // new_line('a') // message
+  flush (error_unit)
+  error stop GPUWIRE_EXIT_STATUS
+end subroutine fail
+
+subroutine copy_c_string(address, text)
+  type(c_ptr), intent(in) :: address
+  character(:), allocatable, intent(out) :: text
+  character(kind=c_char), pointer :: letters(:)
+  integer(c_size_t) :: length, i
+
+  length = c_strlen(address)
+  call c_f_pointer(address, letters, [length])
+  allocate (character(length) :: text)
+  do i = 1, length
+    text(i:i) = letters(i)
+  end do
+end subroutine copy_c_string
+
+!> Fetches the whole text of a C function that works like snprintf. The text may grow between two calls.
+subroutine fetch_text(print_into, comm, text)
+  procedure(c_report) :: print_into
+  type(gpuwire_comm), intent(in) :: comm
+  character(:), allocatable, intent(out) :: text
+  character(:, c_char), allocatable :: buffer
+  integer(c_size_t) :: capacity, length
+
+  capacity = 128
+  do
+    allocate (character(capacity, c_char) :: buffer)
+    length = print_into(comm%handle, buffer, capacity)
+    if (length < capacity) exit
+    deallocate (buffer)
+    capacity = 2 * length
+  end do
+  text = buffer(:length)
+end subroutine fetch_text
+
+!> Kills the communicator, and tells the other ranks why. Returns at once.
+subroutine gpuwire_abort(comm, reason, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  character(*), intent(in) :: reason
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+
+  call conclude('gpuwire_abort', c_abort(comm%handle, trim(reason) // c_null_char), stat, errmsg)
+end subroutine gpuwire_abort
+
+!> Fails with whatever killed the communicator, if anything has.
+subroutine gpuwire_check(comm, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+
+  call conclude('gpuwire_check', c_check(comm%handle), stat, errmsg)
+end subroutine gpuwire_check
+
+!> Succeeds, on a dead communicator too, once nothing touches the caller's buffers. A timeout of 0 polls.
+subroutine gpuwire_drain(comm, timeout_s, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  real(c_double), intent(in) :: timeout_s
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+
+  call conclude('gpuwire_drain', c_drain(comm%handle, timeout_s), stat, errmsg)
+end subroutine gpuwire_drain
+
+!> The rank at the root of the communicator's failure, or -1.
+subroutine gpuwire_culprit(comm, rank)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(out) :: rank
+
+  rank = c_culprit(comm%handle)
+end subroutine gpuwire_culprit
+
+!> The failure report, or the state and last exchanges of a live communicator.
+subroutine gpuwire_report(comm, text)
+  type(gpuwire_comm), intent(in) :: comm
+  character(:), allocatable, intent(out) :: text
+
+  call fetch_text(c_report, comm, text)
+end subroutine gpuwire_report
+
+!> The library's last failure on this thread, however long.
+subroutine gpuwire_last_error(text)
+  character(:), allocatable, intent(out) :: text
+
+  call copy_c_string(c_last_error(), text)
+end subroutine gpuwire_last_error
+
+!> The rank named by the library's last failure on this thread, or -1.
+subroutine gpuwire_last_culprit(rank)
+  integer(c_int32_t), intent(out) :: rank
+
+  rank = c_last_culprit()
+end subroutine gpuwire_last_culprit
+
+!> "GPUWIRE_ERR_PEER", and so on.
+subroutine gpuwire_status_name(status, text)
+  integer(c_int32_t), intent(in) :: status
+  character(:), allocatable, intent(out) :: text
+
+  call copy_c_string(c_status_name(status), text)
+end subroutine gpuwire_status_name

@@ -1,0 +1,120 @@
+! Creating a communicator from an MPI one.
+
+subroutine create_mpi_integer(comm, mpi, config, stat, errmsg)
+  type(gpuwire_comm), intent(out) :: comm
+  integer(mpi_integer_kind), intent(in) :: mpi
+  type(gpuwire_config), intent(in), optional :: config
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  type(MPI_Comm) :: handle
+
+  handle%MPI_VAL = mpi
+  call create_mpi_f08(comm, handle, config, stat, errmsg)
+end subroutine create_mpi_integer
+
+subroutine create_mpi_f08(comm, mpi, config, stat, errmsg)
+  use mpi_f08, only: MPI_Comm_rank, MPI_Comm_size, MPI_PROC_NULL
+  type(gpuwire_comm), intent(out) :: comm
+  type(MPI_Comm), intent(in), target :: mpi
+  type(gpuwire_config), intent(in), optional :: config
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  type(gpuwire_config) :: settings
+  character(:), allocatable :: problem
+  integer(mpi_integer_kind) :: rank, ranks
+
+  call find_mpi_problem(mpi, problem)
+  if (allocated(problem)) then
+    call refuse('gpuwire_create', problem, stat, errmsg)
+    return
+  end if
+  call MPI_Comm_rank(mpi, rank)
+  call MPI_Comm_size(mpi, ranks)
+  if (present(config)) settings = config
+  if (settings%null_peer == 0) settings%null_peer = int(MPI_PROC_NULL, c_int32_t)
+  call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(mpi), settings, &
+    stat, errmsg)
+end subroutine create_mpi_f08
+
+!> Leaves problem unallocated if gpuwire can start on this MPI communicator.
+subroutine find_mpi_problem(mpi, problem)
+  use mpi_f08, only: MPI_COMM_NULL, MPI_Comm_test_inter, MPI_Finalized, MPI_Initialized
+  type(MPI_Comm), intent(in) :: mpi
+  character(:), allocatable, intent(out) :: problem
+  logical(kind(mpi_logical)) :: initialized, finalized, is_inter
+  integer(mpi_integer_kind) :: error
+
+  call MPI_Initialized(initialized)
+  call MPI_Finalized(finalized)
+  if (finalized) then
+    problem = 'gpuwire_create was called after MPI_Finalize'
+  else if (.not. initialized) then
+    problem = 'gpuwire_create was called before MPI_Init'
+  else if (mpi%MPI_VAL == MPI_COMM_NULL%MPI_VAL) then
+    problem = 'the MPI communicator is MPI_COMM_NULL'
+  else
+    call MPI_Comm_test_inter(mpi, is_inter, error)
+    if (error /= MPI_SUCCESS) then
+      problem = 'MPI does not accept the handle as a communicator'
+    else if (is_inter) then
+      problem = 'the MPI communicator is an intercommunicator: merge it with MPI_Intercomm_merge first'
+    end if
+  end if
+end subroutine find_mpi_problem
+
+!> A gpuwire_allreduce_fn whose user points to an MPI_Comm. Its MPI calls match those of gpuwire_mpi.h.
+function bounded_mpi_sum(words, count, timeout_s, user) result(status) bind(c, name='')
+  use mpi_f08, only: MPI_Iallreduce, MPI_IN_PLACE, MPI_Request, MPI_SUM, MPI_UINT64_T
+  integer(c_size_t), value :: count
+  integer(c_int64_t), intent(inout) :: words(count)
+  real(c_double), value :: timeout_s
+  type(c_ptr), value :: user
+  integer(c_int32_t) :: status
+  type(MPI_Comm), pointer :: mpi
+  integer(c_int64_t), pointer, contiguous, asynchronous :: sums(:)
+  type(MPI_Request) :: request
+  integer(mpi_integer_kind) :: error
+
+  status = 1
+  if (count > huge(error)) return
+  call c_f_pointer(user, mpi)
+  ! A collective cannot be cancelled, so MPI keeps its buffer after a timeout: it gets a copy, which is then leaked.
+  allocate (sums(count), source=words, stat=error)
+  if (error /= 0) return
+
+  call MPI_Iallreduce(MPI_IN_PLACE, sums, int(count, mpi_integer_kind), MPI_UINT64_T, MPI_SUM, mpi, request, error)
+  if (error /= MPI_SUCCESS) then
+    deallocate (sums)
+    return
+  end if
+  if (.not. completes(request, timeout_s)) return
+  words = sums
+  deallocate (sums)
+  status = 0
+end function bounded_mpi_sum
+
+!> MPI advances only while it is polled. So poll in short bursts, between naps that grow with the wait and leave the
+!> core to the rank that is late.
+function completes(request, timeout_s)
+  use mpi_f08, only: MPI_Request, MPI_STATUS_IGNORE, MPI_Test, MPI_Wtime
+  type(MPI_Request), intent(inout) :: request
+  real(c_double), intent(in) :: timeout_s
+  logical :: completes
+  real(c_double), parameter :: burst_s = 30e-6_c_double, longest_nap_s = 1e-3_c_double
+  logical(kind(mpi_logical)) :: done
+  integer(mpi_integer_kind) :: error
+  integer(c_int32_t) :: interrupted
+  real(c_double) :: began, awake_since, now
+
+  began = MPI_Wtime()
+  awake_since = began
+  do
+    call MPI_Test(request, done, MPI_STATUS_IGNORE, error)
+    now = MPI_Wtime()
+    if (error /= MPI_SUCCESS .or. done .or. now - began >= timeout_s) exit
+    if (now - awake_since < burst_s) cycle
+    interrupted = c_usleep(int(1e6_c_double * min((now - began) / 16, longest_nap_s), c_int32_t))
+    awake_since = MPI_Wtime()
+  end do
+  completes = error == MPI_SUCCESS .and. done
+end function completes
