@@ -1,0 +1,504 @@
+// gpuwire for C++17: owners, typed buffers and exceptions over gpuwire.h, which documents the rules of each call.
+// To create a Communicator from an MPI_Comm, also include gpuwire_mpi.h (or mpi.h, ahead of this file).
+#ifndef GPUWIRE_HPP
+#define GPUWIRE_HPP
+
+#include "gpuwire.h"
+#ifdef MPI_VERSION
+#include "gpuwire_mpi.h"
+#endif
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <initializer_list>
+#include <iterator>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+namespace gpuwire {
+
+enum class Status : gpuwire_status {
+  ok = GPUWIRE_OK,
+  argument = GPUWIRE_ERR_ARGUMENT,
+  unsupported = GPUWIRE_ERR_UNSUPPORTED,
+  timeout = GPUWIRE_ERR_TIMEOUT,
+  aborted = GPUWIRE_ERR_ABORTED,
+  peer = GPUWIRE_ERR_PEER,
+  mismatch = GPUWIRE_ERR_MISMATCH,
+  callback = GPUWIRE_ERR_CALLBACK,
+  cuda = GPUWIRE_ERR_CUDA,
+  nccl = GPUWIRE_ERR_NCCL,
+  system = GPUWIRE_ERR_SYSTEM,
+  internal = GPUWIRE_ERR_INTERNAL,
+  busy = GPUWIRE_ERR_BUSY,
+};
+
+enum class Transport : std::int32_t {
+  automatic = GPUWIRE_TRANSPORT_AUTO,
+  nccl = GPUWIRE_TRANSPORT_NCCL,
+  ipc = GPUWIRE_TRANSPORT_IPC,
+  host = GPUWIRE_TRANSPORT_HOST,
+};
+
+enum class OnFailure : std::int32_t { raise = GPUWIRE_ON_FAILURE_RETURN, exit = GPUWIRE_ON_FAILURE_EXIT };
+
+enum class Op : std::int32_t { sum = GPUWIRE_SUM, min = GPUWIRE_MIN, max = GPUWIRE_MAX };
+
+/// Every std::chrono duration converts to this.
+using Seconds = std::chrono::duration<double>;
+
+inline constexpr Seconds forever{std::numeric_limits<double>::infinity()};
+inline constexpr int no_peer = GPUWIRE_NO_PEER;
+
+inline const char* version() noexcept { return gpuwire_version(); }
+inline const char* name(Status status) noexcept { return gpuwire_status_name(static_cast<gpuwire_status>(status)); }
+inline const char* name(Transport kind) noexcept { return gpuwire_transport_name(static_cast<std::int32_t>(kind)); }
+
+struct Config {
+  Seconds timeout{0};  ///< Zero: GPUWIRE_TIMEOUT_S, else 300 s.
+  Transport transport = Transport::automatic;
+  OnFailure on_failure = OnFailure::raise;
+  std::optional<int> device{};     ///< A CUDA ordinal. Default: that of the current context.
+  std::optional<int> null_peer{};  ///< A negative number that also means no_peer. Default with MPI: MPI_PROC_NULL.
+};
+
+/// What every failed call throws.
+class Error : public std::runtime_error {
+ public:
+  Error(Status status, const std::string& message, int culprit = -1, const std::string& report = {})
+      : std::runtime_error(message), status_(status), culprit_(culprit), report_(report.empty() ? message : report) {}
+
+  Status status() const noexcept { return status_; }
+  /// The rank at the root of the failure, or -1.
+  int culprit() const noexcept { return culprit_; }
+  /// The communicator's report at the time; what() if there was no communicator.
+  const char* report() const noexcept { return report_.what(); }
+
+ private:
+  Status status_;
+  int culprit_;
+  std::runtime_error report_;  // a string that is copied without throwing
+};
+
+/// Elements spaced through memory. They travel with dimension 0 varying fastest. See strided() and strided_bytes().
+template <class T>
+struct Strided {
+  T* data = nullptr;  ///< Element (0, 0, ...).
+  int dims = 0;
+  std::array<std::int64_t, GPUWIRE_MAX_DIMS> extents{};
+  std::array<std::int64_t, GPUWIRE_MAX_DIMS> byte_strides{};
+};
+
+namespace detail {
+
+/// Shared by a communicator and its groups, which may outlive it. Holds null once it is destroyed.
+using Slot = std::shared_ptr<gpuwire_comm*>;
+
+inline gpuwire_comm* held_by(const Slot& slot) noexcept { return slot ? *slot : nullptr; }
+
+inline std::string read_text(size_t (*print)(const gpuwire_comm*, char*, size_t), const gpuwire_comm* comm) {
+  std::string text;
+  // The text of a live communicator can grow between two calls.
+  for (std::size_t capacity = 1024;; capacity *= 2) {
+    text.resize(capacity);
+    const std::size_t length = print(comm, text.data(), capacity);
+    if (length < capacity) {
+      text.resize(length);
+      return text;
+    }
+  }
+}
+
+inline Error last_error(gpuwire_status status, const gpuwire_comm* comm) {
+  const std::string message = gpuwire_last_error();
+  const int culprit = gpuwire_last_culprit();
+  return Error(static_cast<Status>(status), message, culprit, comm ? read_text(gpuwire_report, comm) : "");
+}
+
+inline void require(gpuwire_status status, const gpuwire_comm* comm) {
+  if (status != GPUWIRE_OK) throw last_error(status, comm);
+}
+
+/// A bad ordinal stays bad, for create to refuse on every rank: throwing on one would leave the others waiting.
+inline std::int32_t device_plus_one(int device) noexcept {
+  if (device < 0) return device;
+  return device < std::numeric_limits<int>::max() ? device + 1 : device;
+}
+
+inline gpuwire_config to_c(const Config& config) noexcept {
+  gpuwire_config raw{};
+  raw.struct_size = sizeof raw;
+  raw.timeout_s = config.timeout.count();
+  raw.transport = static_cast<std::int32_t>(config.transport);
+  raw.on_failure = static_cast<std::int32_t>(config.on_failure);
+  raw.device_plus_one = config.device ? device_plus_one(*config.device) : 0;
+  raw.null_peer = config.null_peer.value_or(0);
+  return raw;
+}
+
+/// Tells whether its owner is being destroyed by an exception. It belongs to the owner's scope, and so never moves.
+class Scope {
+ public:
+  Scope() noexcept = default;
+  Scope(const Scope&) noexcept {}
+  Scope& operator=(const Scope&) = delete;
+  bool unwinding() const noexcept { return std::uncaught_exceptions() > exceptions_at_entry_; }
+
+ private:
+  int exceptions_at_entry_ = std::uncaught_exceptions();
+};
+
+/// Takes any integer in a braced list, where int64_t itself would refuse a size_t as narrowing.
+struct Index {
+  template <class Integer, class = std::enable_if_t<std::is_integral_v<Integer>>>
+  Index(Integer index) noexcept : value(static_cast<std::int64_t>(index)) {}
+  std::int64_t value;
+};
+
+template <class T>
+constexpr std::size_t element_bytes() {
+  static_assert(!std::is_void_v<T>, "gpuwire counts elements: cast a void* to std::byte*");
+  static_assert(std::is_void_v<T> || std::is_trivially_copyable_v<T>, "the element must be trivially copyable");
+  return sizeof(T);
+}
+
+template <class T>
+std::size_t bytes_of(std::size_t count) {
+  if (count > std::numeric_limits<std::size_t>::max() / element_bytes<T>()) {
+    throw Error(Status::argument, "gpuwire: the size of " + std::to_string(count) + " elements of " +
+                                      std::to_string(sizeof(T)) + " bytes overflows; is the count negative?");
+  }
+  return count * sizeof(T);
+}
+
+template <class T>
+T* address(T* pointer) noexcept {
+  return pointer;
+}
+
+/// For containers such as thrust::device_vector, whose data() wraps the address.
+template <class Pointer>
+auto address(const Pointer& pointer) -> decltype(pointer.get()) {
+  return pointer.get();
+}
+
+template <class Range>
+using DataOf = decltype(std::data(std::declval<Range&>()));
+
+template <class Range>
+using IfRange = decltype(void(detail::address(std::declval<DataOf<Range>>())), void(std::size(std::declval<Range&>())));
+
+/// The elements of `range`, which must outlast the call: it is named, or it is a view such as std::span.
+template <class Range>
+auto* lasting_elements(std::remove_reference_t<Range>& range) {
+  if constexpr (!std::is_lvalue_reference_v<Range>) {
+    using Plain = std::remove_cv_t<Range>;
+    static_assert(std::is_trivially_copy_assignable_v<Plain> && std::is_same_v<DataOf<Plain>, DataOf<const Plain>>,
+                  "a temporary container is gone before the exchange runs");
+  }
+  return detail::address(std::data(range));
+}
+
+template <class T>
+constexpr std::int32_t reduction_type() {
+  constexpr bool is_signed = std::is_integral_v<T> && std::is_signed_v<T>;
+  if constexpr (std::is_same_v<T, float>) {
+    return GPUWIRE_FLOAT32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return GPUWIRE_FLOAT64;
+  } else if constexpr (is_signed && sizeof(T) == 4) {
+    return GPUWIRE_INT32;
+  } else {
+    static_assert(std::is_integral_v<T> && sizeof(T) == 8, "gpuwire reduces int32, int64, uint64, float and double");
+    return is_signed ? GPUWIRE_INT64 : GPUWIRE_UINT64;
+  }
+}
+
+}  // namespace detail
+
+/// A view whose strides are in bytes, as for one member of an array of structs.
+template <class T, std::size_t Dims>
+Strided<T> strided_bytes(T* data, const detail::Index (&extents)[Dims], const detail::Index (&strides)[Dims]) {
+  static_assert(Dims <= GPUWIRE_MAX_DIMS, "a view has at most GPUWIRE_MAX_DIMS dimensions");
+  Strided<T> view{data, static_cast<int>(Dims), {}, {}};
+  for (std::size_t dim = 0; dim < Dims; ++dim) {
+    view.extents[dim] = extents[dim].value;
+    view.byte_strides[dim] = strides[dim].value;
+  }
+  return view;
+}
+
+/// A view whose strides are in elements: strided(&u[1], {ny, nz}, {nx, nx * ny}) is the plane x = 1.
+template <class T, std::size_t Dims>
+Strided<T> strided(T* data, const detail::Index (&extents)[Dims], const detail::Index (&strides)[Dims]) {
+  constexpr auto element = static_cast<std::int64_t>(detail::element_bytes<T>());
+  constexpr auto longest = std::numeric_limits<std::int64_t>::max() / element;
+  Strided<T> view = strided_bytes(data, extents, strides);
+  for (std::int64_t& stride : view.byte_strides) {
+    if (stride > longest || stride < -longest) {
+      throw Error(Status::argument, "gpuwire: a stride of " + std::to_string(stride) + " elements overflows");
+    }
+    stride *= element;
+  }
+  return view;
+}
+
+/// Owns a gpuwire_comm. If an exception destroys it, it aborts first, so that the other ranks hear of it at once.
+class Communicator {
+ public:
+  /// Holds nothing, like one that was moved from.
+  Communicator() noexcept = default;
+
+  /// Collective over the MPI_Comm `mpi`. A template only so that this header needs no mpi.h.
+  template <class MpiComm, class = std::enable_if_t<std::is_scalar_v<MpiComm>>>
+  explicit Communicator(MpiComm mpi, const Config& config = {}) : slot_(std::make_shared<gpuwire_comm*>()) {
+    const gpuwire_config raw = detail::to_c(config);
+    detail::require(gpuwire_create_mpi(mpi, &raw, slot_.get()), nullptr);  // undeclared? include gpuwire_mpi.h
+  }
+
+  /// Collective, without MPI. `allreduce(std::uint64_t* words, std::size_t count, Seconds timeout)` sums the words
+  /// over all ranks, in place. It fails by throwing; its exception is then nested in the Error.
+  template <class Allreduce>
+  Communicator(int rank, int size, Allreduce&& allreduce, const Config& config = {})
+      : slot_(std::make_shared<gpuwire_comm*>()) {
+    static_assert(std::is_void_v<std::invoke_result_t<Allreduce&, std::uint64_t*, std::size_t, Seconds>>,
+                  "the callback returns nothing, and fails by throwing");
+    struct Call {
+      Allreduce& allreduce;
+      std::exception_ptr thrown;
+    } call{allreduce, nullptr};
+    const auto forward = [](std::uint64_t* words, std::size_t count, double timeout_s, void* user) -> std::int32_t {
+      try {
+        static_cast<Call*>(user)->allreduce(words, count, Seconds(timeout_s));
+        return 0;
+      } catch (...) {
+        static_cast<Call*>(user)->thrown = std::current_exception();
+        return 1;
+      }
+    };
+    const gpuwire_config raw = detail::to_c(config);
+    const gpuwire_status status = gpuwire_create(rank, size, forward, &call, &raw, slot_.get());
+    if (call.thrown) {
+      try {
+        std::rethrow_exception(call.thrown);
+      } catch (...) {
+        std::throw_with_nested(detail::last_error(status, nullptr));
+      }
+    }
+    detail::require(status, nullptr);
+  }
+
+  /// Takes over a handle made in C or Fortran.
+  static Communicator adopt(gpuwire_comm* handle) {
+    Communicator comm;
+    comm.slot_ = std::make_shared<gpuwire_comm*>(handle);
+    return comm;
+  }
+
+  Communicator(Communicator&&) noexcept = default;
+  Communicator& operator=(Communicator&& other) noexcept {
+    if (this != &other) {
+      leave();
+      slot_ = std::move(other.slot_);
+    }
+    return *this;
+  }
+  ~Communicator() { leave(); }
+
+  /// As the destructor, but throws if the buffers may still be in use.
+  void destroy() {
+    if (slot_) detail::require(gpuwire_destroy(slot_.get()), nullptr);
+  }
+
+  gpuwire_comm* get() const noexcept { return detail::held_by(slot_); }
+  [[nodiscard]] gpuwire_comm* release() noexcept { return slot_ ? std::exchange(*slot_, nullptr) : nullptr; }
+  explicit operator bool() const noexcept { return get() != nullptr; }
+
+  int rank() const noexcept { return gpuwire_rank(get()); }
+  int size() const noexcept { return gpuwire_size(get()); }
+  /// The CUDA ordinal, or -1 on the host transport.
+  int device() const noexcept { return gpuwire_device(get()); }
+  Transport transport() const noexcept { return static_cast<Transport>(gpuwire_transport(get())); }
+  std::string describe() const { return detail::read_text(gpuwire_describe, get()); }
+
+  /// Zero restores the default.
+  void set_timeout(Seconds timeout) { require(gpuwire_set_timeout(get(), timeout.count())); }
+
+  template <class Range, class = detail::IfRange<const Range>>
+  void warm_up(const Range& peers) {
+    require(gpuwire_warm_up(get(), std::data(peers), std::size(peers)));
+  }
+  void warm_up(std::initializer_list<int> peers) { require(gpuwire_warm_up(get(), peers.begin(), peers.size())); }
+  void warm_up_all() { require(gpuwire_warm_up_all(get())); }
+
+  void wait_stream(void* stream = nullptr) { require(gpuwire_wait_stream(get(), stream)); }
+  void barrier() { require(gpuwire_barrier(get())); }
+
+  /// On the transport's memory, in stream order; wait_stream() completes it.
+  template <class T>
+  void allreduce(const T* in, T* out, std::size_t count, Op op, void* stream = nullptr) {
+    require(gpuwire_allreduce(get(), in, out, count, detail::reduction_type<T>(), static_cast<int>(op), stream));
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  void allreduce(Range&& values, Op op, void* stream = nullptr) {
+    auto* data = detail::lasting_elements<Range>(values);
+    allreduce(data, data, std::size(values), op, stream);
+  }
+
+  /// On host memory, on any transport; returns when done.
+  template <class T>
+  void allreduce_host(const T* in, T* out, std::size_t count, Op op) {
+    require(gpuwire_allreduce_host(get(), in, out, count, detail::reduction_type<T>(), static_cast<int>(op)));
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  void allreduce_host(Range&& values, Op op) {
+    auto* data = detail::lasting_elements<Range>(values);
+    allreduce_host(data, data, std::size(values), op);
+  }
+  template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+  [[nodiscard]] T allreduce_host(T value, Op op) {
+    allreduce_host(&value, &value, 1, op);
+    return value;
+  }
+
+  // The rest may be called from any thread, also while another waits.
+
+  void abort(const char* reason) noexcept { gpuwire_abort(get(), reason); }
+  void abort(const std::string& reason) noexcept { abort(reason.c_str()); }
+  /// Status::ok, or what killed the communicator.
+  [[nodiscard]] Status status() const noexcept { return static_cast<Status>(gpuwire_check(get())); }
+  /// Throws what killed the communicator, if anything has.
+  void check() const { require(gpuwire_check(get())); }
+  int culprit() const noexcept { return gpuwire_culprit(get()); }
+  std::string report() const { return detail::read_text(gpuwire_report, get()); }
+
+  /// Whether, within `timeout`, nothing touches the caller's buffers any more. Zero polls.
+  [[nodiscard]] bool drain(Seconds timeout) {
+    const gpuwire_status result = gpuwire_drain(get(), timeout.count());
+    if (result == GPUWIRE_ERR_BUSY) return false;
+    require(result);
+    return true;
+  }
+
+ private:
+  friend class Group;
+
+  void require(gpuwire_status result) const { detail::require(result, get()); }
+
+  void leave() noexcept {
+    if (!get()) return;
+    if (scope_.unwinding()) abort("a C++ exception destroyed the communicator");
+    gpuwire_destroy(slot_.get());
+  }
+
+  detail::Slot slot_;
+  detail::Scope scope_;
+};
+
+/// Owns a gpuwire_group. It keeps the addresses of its buffers, not the buffers: declare it after them.
+/// If an exception destroys it in the middle of an exchange, it aborts the communicator and waits, bounded, until the
+/// buffers are out of use, since they are likely to be freed next.
+class Group {
+ public:
+  /// Holds nothing, like one that was moved from.
+  Group() noexcept = default;
+  explicit Group(Communicator& comm) : slot_(comm.slot_) { require(gpuwire_group_create(comm.get(), &handle_)); }
+
+  Group(Group&& other) noexcept : slot_(std::move(other.slot_)), handle_(other.release()) {}
+  Group& operator=(Group&& other) noexcept {
+    if (this != &other) {
+      leave();
+      slot_ = std::move(other.slot_);
+      handle_ = other.release();
+    }
+    return *this;
+  }
+  ~Group() { leave(); }
+
+  gpuwire_group* get() const noexcept { return handle_; }
+  [[nodiscard]] gpuwire_group* release() noexcept { return std::exchange(handle_, nullptr); }
+  explicit operator bool() const noexcept { return handle_ != nullptr; }
+
+  template <class T>
+  Group& send(const T* data, std::size_t count, int peer, int tag) {
+    return require(gpuwire_group_send(handle_, data, detail::bytes_of<T>(count), peer, tag));
+  }
+  template <class T>
+  Group& recv(T* data, std::size_t count, int peer, int tag) {
+    static_assert(!std::is_const_v<T>, "cannot receive into const elements");
+    return require(gpuwire_group_recv(handle_, data, detail::bytes_of<T>(count), peer, tag));
+  }
+
+  /// The whole of a contiguous container or span, at its present size.
+  template <class Range, class = detail::IfRange<Range>>
+  Group& send(Range&& range, int peer, int tag) {
+    return send(detail::lasting_elements<Range>(range), std::size(range), peer, tag);
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  Group& recv(Range&& range, int peer, int tag) {
+    return recv(detail::lasting_elements<Range>(range), std::size(range), peer, tag);
+  }
+
+  template <class T>
+  Group& send(const Strided<T>& view, int peer, int tag) {
+    return require(gpuwire_group_send_strided(handle_, view.data, detail::element_bytes<T>(), view.dims,
+                                              view.extents.data(), view.byte_strides.data(), peer, tag));
+  }
+  template <class T>
+  Group& recv(const Strided<T>& view, int peer, int tag) {
+    static_assert(!std::is_const_v<T>, "cannot receive into const elements");
+    return require(gpuwire_group_recv_strided(handle_, view.data, detail::element_bytes<T>(), view.dims,
+                                              view.extents.data(), view.byte_strides.data(), peer, tag));
+  }
+
+  Group& commit() { return require(gpuwire_group_commit(handle_)); }
+  Group& clear() { return require(gpuwire_group_clear(handle_)); }
+
+  /// `stream` is a cudaStream_t or CUstream.
+  Group& start(void* stream = nullptr) { return require(gpuwire_start(handle_, stream)); }
+  Group& join(void* stream = nullptr) { return require(gpuwire_join(handle_, stream)); }
+  Group& post(void* stream = nullptr) { return require(gpuwire_post(handle_, stream)); }
+
+  void wait() { require(gpuwire_wait(handle_)); }
+  [[nodiscard]] bool test() {
+    std::int32_t done = 0;
+    require(gpuwire_test(handle_, &done));
+    return done != 0;
+  }
+
+ private:
+  /// Long enough for the slowest NCCL abort, which takes under 2 s.
+  static constexpr double drain_when_unwinding_s = 5;
+
+  Group& require(gpuwire_status result) {
+    detail::require(result, detail::held_by(slot_));
+    return *this;
+  }
+
+  void leave() noexcept {
+    if (!handle_) return;
+    gpuwire_comm* comm = detail::held_by(slot_);
+    std::int32_t done = 0;
+    if (comm && scope_.unwinding() && (gpuwire_test(handle_, &done) != GPUWIRE_OK || !done)) {
+      gpuwire_abort(comm, "a C++ exception destroyed a group in the middle of its exchange");
+      [[maybe_unused]] const gpuwire_status drained = gpuwire_drain(comm, drain_when_unwinding_s);
+    }
+    gpuwire_group_destroy(&handle_);
+  }
+
+  detail::Slot slot_;
+  gpuwire_group* handle_ = nullptr;
+  detail::Scope scope_;
+};
+
+}  // namespace gpuwire
+
+#endif

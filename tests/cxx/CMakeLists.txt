@@ -1,0 +1,10 @@
+foreach(part exchange failure)
+  add_executable(cxx_${part} ${part}.cpp)
+  target_link_libraries(cxx_${part} PRIVATE gpuwire::gpuwire Threads::Threads)
+  gpuwire_warnings(cxx_${part})
+  add_test(NAME cxx.${part} COMMAND cxx_${part})
+  set_tests_properties(cxx.${part} PROPERTIES TIMEOUT 60)
+endforeach()
+
+add_test(NAME cxx.refused COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check-refused.sh"
+  "${CMAKE_CXX_COMPILER}" "${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}/refused.cpp")
