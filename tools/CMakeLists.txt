@@ -1,0 +1,16 @@
+# Apart, so that tests/tools can try it without starting a job.
+add_library(gpuwire_check_links STATIC check/links.cpp)
+target_include_directories(gpuwire_check_links PUBLIC check)
+gpuwire_warnings(gpuwire_check_links)
+
+add_executable(gpuwire-check check/main.cpp check/memory.cpp check/options.cpp check/probe.cpp)
+target_link_libraries(gpuwire-check PRIVATE gpuwire_check_links gpuwire::gpuwire MPI::MPI_CXX ${CMAKE_DL_LIBS})
+gpuwire_warnings(gpuwire-check)
+
+if(GPUWIRE_INSTALL)
+  file(RELATIVE_PATH bindir_to_libdir "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+  set_property(TARGET gpuwire-check APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${bindir_to_libdir}")
+  # Keeps the way to an MPI outside the system's folders.
+  set_property(TARGET gpuwire-check PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS gpuwire-check)
+endif()
