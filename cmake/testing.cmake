@@ -1,4 +1,4 @@
-if(GPUWIRE_BUILD_TESTS)
+if(top_level OR GPUWIRE_BUILD_TESTS)
   enable_testing()
 endif()
 

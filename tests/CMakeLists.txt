@@ -1,7 +1,10 @@
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
 add_if_there(standin)
 add_if_there(suite)
 add_if_there(abi)
 add_if_there(cxx)
+add_if_there(tools)
 add_if_there(docs)
 add_if_there(packaging)
 if(GPUWIRE_HAVE_FORTRAN)

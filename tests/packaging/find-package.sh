@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# usage: find-package.sh LANGUAGE
+# shellcheck source=tests/packaging/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_and_move
+build_consumer "$1" -DCMAKE_PREFIX_PATH="$prefix"
+run_with "$prefix/$LIBDIR" build/program
