@@ -1,0 +1,65 @@
+add_executable(check_links links.cpp)
+target_link_libraries(check_links PRIVATE gpuwire_check_links gpuwire::gpuwire Threads::Threads)
+gpuwire_warnings(check_links)
+add_test(NAME check.links COMMAND check_links)
+
+add_library(faulty_rank MODULE faulty_rank.c)
+target_link_libraries(faulty_rank PRIVATE gpuwire::gpuwire ${CMAKE_DL_LIBS})
+gpuwire_warnings(faulty_rank)
+
+# expect(NAME STATUS PATTERN... -- COMMAND...), where no rank sees a real GPU
+function(expect name)
+  add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect.sh" ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 60)
+  set_property(TEST ${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT} CUDA_VISIBLE_DEVICES=)
+endfunction()
+
+set(check "$<TARGET_FILE:gpuwire-check>")
+set(small "${check}" --bytes=100003)
+set(ranks "${MPIEXEC_EXECUTABLE}" -n)
+set(faulty : -n 1 env "LD_PRELOAD=$<TARGET_FILE:faulty_rank>")
+
+expect(check.alone 0 "^  0 -> 0 " "^OK: .* 1 of 1 links" -- ${ranks} 1 ${check})
+expect(check.three_ranks 0 "^No GPU is checked" "rank 2.*pid" "^  2 -> 1 +within a host .* us .* GB/s"
+  "^OK: .* 6 of 6 links" -- ${ranks} 3 ${small})
+expect(check.needs_gpu 1 "rank 1 on .*: (no CUDA driver|the CUDA driver sees no GPU|libcuda)" "^FAILED: 2 of 2"
+  -- ${ranks} 2 ${check} --require-gpu)
+expect(check.bad_setting 1 "^FAILED: " "GPUWIRE_TRANSPORT" "^Remedy: correct the setting"
+  -- ${ranks} 1 ${small} : -n 1 env GPUWIRE_TRANSPORT=ncl ${small})
+expect(check.wrong_bytes 1 "^  0 -> 2 .*WRONG: 2 bytes" "end at rank 2" "^FAILED: 2 of 6 links" "^Remedy: "
+  -- ${ranks} 2 ${small} ${faulty} FAULT=corrupt ${small})
+expect(check.stopped_rank 1 "^FAILED: " "rank 1 .*stopped" "^Remedy: "
+  -- ${ranks} 1 ${small} --timeout 3 ${faulty} FAULT=stop ${small} --timeout 3)
+
+# The tool's GPU path, on the stand-ins for the driver and NCCL.
+set(standin env -u CUDA_VISIBLE_DEVICES "LD_LIBRARY_PATH=${GPUWIRE_LIBRARY_DIR}/standin")
+expect(check.standin_shared_gpu 0 "rank 1.*stand-in.*ipc" "^OK: " -- ${ranks} 2 ${standin} ${small} --require-gpu)
+expect(check.standin_gpu_each 0 "rank 1.*stand-in.*nccl" "^OK: " -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 ${small})
+expect(check.standin_broken_gpu 1 "rank 1 on .*: cuInit failed .*run nvidia-smi" "^FAILED: 1 of 2"
+  -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_FAULTS=cuInit ${small})
+expect(check.standin_one_without_gpu 1 "rank 1 on .*: the CUDA driver sees no GPU" "^FAILED: 1 of 2"
+  -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_DEVICES=0 ${small})
+expect(check.standin_old_nccl 1 "^FAILED: " "^Remedy: .*2.22 or later"
+  -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 STANDIN_NCCL_VERSION=21805 ${small})
+
+expect(check.help 0 "^usage: " -- ${check} --help)
+expect(check.unknown_flag 2 "unknown argument '--fast'" -- ${check} --fast)
+expect(check.missing_value 2 "--bytes needs a value" -- ${check} --bytes)
+expect(check.bad_timeout 2 "--timeout takes .*'nan'" -- ${check} --timeout nan)
+foreach(size 0 -1 12Q 99999999999G)
+  expect(check.bad_size.${size} 2 "--bytes takes .*'${size}'" -- ${check} --bytes ${size})
+endforeach()
+
+set(runner "${CMAKE_CURRENT_SOURCE_DIR}/mock-stage.sh" "${PROJECT_SOURCE_DIR}" -j 2)
+expect(gpu_runner.passes 0 "^9 passed, 0 failed" -- ${runner} examples soak nccl-net)
+expect(gpu_runner.checksums_differ 1 "^FAILED one checksum .*they differ" "^7 passed, 1 failed"
+  -- env MOCK_DIGIT=3 ${runner} examples ipc)
+expect(gpu_runner.skip_fails 1 "^FAILED faults ipc 8 .*skipped" "^0 passed, 3 failed"
+  -- env MOCK=skips ${runner} faults ipc)
+expect(gpu_runner.silence_fails 1 "^FAILED check ipc .*no line matches" -- env MOCK=is-silent ${runner} check ipc)
+expect(gpu_runner.hang_fails 1 "^FAILED check ipc .*timed out" -- env MOCK=hangs ${runner} check ipc --timeout 1)
+expect(gpu_runner.unknown_part 2 "'fault' is none of" -- ${runner} fault)
+
+set(need env GPUWIRE_NO_INSTALL=1 "${PROJECT_SOURCE_DIR}/scripts/need")
+expect(need.names_packages 1 "apt-get install g.. gfortran$"
+  -- env CXX=no-such-c++ FC=no-such-f90 ${need} compilers fortran)

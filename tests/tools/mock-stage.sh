@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs run-gpu-tests on mock programs, to test its verdicts. MOCK says how they behave.
+# usage: mock-stage.sh SOURCE_DIR ARGUMENT...
+set -euo pipefail
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+mkdir "$stage"/{bin,scripts}
+cp "$1/scripts/run-gpu-tests" "$stage"
+cp "$1/scripts/local-mpi.env" "$stage/scripts"
+
+cat >"$stage/bin/mock" <<'END'
+#!/bin/sh
+case $MOCK in
+  skips) exit 77 ;;
+  hangs) sleep 100 ;;
+  is-silent) exit 0 ;;
+esac
+echo "over ${GPUWIRE_TRANSPORT:-ipc}"
+echo "checksum 12${GPUWIRE_TRANSPORT:+$MOCK_DIGIT}"
+echo PASSED
+END
+chmod +x "$stage/bin/mock"
+for program in heat3d_cuda statevector_cuda gpuwire-suite gpuwire-check; do ln -s mock "$stage/bin/$program"; done
+"$stage/run-gpu-tests" "${@:2}"
