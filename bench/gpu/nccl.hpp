@@ -1,0 +1,29 @@
+// NCCL, loaded at run time: the benchmark builds without it, and meets the same release as gpuwire does.
+#pragma once
+
+#include "cuda.hpp"
+#include "plan.hpp"
+
+namespace bench {
+
+// Its version, or why it could not be loaded.
+std::string describe_nccl();
+
+class NcclComm {
+ public:
+  // Collective. Null on every rank if any fails, as when ranks share a GPU and NCCL does not allow it.
+  static std::shared_ptr<NcclComm> create(const Rig &rig, bool blocking);
+  explicit NcclComm(void *comm) : comm_(comm) {}
+  ~NcclComm();
+  NcclComm(const NcclComm &) = delete;
+  NcclComm &operator=(const NcclComm &) = delete;
+
+  // Each returns once its work is on the stream.
+  void exchange(const Plan &plan, const backend::Stream &stream) const;
+  void sum(const Word *mine, Word *total, const backend::Stream &stream) const;
+
+ private:
+  void *comm_;
+};
+
+}  // namespace bench

@@ -1,0 +1,140 @@
+#include "options.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "example.h"
+#include "platform.hpp"
+#include "workload.hpp"
+
+namespace bench {
+namespace {
+
+using Names = std::vector<std::string>;
+
+const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
+  --transport NAME  auto (the default), nccl, ipc or host
+  --rows LIST       what to time, separated by commas; full by default
+                      26x4KiB         that many messages to the next rank: B, KiB, MiB or GiB, in multiples of 8 B
+                      faces128        the six strided faces of a block of 128^3 doubles
+                      heat128         a heat3d step, 128^3 a rank, with its interior overlapped
+                      heat128-serial  the same with no overlap
+                      allreduce       an 8-byte sum; allreduce-host is one in host memory
+                      costs           allocations, growth with messages, device memory, CPU use in a long wait
+                      quick, sweep, full: sets of the above
+  --peers LIST      time only these; by default all that the machine has
+  --skip LIST       leave these out
+  --seconds S       time budget of each row; 0.5 by default
+  --json FILE       results, rewritten after each row
+  --label TEXT      names this run in the JSON
+contenders:)";
+
+const Names contenders = {
+    "gpuwire", "gpuwire-uncommitted", "gpuwire-rebuilt",
+    "nccl", "nccl-nonblocking", "nccl-graph", "nccl-packed", "nccl-packed-graph",
+    "cuda-mpi", "cuda-mpi-persistent", "cuda-mpi-packed", "staged-mpi", "staged-mpi-pipelined",
+    "mpi", "mpi-persistent", "mpi-packed", "copy"};
+
+void refuse(const std::string &reason, int exit_status = EXIT_USAGE) {
+  std::string text = reason + (reason.empty() ? "" : "\n") + usage;
+  for (size_t i = 0; i < contenders.size(); ++i) text += (i % 6 == 0 ? "\n  " : " ") + contenders[i];
+  decline(exit_status, text.c_str());
+}
+
+bool holds(const Names &names, const std::string &name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+Names split(const std::string &list) {
+  if (list.empty()) refuse("a list is empty");
+  Names names;
+  std::istringstream stream(list);
+  for (std::string name; std::getline(stream, name, ',');) names.push_back(name);
+  return names;
+}
+
+Names parse_contenders(const std::string &list) {
+  const Names names = split(list);
+  for (const std::string &name : names) {
+    if (!holds(contenders, name)) refuse("no contender is called '" + name + "'");
+  }
+  return names;
+}
+
+// A CPU gets smaller work, to finish in about the same time.
+void add_rows(Options &options, const std::string &list) {
+  const std::string heat = on_gpu ? "heat128" : "heat48";
+  for (const std::string &name : split(list)) {
+    if (name == "quick") {
+      add_rows(options, "1x16B,1x64KiB,26x4KiB,130x4KiB,1x16MiB," + heat + "," + heat + "-serial,allreduce");
+    } else if (name == "sweep") {
+      add_rows(options, "1x8B,1x16B,1x128B,1x1KiB,1x8KiB,1x64KiB,1x256KiB,1x1MiB,1x4MiB,1x16MiB,1x64MiB");
+      if (on_gpu) add_rows(options, "1x256MiB,1x1GiB");
+    } else if (name == "full") {
+      add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
+    } else if (name == "costs") {
+      options.costs = true;
+    } else if (!parse_row(name)) {
+      refuse("'" + name + "' is not a row, or is over the limits: 1000000 messages, 8 GiB, 512^3 cells");
+    } else if (!holds(options.rows, name)) {
+      options.rows.push_back(name);
+    }
+  }
+}
+
+int32_t parse_transport(const std::string &name) {
+  const Names allowed = on_gpu ? Names{"auto", "nccl", "ipc"} : Names{"auto", "host"};
+  if (!holds(allowed, name)) refuse("gpuwire-bench runs on host, and gpuwire-bench-cuda on nccl or ipc: not " + name);
+  int32_t transport = GPUWIRE_TRANSPORT_AUTO;
+  while (name != gpuwire_transport_name(transport)) ++transport;
+  return transport;
+}
+
+double parse_seconds(const std::string &text) {
+  char *end;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(seconds > 0 && seconds <= 3600)) refuse("--seconds must be above 0 and at most 3600");
+  return seconds;
+}
+
+}  // namespace
+
+bool Options::wants(const std::string &contender) const {
+  return (peers.empty() || holds(peers, contender)) && !holds(skipped, contender);
+}
+
+Options parse_options(int argc, char **argv) {
+  Options options;
+  const std::string program = argv[0];
+  options.command = program.substr(program.rfind('/') + 1);
+  std::string rows = "full";
+  for (int i = 1; i < argc; i += 2) {
+    const std::string flag = argv[i];
+    if (flag == "--help") refuse("", EXIT_SUCCESS);
+    if (i + 1 == argc) refuse("'" + flag + "' is not a flag, or lacks its value");
+    const std::string value = argv[i + 1];
+    if (flag == "--transport") {
+      options.transport = parse_transport(value);
+    } else if (flag == "--rows") {
+      rows = value;
+    } else if (flag == "--peers") {
+      options.peers = parse_contenders(value);
+    } else if (flag == "--skip") {
+      options.skipped = parse_contenders(value);
+    } else if (flag == "--seconds") {
+      options.seconds = parse_seconds(value);
+    } else if (flag == "--json") {
+      options.json = value;
+    } else if (flag == "--label") {
+      options.label = value;
+    } else {
+      refuse("'" + flag + "' is not a flag");
+    }
+    if (flag != "--json" && flag != "--label") options.command += " " + flag + " " + value;
+  }
+  add_rows(options, rows);
+  return options;
+}
+
+}  // namespace bench

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+struct Options {
+  int32_t transport = 0;
+  std::vector<std::string> rows;
+  bool costs = false;
+  std::vector<std::string> peers, skipped;  // no peers means all
+  double seconds = 0.5;
+  std::string json, label, command;
+
+  bool wants(const std::string &contender) const;
+};
+
+// Exits with the reason and the usage if the command line is wrong.
+Options parse_options(int argc, char **argv);
+
+}  // namespace bench

@@ -1,0 +1,21 @@
+#include "platform.hpp"
+#include "with_mpi.hpp"
+
+namespace bench {
+
+const bool on_gpu = false;
+
+void prepare_for_mpi() {}
+void synchronize(const backend::Stream &) {}
+void order(const backend::Stream &, const backend::Stream &) {}
+
+void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream &stream) {
+  backend::copy(to, from, bytes, stream.get());
+}
+
+void add_peers(Catalogue &catalogue, const Rig &rig, Facts &) { add_mpi(catalogue, rig, "mpi"); }
+
+std::optional<double> device_memory_in_use() { return {}; }
+std::optional<double> device_memory_of_nccl(const Rig &, const Workload &) { return {}; }
+
+}  // namespace bench

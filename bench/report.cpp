@@ -1,0 +1,131 @@
+#include "report.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+
+#include "example.h"
+
+namespace bench {
+namespace {
+
+std::string quote(const std::string &text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    char escape[8];
+    std::snprintf(escape, sizeof escape, "\\u%04x", static_cast<unsigned char>(c));
+    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\';
+    quoted += plain ? std::string(1, c) : escape;
+  }
+  return quoted + '"';
+}
+
+std::string member(const std::string &name, const std::string &json) { return quote(name) + ": " + json; }
+
+std::string number(double value) {
+  char text[32];
+  std::snprintf(text, sizeof text, "%.6g", value);
+  return text;
+}
+
+std::string join(const std::vector<std::string> &items, const std::string &separator) {
+  std::string joined;
+  for (const std::string &item : items) joined += (joined.empty() ? "" : separator) + item;
+  return joined;
+}
+
+std::string object(const std::vector<std::string> &members) { return "{" + join(members, ", ") + "}"; }
+
+std::string to_json(const RowResult &row) {
+  std::vector<std::string> timings;
+  for (const Timing &timing : row.timings) {
+    timings.push_back(object({member("contender", quote(timing.contender)),
+                              member("median_us", number(timing.median_us)),
+                              member("p99_us", number(timing.p99_us)),
+                              member("mean_us", number(timing.mean_us)),
+                              member("samples", std::to_string(timing.samples)),
+                              member("correct", timing.correct ? "true" : "false")}));
+  }
+  return object({member("name", quote(row.name)),
+                 member("messages", std::to_string(row.messages)),
+                 member("bytes", std::to_string(row.bytes)),
+                 member("timings", "[\n    " + join(timings, ",\n    ") + "]")});
+}
+
+std::string cpu_model() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find(": ");
+    if (line.rfind("model name", 0) == 0 && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "unknown";
+}
+
+std::string mpi_version() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING];
+  int length;
+  MPI_Get_library_version(text, &length);
+  return {text, std::strcspn(text, ",\n")};
+}
+
+}  // namespace
+
+Report::Report(const Rig &rig, Facts facts) : rig_(rig), facts_(std::move(facts)) {
+  if (rig.rank != 0) return;
+  facts_["cpu"] = cpu_model();
+  facts_["mpi"] = mpi_version();
+  facts_["gpuwire"] = gpuwire_version();
+  std::printf("%s: %d ranks over %s\n", rig.options.command.c_str(), rig.ranks,
+              gpuwire_transport_name(gpuwire_transport(rig.comm)));
+  for (const auto &[subject, fact] : facts_) std::printf("  %s: %s\n", subject.c_str(), fact.c_str());
+  std::printf("\n%-15s %-21s %11s %11s %8s %13s\n", "row", "contender", "median us", "p99 us", "samples",
+              "gpuwire/this");
+  save();
+}
+
+void Report::add_row(const RowResult &row) {
+  for (const Timing &timing : row.timings) all_correct_ = all_correct_ && timing.correct;
+  if (rig_.rank != 0 || row.timings.empty()) return;
+  const Timing &first = row.timings[0];
+  for (const Timing &timing : row.timings) {
+    std::printf("%-15s %-21s %11.2f %11.2f %8zu", row.name.c_str(), timing.contender.c_str(), timing.median_us,
+                timing.p99_us, timing.samples);
+    if (first.contender == "gpuwire" && &timing != &first) std::printf(" %13.3f", first.median_us / timing.median_us);
+    std::puts(timing.correct ? "" : "  WRONG BYTES");
+  }
+  std::puts("");
+  rows_.push_back(to_json(row));
+  save();
+}
+
+void Report::add_cost(const std::string &name, double value) {
+  if (rig_.rank != 0) return;
+  std::printf("%s = %.4g\n", name.c_str(), value);
+  costs_.push_back(member(name, number(value)));
+  save();
+}
+
+void Report::save() const {
+  std::fflush(stdout);
+  const Options &options = rig_.options;
+  if (options.json.empty()) return;
+  const std::string transport = gpuwire_transport_name(gpuwire_transport(rig_.comm));
+  std::vector<std::string> machine;
+  for (const auto &[subject, fact] : facts_) machine.push_back(member(subject, quote(fact)));
+  const std::vector<std::string> members{
+      member("label", quote(options.label.empty() ? transport + std::to_string(rig_.ranks) : options.label)),
+      member("command", quote(options.command)),
+      member("transport", quote(transport)),
+      member("ranks", std::to_string(rig_.ranks)),
+      member("machine", object(machine)),
+      member("rows", "[\n  " + join(rows_, ",\n  ") + "]"),
+      member("costs", object(costs_))};
+
+  std::ofstream file(options.json);
+  file << "{" << join(members, ",\n ") << "}\n";
+  file.close();
+  if (!file) fail(options.json.c_str(), std::strerror(errno));
+}
+
+}  // namespace bench

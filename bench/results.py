@@ -1,0 +1,53 @@
+"""Reads gpuwire-bench's JSON."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Timing:
+    contender: str
+    median_us: float
+    p99_us: float
+    mean_us: float
+    samples: int
+    correct: bool
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    messages: int
+    bytes: int
+    timings: list[Timing]
+
+    @property
+    def is_single_message(self) -> bool:
+        return self.name.startswith("1x")
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    command: str
+    transport: str
+    ranks: int
+    machine: dict[str, str]
+    rows: list[Row]
+    costs: dict[str, float]
+
+
+def load(path: Path) -> Run:
+    """Raises OSError, or ValueError if the file is not a result."""
+    try:
+        run = json.loads(path.read_text(encoding="utf-8", errors="replace"))
+        rows = [Row(**{**row, "timings": [Timing(**timing) for timing in row["timings"]]}) for row in run["rows"]]
+        return Run(**{**run, "rows": rows})
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a result of gpuwire-bench: {error}") from error
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,109 @@
+#include "timing.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "platform.hpp"
+#include "ranks.hpp"
+
+namespace bench {
+namespace {
+
+constexpr int fewest_turns = 5;
+constexpr double longest_block_s = 4e-3;
+
+struct Runner {
+  std::unique_ptr<Contender> contender;
+  Timing timing;
+  int block = 1;
+  std::vector<double> samples{};
+};
+
+// New values every time, so that what an earlier exchange left cannot pass.
+bool moves_right_bytes(const Rig &rig, const Workload &work, Contender &contender) {
+  static uint64_t round = 0;
+  fill(work, rig.rank, ++round, rig.stream);
+  synchronize(rig.stream);
+  contender.run();
+  return on_all_ranks(holds_expected(work, contender.source(), rig.rank, rig.ranks, round, rig.stream));
+}
+
+// Warms a contender up with ever longer blocks, and gives the number of runs that last about `block_s`.
+int calibrate(Contender &contender, double block_s) {
+  for (int runs = 1;; runs *= 4) {
+    double fastest_s = block_s;
+    const double began = seconds_now();
+    double before = began;
+    for (int i = 0; i < runs; ++i) {
+      contender.run();
+      const double after = seconds_now();
+      fastest_s = std::min(fastest_s, after - before);
+      before = after;
+    }
+    // One slow run may only be a first one.
+    const double took_s = largest_of_ranks(before - began);
+    const bool enough = runs == 1 ? took_s > 8 * block_s : took_s > block_s / 4;
+    if (enough) return int(std::max(1.0, block_s / largest_of_ranks(std::max(fastest_s, took_s / runs / 2))));
+  }
+}
+
+void take_turn(Runner &runner) {
+  const size_t first = runner.samples.size();
+  runner.samples.resize(first + runner.block);
+  MPI_Barrier(MPI_COMM_WORLD);
+  // Untimed runs bring the ranks into step and the caches back. Neither matters to a run that fills a block.
+  for (int i = 0; i < std::min(runner.block - 1, 3); ++i) runner.contender->run();
+  double before = seconds_now();
+  for (int i = 0; i < runner.block; ++i) {
+    runner.contender->run();
+    const double after = seconds_now();
+    runner.samples[first + i] = after - before;
+    before = after;
+  }
+}
+
+void summarise(std::vector<double> &samples, Timing &timing) {
+  std::sort(samples.begin(), samples.end());
+  timing.samples = samples.size();
+  timing.median_us = 1e6 * largest_of_ranks(samples[samples.size() / 2]);
+  timing.p99_us = 1e6 * largest_of_ranks(samples[samples.size() * 99 / 100]);
+  timing.mean_us = 1e6 * largest_of_ranks(std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size());
+}
+
+}  // namespace
+
+double seconds_now() {
+  using Clock = std::chrono::steady_clock;
+  static const Clock::time_point start = Clock::now();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &work, double seconds) {
+  std::vector<Runner> runners;
+  for (const Entry &entry : catalogue) {
+    if (auto contender = entry.make(work)) runners.push_back({std::move(contender), {entry.name}});
+  }
+  RowResult result{work.row.name, work.transfers.size(), work.bytes(), {}};
+  if (runners.empty()) return result;
+
+  const double block_s = std::min(longest_block_s, seconds / runners.size() / (2 * fewest_turns));
+  for (Runner &runner : runners) {
+    runner.timing.correct = moves_right_bytes(rig, work, *runner.contender);
+    runner.block = calibrate(*runner.contender, block_s);
+  }
+
+  const double deadline = seconds_now() + seconds;
+  for (size_t turn = 0; turn < fewest_turns || on_all_ranks(seconds_now() < deadline); ++turn) {
+    for (size_t i = 0; i < runners.size(); ++i) take_turn(runners[(i + turn) % runners.size()]);
+  }
+
+  for (Runner &runner : runners) {
+    if (!moves_right_bytes(rig, work, *runner.contender)) runner.timing.correct = false;
+    summarise(runner.samples, runner.timing);
+    result.timings.push_back(runner.timing);
+  }
+  return result;
+}
+
+}  // namespace bench
