@@ -1,0 +1,53 @@
+add_executable(gpuwire-suite
+  main.cpp cycles.cpp layouts.cpp soak.cpp
+  conformance/bad_input.cpp conformance/matching.cpp conformance/memory_kinds.cpp conformance/reductions.cpp
+  conformance/settings.cpp conformance/shapes.cpp conformance/streams.cpp conformance/surroundings.cpp
+  faults/endings.cpp faults/false_alarms.cpp faults/losses.cpp faults/mismatches.cpp faults/scene.cpp
+  faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp
+  harness/crew.cpp harness/cuda.cpp harness/device.cpp harness/exchange.cpp harness/expect.cpp harness/memory.cpp
+  harness/options.cpp harness/plan.cpp harness/process.cpp harness/rank.cpp harness/reduction.cpp harness/runner.cpp
+  harness/transfer.cpp harness/worker.cpp)
+target_link_libraries(gpuwire-suite PRIVATE gpuwire::gpuwire Threads::Threads ${CMAKE_DL_LIBS})
+gpuwire_warnings(gpuwire-suite)
+# Parsing the standard headers once for many files, and optimising less, cuts the build to a fraction.
+set_target_properties(gpuwire-suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+target_compile_options(gpuwire-suite PRIVATE -O1)
+
+add_executable(after-mpi-finalize after_mpi_finalize.c)
+target_link_libraries(after-mpi-finalize PRIVATE gpuwire::gpuwire MPI::MPI_C)
+gpuwire_warnings(after-mpi-finalize)
+gpuwire_add_mpi_test(NAME suite.after-mpi-finalize RANKS 3 COMMAND after-mpi-finalize)
+
+# Limits on time are loose here, since the machine may be busy. Run the program by hand for the real ones.
+function(add_suite_test name part setup)
+  add_test(NAME suite.${name}.${part} COMMAND gpuwire-suite ${part} --setup ${setup} --slack 5 ${ARGN})
+  set_tests_properties(suite.${name}.${part} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+endfunction()
+
+add_suite_test(host conformance host --quick)
+add_suite_test(host faults host --jobs 6)
+add_suite_test(host soak host --jobs 4 --count 60)
+add_suite_test(host cycles host --count 200)
+add_suite_test(host layouts host)
+
+foreach(setup ipc nccl-net nccl-p2p nccl-p2p-hosts nccl)
+  add_suite_test(${setup} conformance ${setup})
+  add_suite_test(${setup} faults ${setup} --jobs 4)
+  set_tests_properties(suite.${setup}.conformance suite.${setup}.faults PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
+endforeach()
+
+# The stand-ins for the driver and NCCL test the transports' logic, and say nothing of how a GPU behaves.
+function(add_standin_test part setup)
+  add_suite_test(standin-${setup} ${part} ${setup} --quick ${ARGN})
+  set(standins "${PROJECT_BINARY_DIR}/lib/standin")
+  set(environment "LD_LIBRARY_PATH=${standins}" "GPUWIRE_NCCL_LIBRARY=${standins}/libnccl.so.2" STANDIN_DEVICES=4
+    GPUWIRE_TEST_REQUIRE_GPU=1)
+  set_tests_properties(suite.standin-${setup}.${part} PROPERTIES LABELS standin ENVIRONMENT "${environment}")
+endfunction()
+
+if(TARGET standin-nccl)
+  foreach(setup ipc nccl nccl-p2p-hosts)
+    add_standin_test(conformance ${setup})
+    add_standin_test(faults ${setup} --jobs 6)
+  endforeach()
+endif()

@@ -1,0 +1,109 @@
+// Nothing is wrong, and the library must neither say so nor be a burden.
+#include "../harness/process.hpp"
+#include "../parts.hpp"
+#include "scene.hpp"
+
+#include <unistd.h>
+
+namespace suite {
+namespace {
+
+constexpr int timeouts_of_compute = 10;
+
+/// Short, because these cases last ten of them.
+double short_timeout(const Rank &rank) { return rank.options.timeout / 2; }
+
+double cpu_seconds_of(const std::vector<ThreadInfo> &threads) {
+  double sum = 0;
+  for (const ThreadInfo &thread : threads) sum += thread.cpu_seconds();
+  return sum;
+}
+
+void computes_on_host(Rank &rank) {
+  Scene scene(rank, short_timeout(rank));
+  const Transfer ring(rank, scene.comm, KiB);
+  rank.barrier();
+  ring.run(0);
+  // The library's threads may stay alert for a moment after an exchange.
+  sleep_for(scene.timeout);
+  std::vector<ThreadInfo> threads = library_threads();
+  if (rank.setup.nccl()) threads.erase(std::remove_if(threads.begin(), threads.end(), may_be_nccls), threads.end());
+  EXPECT(!threads.empty(), "no thread is named gpuwire-*");
+  const double before = cpu_seconds_of(threads), idle_seconds = (timeouts_of_compute - 1) * scene.timeout;
+  sleep_for(idle_seconds);
+  const double percent = 100 * (cpu_seconds_of(threads) - before) / idle_seconds;
+  rank.barrier();
+  ring.run(1);
+
+  rank.measured("idle", percent, "% CPU");
+  EXPECT(percent < 0.1 + rank.options.slack / 2, "idle, the library's threads use ", percent, " % of a core");
+  scene.end();
+}
+
+void computes_on_stream(Rank &rank) {
+  Scene scene(rank, short_timeout(rank));
+  const Transfer ring(rank, scene.comm, KiB), committed(rank, scene.comm, KiB);
+  rank.barrier();
+  EXPECT_OK(gpuwire_group_commit(committed.group));
+  ring.run(0);
+  rank.barrier();
+  rank.device.spin(timeouts_of_compute * scene.timeout, rank.stream);
+  EXPECT_OK(ring.post(1));
+  EXPECT_OK(committed.post(2));
+  int calls = 0;
+  for (gpuwire_status status = GPUWIRE_ERR_BUSY; status != GPUWIRE_OK; ++calls) {
+    const double started = now();
+    status = TRACED(calls % 2 ? gpuwire_wait(committed.group) : gpuwire_wait_stream(scene.comm, rank.stream));
+    if (status != GPUWIRE_OK) expect_status(status, GPUWIRE_ERR_BUSY);
+    rank.expect_within("returned", started, scene.timeout + one_second);
+    EXPECT_OK(gpuwire_check(scene.comm));
+  }
+  EXPECT(calls > 1, "no wait gave BUSY");
+  ring.expect_arrived(1);
+  committed.expect_arrived(2);
+  scene.end();
+}
+
+// Together the posts take longer than the timeout, but none is stuck for that long.
+void slow_but_moving(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer ring(rank, scene.comm, KiB);
+  ring.out.fill_now(ring.key_out(0));
+  rank.barrier();
+  for (int post = 0; post < 8; ++post) {
+    if (scene.is_victim) sleep_for(scene.timeout / 4);
+    EXPECT_OK(gpuwire_post(ring.group, rank.stream));
+  }
+  rank.barrier();
+  EXPECT_OK(ring.finish(0));
+  scene.end();
+}
+
+void long_wait_is_cheap(Rank &rank) {
+  Scene scene(rank, long_timeout);
+  const Transfer ring(rank, scene.comm, KiB);
+  rank.barrier();
+  if (scene.is_victim) sleep_for(0.5);
+  EXPECT_OK(ring.post(0));
+  const std::vector<ThreadInfo> self = {{gettid(), ""}};
+  const double started = now(), before = cpu_seconds_of(self);
+  EXPECT_OK(gpuwire_wait(ring.group));
+  const double percent = 100 * (cpu_seconds_of(self) - before) / (now() - started);
+  if (rank.left == scene.victim) {
+    rank.measured("waiting", percent, "% CPU");
+    EXPECT(percent < 50, "a long wait uses ", percent, " % of its core");
+  }
+  ring.expect_arrived(0);
+  scene.end();
+}
+
+} // namespace
+
+void plan_false_alarms(Plan &plan) {
+  plan.add("no-fault/computes-on-host", computes_on_host).with_reports(0);
+  if (plan.options.setup.gpu()) plan.add("no-fault/computes-on-stream", computes_on_stream).with_reports(0);
+  plan.add("no-fault/slow-but-moving", slow_but_moving).with_reports(0);
+  plan.add("no-fault/long-wait", long_wait_is_cheap).with_reports(0);
+}
+
+} // namespace suite

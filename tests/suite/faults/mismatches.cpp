@@ -1,0 +1,188 @@
+// Ranks that disagree on what is being exchanged.
+#include "../harness/reduction.hpp"
+#include "../parts.hpp"
+#include "scene.hpp"
+
+namespace suite {
+namespace {
+
+/// The victim sends to its right neighbour.
+class Dispute : public Scene {
+public:
+  explicit Dispute(Rank &own_rank)
+      : Scene(own_rank, own_rank.options.timeout), sender(victim), receiver((victim + 1) % rank.size) {}
+
+  Transfer transfer(size_t bytes) { return one_way(rank, comm, sender, receiver, bytes); }
+
+  /// Only the receiver must hear at once: the others may find out at a later call.
+  void expect_mismatch(gpuwire_status status, std::vector<std::string> mentions = {}) {
+    if (status == GPUWIRE_OK && rank.index != receiver) status = await_failure();
+    for (const int end : {sender, receiver}) mentions.push_back(text("rank ", end));
+    expect(status, {GPUWIRE_ERR_MISMATCH, rank.index == sender ? receiver : sender, mentions}, timeout + one_second);
+    end();
+  }
+
+  const int sender, receiver;
+};
+
+struct Piece {
+  int32_t tag;
+  size_t bytes;
+};
+
+struct Difference {
+  const char *name;
+  std::vector<Piece> sent, expected;
+  std::vector<std::string> mentions;
+  bool at_commit = false;
+};
+
+void messages_differ(Rank &rank, const Difference &difference) {
+  Dispute dispute(rank);
+  const Transfer agreed = dispute.transfer(KiB);
+  std::deque<Buffer> buffers;
+  const Group group(dispute.comm);
+  if (rank.index == dispute.sender) {
+    for (const auto &[tag, bytes] : difference.sent) {
+      group.send(buffers.emplace_back(rank.device, bytes), rank.right, tag);
+    }
+  } else if (rank.index == dispute.receiver) {
+    for (const auto &[tag, bytes] : difference.expected) {
+      group.receive(buffers.emplace_back(rank.device, bytes), rank.left, tag);
+    }
+  }
+  rank.barrier();
+  agreed.run();
+  dispute.begin();
+  dispute.expect_mismatch(difference.at_commit ? TRACED(gpuwire_group_commit(group)) : group.post_and_wait(rank.stream),
+                          difference.mentions);
+  for (const Buffer &buffer : buffers) buffer.expect_guards();
+}
+
+// The two groups are alike in everything but their partners.
+void committed_in_opposite_orders(Rank &rank, size_t bytes) {
+  Dispute dispute(rank);
+  const Transfer even = dispute.transfer(bytes), odd = dispute.transfer(bytes);
+  rank.barrier();
+  for (const Transfer *transfer : {&even, &odd}) EXPECT_OK(gpuwire_group_commit(transfer->group));
+  even.run(0);
+  odd.run(1);
+  dispute.begin();
+  const bool swapped = rank.index == dispute.receiver;
+  gpuwire_status status = (swapped ? odd : even).post(2);
+  if (status == GPUWIRE_OK) status = (swapped ? even : odd).post(3);
+  if (status == GPUWIRE_OK) status = TRACED(gpuwire_wait((swapped ? odd : even).group));
+  dispute.expect_mismatch(status);
+  even.expect_guards();
+  odd.expect_guards();
+}
+
+void one_end_commits(Rank &rank, bool sender_commits) {
+  Dispute dispute(rank);
+  const Transfer transfer = dispute.transfer(KiB);
+  dispute.begin();
+  if (rank.index == (sender_commits ? dispute.sender : dispute.receiver)) {
+    const gpuwire_status status = TRACED(gpuwire_group_commit(transfer.group));
+    EXPECT_STATUS(status, GPUWIRE_ERR_MISMATCH);
+    dispute.expect_mismatch(status, {"commit"});
+  } else {
+    dispute.expect_mismatch(transfer.group.post_and_wait(rank.stream), {"commit"});
+  }
+  transfer.expect_guards();
+}
+
+void committed_meets_uncommitted(Rank &rank) {
+  Dispute dispute(rank);
+  const Transfer committed = dispute.transfer(2 * MiB), loose = dispute.transfer(2 * MiB);
+  rank.barrier();
+  EXPECT_OK(gpuwire_group_commit(committed.group));
+  dispute.begin();
+  dispute.expect_mismatch((rank.index == dispute.sender ? committed : loose).group.post_and_wait(rank.stream));
+  committed.expect_guards();
+  loose.expect_guards();
+}
+
+/// The victim makes one call and all others another. Nobody may get OK; a timeout will do if it names the victim.
+void expect_disagreement(Scene &scene, gpuwire_status status) {
+  const bool timed_out = status == GPUWIRE_ERR_TIMEOUT;
+  const Verdict verdict = timed_out ? Verdict{status, gpuwire_culprit(scene.comm), {text("rank ", scene.victim)}}
+                                    : Verdict{GPUWIRE_ERR_MISMATCH, any_rank, {text("rank ", scene.victim)}};
+  scene.expect(status, verdict, scene.timeout + one_second);
+  scene.end();
+}
+
+void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd) {
+  Scene scene(rank, rank.options.timeout);
+  scene.warm_up_all();
+  Reducer reducer(rank, scene.comm, scene.is_victim ? odd : usual);
+  reducer.prepare(0);
+  scene.begin();
+  gpuwire_status status = reducer.post(rank.stream);
+  if (status == GPUWIRE_OK && !(scene.is_victim ? odd : usual).on_host) {
+    status = TRACED(gpuwire_wait_stream(scene.comm, rank.stream));
+  }
+  expect_disagreement(scene, status);
+  reducer.output().expect_guards();
+}
+
+void group_meets_reduction(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  scene.warm_up_all();
+  Reducer reducer(rank, scene.comm, {1});
+  const Transfer ring(rank, scene.comm, 8);
+  scene.begin();
+  expect_disagreement(scene, scene.is_victim ? ring.group.post_and_wait(rank.stream) : reducer.attempt(0));
+  ring.expect_guards();
+}
+
+// Empty messages both ways look most like a warm-up.
+void group_meets_warm_up(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer empty(rank, scene.comm, {rank.right, 0}, {rank.right, 0});
+  const int32_t victim = scene.victim;
+  scene.begin();
+  expect_disagreement(scene, scene.is_victim        ? empty.group.post_and_wait(rank.stream)
+                             : rank.left == victim ? TRACED(gpuwire_warm_up(scene.comm, &victim, 1))
+                                                   : scene.await_failure());
+}
+
+} // namespace
+
+void plan_mismatches(Plan &plan) {
+  const Difference differences[] = {
+      {"send-is-longer", {{7, 256 * KiB}}, {{7, 128 * KiB}}, {"262144", "131072", "tag 7"}},
+      {"send-is-shorter", {{7, 64 * KiB}}, {{7, 128 * KiB}}, {"65536", "131072", "tag 7"}},
+      {"large-send-is-longer", {{7, 24 * MiB}}, {{7, 3 * MiB}}, {"25165824", "3145728"}},
+      {"one-byte-off", {{7, 1001}}, {{7, 1002}}, {"1001", "1002"}},
+      {"send-is-empty", {{7, 0}}, {{7, 4096}}, {"4096", "0 bytes"}},
+      {"receive-is-empty", {{7, 4096}}, {{7, 0}}, {"4096", "0 bytes"}},
+      {"tags", {{4711, 512}}, {{4712, 512}}, {"4711", "4712", "512"}},
+      {"same-total", {{1, 100}, {2, 300}}, {{1, 300}, {2, 100}}, {"100", "300"}},
+      {"extra-empty-message", {{1, 100}, {9876, 0}}, {{1, 100}}, {"9876"}},
+      {"sizes-at-commit", {{7, 4 * MiB}}, {{7, 2 * MiB}}, {"4194304", "2097152"}, true},
+  };
+  for (const Difference &difference : differences) {
+    plan.add(text("mismatch/", difference.name), [difference](Rank &rank) { messages_differ(rank, difference); })
+        .with_reports(1);
+  }
+  plan.add("mismatch/opposite-orders", [](Rank &rank) { committed_in_opposite_orders(rank, KiB); });
+  plan.add("mismatch/opposite-orders/large", [](Rank &rank) { committed_in_opposite_orders(rank, 4 * MiB); });
+  plan.add("mismatch/only-sender-commits", [](Rank &rank) { one_end_commits(rank, true); });
+  plan.add("mismatch/only-receiver-commits", [](Rank &rank) { one_end_commits(rank, false); });
+  plan.add("mismatch/committed-meets-uncommitted", committed_meets_uncommitted);
+  plan.add("mismatch/group-meets-warm-up", group_meets_warm_up);
+  plan.add("mismatch/reduction/group", group_meets_reduction);
+
+  const std::pair<const char *, Reduction> oddities[] = {
+      {"count", {300000}},
+      {"count-zero", {0}},
+      {"type", {1000, GPUWIRE_INT64}},
+      {"operation", {1000, GPUWIRE_FLOAT64, GPUWIRE_MAX}},
+      {"host-memory", {1000, GPUWIRE_FLOAT64, GPUWIRE_SUM, true}},
+  };
+  for (const auto &[name, oddity] : oddities) {
+    plan.add(text("mismatch/reduction/", name), [odd = oddity](Rank &rank) { reductions_differ(rank, {1000}, odd); });
+  }
+}
+
+} // namespace suite

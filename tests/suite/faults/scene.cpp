@@ -1,0 +1,86 @@
+#include "scene.hpp"
+
+namespace suite {
+
+Scene::Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links links)
+    : rank(own_rank), timeout(timeout_s), victim(static_cast<int>(rank.seed % rank.size)),
+      is_victim(rank.index == victim), comm(rank.create(creation)) {
+  const int32_t neighbours[] = {rank.left, rank.right};
+  if (links == Links::ring) EXPECT_OK(gpuwire_warm_up(comm, neighbours, 2));
+  rank.barrier();
+  EXPECT_OK(gpuwire_set_timeout(comm, timeout));
+}
+
+void Scene::warm_up_all() {
+  EXPECT_OK(gpuwire_set_timeout(comm, 2 * rank.patience()));
+  rank.barrier();
+  EXPECT_OK(gpuwire_warm_up_all(comm));
+  rank.barrier();
+  EXPECT_OK(gpuwire_set_timeout(comm, timeout));
+}
+
+void Scene::begin() {
+  rank.barrier();
+  rank.mark(Mark::fault);
+}
+
+gpuwire_status Scene::until_failure(const Transfer &transfer, int first_round) {
+  for (int round = first_round;; ++round) {
+    if (const gpuwire_status status = transfer.attempt(round); status != GPUWIRE_OK) return status;
+  }
+}
+
+gpuwire_status Scene::await_failure() const {
+  TRACED(eventually(rank.patience() + 2 * rank.options.timeout, [&] { return gpuwire_check(comm) != GPUWIRE_OK; }));
+  return gpuwire_check(comm);
+}
+
+void Scene::expect(gpuwire_status found, const Verdict &verdict, double limit) {
+  if (found != GPUWIRE_OK) {
+    const During during("this failure: ", gpuwire_last_error());
+    if (!rank.marked(Mark::fault)) fail("the communicator failed before the fault");
+    const double fault_at = rank.await(Mark::fault);
+    rank.expect_within("noticed", fault_at, limit);
+    if (found == GPUWIRE_ERR_TIMEOUT && now() - fault_at < timeout / 2) fail("timed out early");
+  }
+  expect_untimed(found, verdict);
+  rank.mark(Mark::noticed);
+}
+
+void Scene::expect_untimed(gpuwire_status found, const Verdict &verdict) {
+  expect_status(found, verdict.status);
+  const std::string error = gpuwire_last_error(), report = report_of(comm);
+  const int last_culprit = gpuwire_last_culprit(), culprit = gpuwire_culprit(comm);
+  const During during("this failure: ", report);
+  if (verdict.culprit == any_rank) EXPECT(culprit >= 0 && culprit < rank.size, "the culprit is ", culprit);
+  else EXPECT_EQUAL(culprit, verdict.culprit);
+  EXPECT_EQUAL(last_culprit, culprit);
+  for (const std::string &words : verdict.mentions) {
+    expect_mention(report, words);
+    expect_mention(error, words);
+  }
+  EXPECT_STATUS(gpuwire_check(comm), verdict.status);
+  EXPECT_STATUS(gpuwire_barrier(comm), verdict.status);
+}
+
+Verdict Scene::lost(int who) const {
+  return {GPUWIRE_ERR_PEER, who, {text("rank ", who), text("pid ", rank.pid_of(who))}};
+}
+
+Verdict Scene::timed_out_on(int who) const {
+  return {GPUWIRE_ERR_TIMEOUT, who, {text("rank ", who), text("pid ", rank.pid_of(who))}};
+}
+
+void Scene::end() {
+  const double limit = cleanup_limit + rank.options.slack;
+  EXPECT_OK(gpuwire_drain(comm, limit));
+  EXPECT(eventually(limit, [&] { return rank.device.idle(rank.stream); }), "the stream is still held");
+  rank.barrier();
+  // Destroy gives up after one timeout, and cases use shorter ones than NCCL's abort needs.
+  gpuwire_set_timeout(comm, limit);
+  const double started = now();
+  comm.destroy();
+  rank.expect_within("destroyed", started, cleanup_limit);
+}
+
+} // namespace suite

@@ -1,0 +1,225 @@
+// Ranks that are alive but do not play their part, and exchanges that nobody waits for.
+#include "../harness/reduction.hpp"
+#include "../parts.hpp"
+#include "scene.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+namespace suite {
+namespace {
+
+enum class Stall { stopped, never_posts, stream_is_behind };
+
+// Each rank receives from its right before it sends to its left, and the last rank has nothing to wait for.
+void at_end_of_chain(Rank &rank, Stall stall) {
+  Scene scene(rank, rank.options.timeout);
+  const int last = rank.size - 1;
+  const Transfer inwards(rank, scene.comm, {}, rank.index < last ? End{rank.right, KiB} : End{});
+  const Transfer onwards(rank, scene.comm, rank.index > 0 ? End{rank.left, KiB} : End{}, {});
+  Verdict verdict = scene.timed_out_on(last);
+  if (stall == Stall::stream_is_behind) verdict.mentions.push_back("stream");
+  if (stall == Stall::never_posts) verdict.mentions.push_back("not posted");
+  scene.begin();
+
+  if (rank.index < last) {
+    // The rank furthest from the culprit times out first.
+    if (rank.index > 0) sleep_for(scene.timeout / 5);
+    scene.expect(inwards.attempt(0), verdict, scene.timeout + one_second);
+    rank.await(Mark::noticed, last);
+    if (stall == Stall::stopped && rank.index == 0) kill(rank.pid_of(last), SIGCONT);
+  } else if (stall == Stall::stream_is_behind) {
+    rank.device.hold(rank.stream);
+    EXPECT_OK(onwards.post(0));
+    rank.await(Mark::noticed, last);
+    scene.expect_untimed(scene.await_failure(), verdict);
+    rank.device.release();
+    EXPECT_STATUS(onwards.finish(0), GPUWIRE_ERR_TIMEOUT);
+  } else {
+    if (stall == Stall::stopped) kill(getpid(), SIGSTOP);
+    rank.await(Mark::noticed, last);
+    // A small send may be done before the news has been read.
+    const gpuwire_status status = onwards.attempt(0);
+    scene.expect_untimed(status == GPUWIRE_OK ? gpuwire_barrier(scene.comm) : status, verdict);
+  }
+  scene.end();
+}
+
+void cycle_of_receives(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer receive_first(rank, scene.comm, {}, {rank.left, KiB});
+  Verdict verdict{GPUWIRE_ERR_TIMEOUT, -1, {"cycle"}};
+  for (int member = 0; member < rank.size; ++member) verdict.mentions.push_back(text("rank ", member));
+  scene.begin();
+  scene.expect(receive_first.attempt(0), verdict, scene.timeout + one_second);
+  scene.end();
+}
+
+/// Every rank but the victim makes `call`, which needs the victim.
+void expect_timeout_in(Scene &scene, const std::function<gpuwire_status()> &call) {
+  scene.begin();
+  scene.expect(scene.is_victim ? scene.await_failure() : call(), scene.timed_out_on(scene.victim),
+               scene.timeout + one_second);
+  scene.end();
+}
+
+void then_a_new_communicator(Rank &rank) {
+  {
+    Scene scene(rank, rank.options.timeout);
+    const Transfer ring(rank, scene.comm, 3 * MiB);
+    EXPECT_OK(gpuwire_group_commit(ring.group));
+    expect_timeout_in(scene, [&] { return Scene::until_failure(ring); });
+  }
+  const Comm fresh = rank.create();
+  Transfer(rank, fresh, 3 * MiB).run();
+}
+
+// The others meet the victim in a warm-up, a commit or a first post, with no connection made yet.
+void absent_from_meeting(Rank &rank, gpuwire_status (*meet)(Rank &, gpuwire_comm *, const Transfer &)) {
+  Scene scene(rank, rank.options.timeout, rank.creation(), Scene::Links::unconnected);
+  const End victim{scene.victim, KiB};
+  const Transfer with_victim(rank, scene.comm, victim, victim);
+  expect_timeout_in(scene, [&] { return meet(rank, scene.comm, with_victim); });
+}
+
+void absent_from_reduction(Rank &rank, bool on_host) {
+  Scene scene(rank, rank.options.timeout);
+  scene.warm_up_all();
+  Reducer reducer(rank, scene.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host});
+  expect_timeout_in(scene, [&] { return reducer.attempt(0); });
+}
+
+void absent_from_barrier(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  scene.warm_up_all();
+  expect_timeout_in(scene, [&] { return TRACED(gpuwire_barrier(scene.comm)); });
+}
+
+void too_many_unfinished_posts(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer ring(rank, scene.comm, KiB);
+  expect_timeout_in(scene, [&] {
+    gpuwire_status status = GPUWIRE_OK;
+    while (status == GPUWIRE_OK) status = TRACED(gpuwire_post(ring.group, rank.stream));
+    return status;
+  });
+}
+
+enum class Blocker { nothing, stream_synchronize, context_synchronize, free, first_launch };
+
+// After its post the application blocks in CUDA, perhaps with a driver lock, and makes no call to the library.
+void watchdog_frees_stream(Rank &rank, Blocker blocker) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer stuck(rank, scene.comm, {}, rank.left == scene.victim ? End{rank.left, MiB} : End{});
+  std::optional<Memory> spare(std::in_place, rank.device, 4 * MiB);
+  cuda::Handle module = nullptr, kernel = nullptr;
+  if (blocker == Blocker::first_launch) cuda::module_load(&module, cuda::kernels_ptx);
+  scene.begin();
+
+  if (rank.left == scene.victim) {
+    EXPECT_OK(stuck.post(0));
+    if (blocker == Blocker::context_synchronize) cuda::context_synchronize();
+    if (blocker == Blocker::free) spare.reset();
+    if (blocker == Blocker::first_launch) {
+      cuda::module_function(&kernel, module, "suite_spin");
+      launch_kernel(kernel, 1, rank.stream, {0, 0});
+    }
+    if (blocker == Blocker::nothing) sleep_for(scene.timeout + one_second / 2);
+    rank.device.synchronize(rank.stream);
+    if (rank.device.gpu) rank.expect_within("stream free", rank.await(Mark::fault), scene.timeout + one_second);
+    if (rank.device.gpu) EXPECT_STATUS(gpuwire_check(scene.comm), GPUWIRE_ERR_TIMEOUT);
+  }
+  scene.expect(scene.await_failure(), scene.timed_out_on(scene.victim), scene.timeout + one_second);
+  scene.end();
+  if (module) cuda::module_unload(module);
+}
+
+void two_communicators_stuck(Rank &rank) {
+  Scene first(rank, rank.options.timeout), second(rank, rank.options.timeout);
+  const OwnStream other(rank.device);
+  const End from_victim = first.is_victim || rank.left != first.victim ? End{} : End{first.victim, KiB};
+  const Transfer on_first(rank, first.comm, {}, from_victim), on_second(rank, second.comm, {}, from_victim);
+  first.begin();
+  EXPECT_OK(on_first.post(0));
+  EXPECT_OK(on_second.post(0, other));
+  // The second exchange may be queued behind the first, and its clock then starts later.
+  const double limit = 2 * (first.timeout + one_second);
+  for (Scene *scene : {&first, &second}) {
+    scene->expect(scene->await_failure(), scene->timed_out_on(first.victim), limit);
+  }
+  first.end();
+  second.end();
+  EXPECT(eventually(cleanup_limit, [&] { return rank.device.idle(other); }), "the second stream is still held");
+}
+
+// Rank 0 waits for rank 1, which waits on another communicator for rank 2.
+void wait_on_another_communicator(Rank &rank) {
+  Scene near(rank, rank.options.timeout), far(rank, long_timeout);
+  const Transfer on_near(rank, near.comm, {}, rank.index == 0 ? End{1, KiB} : End{});
+  const Transfer on_far(rank, far.comm, {}, rank.index == 1 ? End{2, KiB} : End{});
+  Verdict verdict = near.timed_out_on(2);
+  verdict.mentions.push_back("communicator");
+  near.begin();
+  if (rank.index == 1) {
+    EXPECT_STATUS(on_far.attempt(0), GPUWIRE_ERR_PEER);
+    near.expect_untimed(near.await_failure(), verdict);
+  } else {
+    near.expect(rank.index == 0 ? on_near.attempt(0) : near.await_failure(), verdict, near.timeout + one_second);
+    rank.await(Mark::noticed, rank.size - 1);
+    if (rank.index == 0) EXPECT_OK(gpuwire_abort(far.comm, "the case is over"));
+  }
+  EXPECT(far.await_failure() != GPUWIRE_OK, "the abort did not arrive");
+  far.end();
+  near.end();
+}
+
+} // namespace
+
+void plan_stalls(Plan &plan) {
+  const auto add_chain = [&](const char *name, Stall stall) {
+    plan.add(text("stall/chain/", name), [stall](Rank &rank) { at_end_of_chain(rank, stall); })
+        .with_at_least(4)
+        .with_reports(1);
+  };
+  const auto add_watchdog = [&](const char *name, Blocker blocker) {
+    plan.add(text("stall/watchdog/", name), [blocker](Rank &rank) { watchdog_frees_stream(rank, blocker); });
+  };
+  add_chain("stopped", Stall::stopped);
+  add_chain("never-posts", Stall::never_posts);
+  if (plan.options.setup.gpu()) {
+    add_chain("stream-is-behind", Stall::stream_is_behind);
+    add_watchdog("in-stream-synchronize", Blocker::stream_synchronize);
+    add_watchdog("in-context-synchronize", Blocker::context_synchronize);
+    add_watchdog("in-free", Blocker::free);
+    add_watchdog("in-first-launch", Blocker::first_launch);
+  } else {
+    add_watchdog("nobody-waits", Blocker::nothing);
+  }
+  plan.add("stall/cycle", cycle_of_receives).with_reports(1);
+  plan.add("stall/then-a-new-communicator", then_a_new_communicator);
+  plan.add("stall/in-first-post", [](Rank &rank) {
+    absent_from_meeting(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) { return transfer.attempt(0); });
+  });
+  plan.add("stall/in-commit", [](Rank &rank) {
+    absent_from_meeting(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) {
+      return TRACED(gpuwire_group_commit(transfer.group));
+    });
+  });
+  plan.add("stall/in-warm-up", [](Rank &rank) {
+    absent_from_meeting(rank, [](Rank &, gpuwire_comm *comm, const Transfer &) {
+      return TRACED(gpuwire_warm_up_all(comm));
+    });
+  });
+  plan.add("stall/in-reduction", [](Rank &rank) { absent_from_reduction(rank, false); });
+  plan.add("stall/in-host-reduction", [](Rank &rank) { absent_from_reduction(rank, true); });
+  plan.add("stall/in-barrier", absent_from_barrier);
+  plan.add("stall/too-many-posts", too_many_unfinished_posts);
+  plan.add("stall/two-communicators", two_communicators_stuck);
+  plan.add("stall/on-another-communicator", wait_on_another_communicator).with_at_least(3);
+  if (plan.options.setup.nccl()) {
+    plan.add("stall/nccl-comm-blocking", then_a_new_communicator).in_own_processes({"NCCL_COMM_BLOCKING=1"});
+  }
+}
+
+} // namespace suite

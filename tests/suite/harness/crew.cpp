@@ -1,0 +1,255 @@
+#include "crew.hpp"
+
+#include "util.hpp"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <map>
+
+namespace suite {
+namespace {
+
+void require_system(bool succeeded, const char *action) {
+  if (succeeded) return;
+  std::fprintf(stderr, "gpuwire-suite: cannot %s: %s\n", action, std::strerror(errno));
+  _exit(1);
+}
+
+std::vector<char *> null_terminated(std::vector<std::string> &strings) {
+  std::vector<char *> pointers;
+  for (std::string &string : strings) pointers.push_back(string.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// This process's environment under `settings`, less the variables that would change what the cases expect.
+std::vector<std::string> environment_with(const std::vector<std::string> &settings) {
+  std::map<std::string, std::string> variables;
+  const auto set = [&](const std::string &entry) { variables[entry.substr(0, entry.find('='))] = entry; };
+  for (char **entry = environ; *entry; ++entry) set(*entry);
+  for (const char *name : {"GPUWIRE_TIMEOUT_S", "GPUWIRE_ON_FAILURE", "GPUWIRE_HOST_ID", "NCCL_HOSTID",
+                           "NCCL_MULTI_RANK_GPU_ENABLE"}) {
+    variables.erase(name);
+  }
+  for (const std::string &entry : settings) set(entry);
+  std::vector<std::string> entries;
+  for (const auto &variable : variables) entries.push_back(variable.second);
+  return entries;
+}
+
+std::string describe_ending(int status) {
+  if (WIFEXITED(status)) return text("exited with status ", WEXITSTATUS(status));
+  return text("was ended by signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)), ")");
+}
+
+/// The largest value that any rank measured under each label.
+std::string describe_figures(const Board &board, int ranks) {
+  std::map<std::string, const Figure *> largest;
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (const Figure &figure : board.seats[rank].progress.figures) {
+      if (!figure.label[0]) continue;
+      const Figure *&known = largest[figure.label];
+      if (!known || figure.value > known->value) known = &figure;
+    }
+  }
+  std::ostringstream line;
+  line << std::fixed << std::setprecision(3);
+  for (const auto &[label, figure] : largest) {
+    line << (line.tellp() > 0 ? ", " : "") << label << ' ' << figure->value << ' ' << figure->unit;
+  }
+  return line.str();
+}
+
+std::string describe_ranks(const Board &board, int ranks) {
+  std::string lines;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Progress &progress = board.seats[rank].progress;
+    lines += text("rank ", rank);
+    if (progress.gone) lines += " ended as planned\n";
+    else if (progress.state == State::failed) lines += text(" FAILED: ", progress.message, "\n");
+    else if (progress.state == State::running) lines += text(" was at or after ", progress.where, "\n");
+    else lines += " finished\n";
+  }
+  return lines;
+}
+
+} // namespace
+
+Board *Board::map(int descriptor) {
+  void *address = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  require_system(address != MAP_FAILED, "map the board");
+  return static_cast<Board *>(address);
+}
+
+Crew::Crew(const Plan &plan, char **argv) : plan_(plan), argv_(argv) {
+  descriptor_ = memfd_create("suite-board", MFD_CLOEXEC);
+  require_system(descriptor_ >= 0 && ftruncate(descriptor_, sizeof(Board)) == 0, "make the board");
+  board_ = Board::map(descriptor_);
+}
+
+Crew::~Crew() {
+  for (int index = 0; index < max_ranks; ++index) remove(index);
+  munmap(board_, sizeof(Board));
+  ::close(descriptor_);
+}
+
+void Crew::start(int index, const Case &test) {
+  Process &process = processes_[index];
+  process.output = memfd_create("suite-output", MFD_CLOEXEC);
+  require_system(process.output >= 0 && fcntl(process.output, F_SETFL, O_APPEND) == 0, "make a file for output");
+  board_->seats[index].order = 0;
+
+  std::vector<std::string> arguments;
+  for (char **argument = argv_; *argument; ++argument) arguments.push_back(*argument);
+  arguments.insert(arguments.end(), {"--worker", text(index)});
+  std::vector<std::string> settings = plan_.options.setup.environment(index);
+  settings.insert(settings.end(), test.environment.begin(), test.environment.end());
+  std::vector<std::string> environment = environment_with(settings);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, process.output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, process.output, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, descriptor_, board_descriptor);
+  static const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  errno = posix_spawn(&process.pid, program.c_str(), &actions, nullptr, null_terminated(arguments).data(),
+                      null_terminated(environment).data());
+  require_system(errno == 0, "start a rank");
+  posix_spawn_file_actions_destroy(&actions);
+  board_->seats[index].pid = process.pid;
+}
+
+/// Leaves a dead rank as a zombie, as a slow launcher would: the library must not take it for alive.
+std::optional<int> Crew::ending_of(int index) const {
+  siginfo_t info{};
+  require_system(waitid(P_PID, processes_[index].pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0, "watch a rank");
+  if (info.si_pid == 0) return std::nullopt;
+  return info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : W_EXITCODE(0, info.si_status);
+}
+
+void Crew::remove(int index) {
+  Process &process = processes_[index];
+  if (!process.pid) return;
+  kill(process.pid, SIGKILL);
+  // A process that is stuck in a driver must not hang the run.
+  eventually(10, [&] { return waitpid(process.pid, nullptr, WNOHANG) != 0; });
+  ::close(process.output);
+  process = {};
+}
+
+void Crew::note_endings(const Case &test) {
+  for (int index = 0; index < (test.threads ? 1 : test.ranks); ++index) {
+    Progress &progress = board_->seats[index].progress;
+    if (progress.gone || progress.state == State::failed) continue;
+    const std::optional<int> ending = ending_of(index);
+    if (!ending) continue;
+    if (progress.announced_end == 1 + *ending) {
+      progress.ended_at = now();
+      progress.gone = true;
+      progress.state = State::passed;
+    } else {
+      store_text(progress.message, text(describe_ending(*ending), " at or after ", progress.where).c_str());
+      progress.state = State::failed;
+    }
+  }
+}
+
+/// Returns false if the case hangs.
+bool Crew::await_ranks(const Case &test) {
+  const auto any = [&](State state) {
+    return std::any_of(board_->seats, board_->seats + test.ranks,
+                       [&](const Seat &seat) { return seat.progress.state == state; });
+  };
+  const auto all_done = [&] {
+    note_endings(test);
+    return !any(State::running);
+  };
+  const bool in_time = eventually(test.seconds + 10 * plan_.options.slack,
+                                  [&] { return all_done() || any(State::failed) || any(State::unavailable); });
+  // The first complaint may be a mere consequence of one that is about to come.
+  if (any(State::failed)) eventually(0.3, all_done);
+  return in_time;
+}
+
+std::string Crew::take_output(int index) {
+  const int file = processes_[index].output;
+  std::string output(lseek(file, 0, SEEK_END), '\0');
+  const ssize_t length = pread(file, output.data(), output.size(), 0);
+  require_system(length >= 0 && ftruncate(file, 0) == 0, "read a rank's output");
+  output.resize(length);
+  return output;
+}
+
+Outcome Crew::run(size_t case_index) {
+  const Case &test = plan_.cases[case_index];
+  const int process_count = test.threads ? 1 : test.ranks;
+  const double started = now();
+  board_->case_index = case_index;
+  new (&board_->marks) Marks{};
+  for (int rank = 0; rank < test.ranks; ++rank) {
+    store_text((new (&board_->seats[rank].progress) Progress{})->where, "the start of its process");
+  }
+  for (int index = 0; index < process_count; ++index) {
+    if (!processes_[index].pid) start(index, test);
+  }
+  for (int index = 0; index < process_count; ++index) ++board_->seats[index].order;
+
+  Outcome outcome;
+  if (!await_ranks(test)) {
+    outcome.state = State::failed;
+    outcome.details = "the case hung\n";
+  }
+  outcome.seconds = now() - started;
+  outcome.device_name = board_->device_name;
+  outcome.remark = describe_figures(*board_, test.ranks);
+  for (int rank = 0; rank < test.ranks; ++rank) {
+    const Progress &progress = board_->seats[rank].progress;
+    outcome.state = std::max(outcome.state, progress.state.load());
+    if (progress.state == State::skipped || progress.state == State::unavailable) outcome.remark = progress.message;
+  }
+  for (int index = 0; index < process_count; ++index) outcome.output += take_output(index);
+  for (const Case::Review &review : test.reviews) {
+    if (outcome.state != State::passed) break;
+    outcome.details = review(*board_, test.ranks, outcome.output);
+    if (outcome.details.empty()) continue;
+    outcome.state = State::failed;
+    outcome.details += '\n';
+  }
+  if (outcome.state == State::failed) outcome.details += describe_ranks(*board_, test.ranks);
+
+  const bool spoilt = outcome.state >= State::failed;
+  for (const Process &process : processes_) {
+    if (spoilt && process.pid) kill(process.pid, SIGKILL);
+  }
+  for (int index = 0; index < max_ranks; ++index) {
+    if (spoilt || (index < process_count && board_->seats[index].progress.gone)) remove(index);
+  }
+  return outcome;
+}
+
+std::string Crew::close() {
+  board_->closing = true;
+  const double deadline = now() + 30 + plan_.options.slack;
+  std::string complaints;
+  for (int index = 0; index < max_ranks; ++index) {
+    if (!processes_[index].pid) continue;
+    const Progress &progress = board_->seats[index].progress;
+    std::optional<int> ending;
+    eventually(deadline - now(), [&] { return (ending = ending_of(index)) || progress.state == State::failed; });
+    if (ending == 0) continue;
+    const std::string what = progress.state == State::failed ? progress.message
+                             : ending                        ? describe_ending(*ending)
+                                                             : text("hung at or after ", progress.where);
+    complaints += text("rank ", index, ", on its way out: ", what, "\n", take_output(index));
+  }
+  return complaints;
+}
+
+} // namespace suite

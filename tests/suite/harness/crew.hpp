@@ -1,0 +1,51 @@
+// The processes that run one case after another. Starting one with CUDA takes seconds, so they are kept.
+#pragma once
+
+#include "plan.hpp"
+
+#include <optional>
+
+namespace suite {
+
+struct Outcome {
+  State state = State::passed;
+  double seconds = 0;
+  std::string remark;  // the measured figures, or the reason for a skip
+  std::string details; // on a failure, what each rank said or where it was
+  std::string output;  // what the ranks wrote
+  std::string device_name;
+};
+
+class Crew {
+public:
+  Crew(const Plan &plan, char **argv);
+  ~Crew();
+  Crew(const Crew &) = delete;
+  Crew &operator=(const Crew &) = delete;
+
+  /// After any outcome but a pass or a skip, the processes are killed and the next case gets new ones.
+  Outcome run(size_t case_index);
+  /// Lets the processes destroy what they hold and return from main. Returns a complaint, or nothing.
+  std::string close();
+
+private:
+  struct Process {
+    pid_t pid = 0;
+    int output = -1;
+  };
+
+  void start(int index, const Case &test);
+  std::optional<int> ending_of(int index) const;
+  void remove(int index);
+  void note_endings(const Case &test);
+  bool await_ranks(const Case &test);
+  std::string take_output(int index);
+
+  const Plan &plan_;
+  char **argv_;
+  int descriptor_;
+  Board *board_;
+  Process processes_[max_ranks];
+};
+
+} // namespace suite

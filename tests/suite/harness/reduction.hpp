@@ -1,0 +1,47 @@
+// A reduction with seeded inputs, and the check of its result.
+#pragma once
+
+#include "memory.hpp"
+#include "rank.hpp"
+
+namespace suite {
+
+struct Reduction {
+  size_t count = 1;
+  int32_t type = GPUWIRE_FLOAT64;
+  int32_t op = GPUWIRE_SUM;
+  bool on_host = false; // through gpuwire_allreduce_host
+  bool in_place = false;
+  Kind kind = Kind::plain;
+
+  size_t bytes() const { return count * (type == GPUWIRE_INT32 || type == GPUWIRE_FLOAT32 ? 4 : 8); }
+  std::string describe() const;
+};
+
+class Reducer {
+public:
+  Reducer(Rank &rank, gpuwire_comm *comm, Reduction reduction);
+
+  void prepare(int round);
+  gpuwire_status post(Stream stream) const;
+  /// Checks the result against the model, and returns a hash of its bits.
+  uint64_t expect_result(int round) const;
+  /// Prepares, posts and waits, and checks the result if the library says OK.
+  gpuwire_status attempt(int round);
+
+  const Buffer &input() const { return in_; }
+  const Buffer &output() const { return reduction_.in_place ? in_ : out_; }
+
+private:
+  std::vector<uint8_t> contribution(int round) const;
+  std::vector<uint8_t> read(const Buffer &buffer) const;
+
+  Rank &rank_;
+  gpuwire_comm *comm_;
+  Reduction reduction_;
+  const Device cpu_{};
+  const Device &device_;
+  const Buffer in_, out_;
+};
+
+} // namespace suite

@@ -1,0 +1,38 @@
+#include "parts.hpp"
+
+#include <algorithm>
+#include <map>
+
+int main(int argc, char **argv) {
+  using namespace suite;
+  const std::map<std::string, std::vector<void (*)(Plan &)>> parts = {
+      {"conformance",
+       {plan_matching, plan_streams, plan_memory, plan_reductions, plan_bad_input, plan_settings, plan_shapes,
+        plan_surroundings}},
+      {"faults", {plan_false_alarms, plan_starts, plan_losses, plan_stalls, plan_mismatches, plan_endings}},
+      {"soak", {plan_soak}},
+      {"cycles", {plan_cycles}},
+      {"layouts", {plan_layouts}},
+  };
+
+  const Options options = Options::parse(argc, argv);
+  const auto part = parts.find(options.part);
+  if (part == parts.end()) {
+    std::fprintf(stderr, "gpuwire-suite: there is no part called '%s'; see --help\n", options.part.c_str());
+    return 2;
+  }
+  Plan plan{options, {}};
+  for (const auto add_cases : part->second) add_cases(plan);
+  const auto unwanted = [&](const Case &test) { return !options.selects(test.name); };
+  plan.cases.erase(std::remove_if(plan.cases.begin(), plan.cases.end(), unwanted), plan.cases.end());
+  if (plan.cases.empty()) {
+    std::fprintf(stderr, "gpuwire-suite: the filter leaves no case; see --list\n");
+    return 2;
+  }
+
+  if (options.list) {
+    for (const Case &test : plan.cases) std::puts(test.name.c_str());
+    return 0;
+  }
+  return options.worker >= 0 ? serve_as_worker(plan) : run_plan(plan, argv);
+}

@@ -1,0 +1,28 @@
+// Each function adds the cases of one file.
+#pragma once
+
+#include "harness/plan.hpp"
+
+namespace suite {
+
+void plan_matching(Plan &plan);
+void plan_shapes(Plan &plan);
+void plan_streams(Plan &plan);
+void plan_memory(Plan &plan);
+void plan_reductions(Plan &plan);
+void plan_bad_input(Plan &plan);
+void plan_settings(Plan &plan);
+void plan_surroundings(Plan &plan);
+
+void plan_losses(Plan &plan);
+void plan_stalls(Plan &plan);
+void plan_mismatches(Plan &plan);
+void plan_starts(Plan &plan);
+void plan_endings(Plan &plan);
+void plan_false_alarms(Plan &plan);
+
+void plan_soak(Plan &plan);
+void plan_cycles(Plan &plan);
+void plan_layouts(Plan &plan);
+
+} // namespace suite

@@ -1,0 +1,120 @@
+// Faults at random moments. Each is a case whose name and seed decide all else, so a filter repeats it.
+#include "faults/scene.hpp"
+#include "harness/reduction.hpp"
+#include "parts.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+namespace suite {
+namespace {
+
+enum class Fault { kill, exit, abort, stop, stall, mismatch };
+constexpr const char *fault_names[] = {"kill", "exit", "abort", "stop", "stall", "mismatch"};
+
+/// A time loop, and one fault in it.
+class SoakRun {
+public:
+  SoakRun(Rank &rank, Fault fault)
+      : rank_(rank), fault_(fault), random_(rank.seed),
+        scene_(rank, ends_by_timeout() || fault == Fault::mismatch ? rank.options.timeout : long_timeout),
+        bytes_(random_.size_up_to_bits(23)), ring_(rank, scene_.comm, bytes_),
+        wrong_(rank, scene_.comm, {rank.right, (bytes_ + 1 + random_.below(2 * bytes_)) % (2 * bytes_ + 1)},
+               {rank.left, bytes_}),
+        reducer_(rank, scene_.comm, {random_.size_up_to_bits(14), GPUWIRE_FLOAT64, GPUWIRE_SUM, random_.one_in(2)}),
+        // With either, more than one pair of ranks would be affected by the wrong message.
+        reduces_(random_.one_in(2) && fault != Fault::mismatch),
+        committed_(random_.one_in(2) && fault != Fault::mismatch), fault_round_(random_.between(0, 6)),
+        fault_delay_(1e-6 * static_cast<double>(random_.size_up_to_bits(16))) {}
+
+  void run() {
+    if (reduces_) scene_.warm_up_all();
+    rank_.barrier();
+    ring_.group.commit_if(committed_);
+    rank_.barrier();
+    std::thread saboteur;
+    if (scene_.is_victim) saboteur = std::thread([this] { strike_from_outside(); });
+    gpuwire_status status = GPUWIRE_OK;
+    for (int round = 0; status == GPUWIRE_OK; ++round) status = step(round);
+    if (saboteur.joinable()) saboteur.join();
+    judge(status);
+    scene_.end();
+    ring_.expect_guards();
+    wrong_.expect_guards();
+  }
+
+private:
+  bool ends_by_timeout() const { return fault_ == Fault::stop || fault_ == Fault::stall; }
+
+  void strike_from_outside() {
+    if (fault_ != Fault::kill && fault_ != Fault::abort && fault_ != Fault::stop) return;
+    sleep_for(fault_delay_);
+    rank_.mark(Mark::fault);
+    if (fault_ == Fault::kill) rank_.die_by_sigkill();
+    if (fault_ == Fault::abort) EXPECT_OK(gpuwire_abort(scene_.comm, "soaked"));
+    if (fault_ == Fault::stop) kill(getpid(), SIGSTOP);
+  }
+
+  gpuwire_status step(int round) {
+    const bool due = scene_.is_victim && round == fault_round_;
+    if (due && (fault_ == Fault::stall || fault_ == Fault::mismatch)) rank_.mark(Mark::fault);
+    if (due && fault_ == Fault::stall) rank_.await(Mark::noticed, rank_.size - 1);
+    const Transfer &transfer = due && fault_ == Fault::mismatch ? wrong_ : ring_;
+    gpuwire_status status = transfer.post(round);
+    if (due && fault_ == Fault::exit) {
+      sleep_for(fault_delay_ / 10);
+      rank_.announce_exit(0);
+      rank_.mark(Mark::fault);
+      std::exit(0);
+    }
+    if (status == GPUWIRE_OK) status = transfer.finish(round);
+    const bool got_wrong_message = fault_ == Fault::mismatch && rank_.left == scene_.victim && round == fault_round_;
+    EXPECT(status != GPUWIRE_OK || !got_wrong_message, "a message of the wrong size was received with OK");
+    return status == GPUWIRE_OK && reduces_ ? reducer_.attempt(round) : status;
+  }
+
+  void judge(gpuwire_status status) {
+    const int victim = scene_.victim;
+    if (fault_ == Fault::mismatch) {
+      const int other_end = scene_.is_victim ? rank_.right : victim;
+      scene_.expect(status, {GPUWIRE_ERR_MISMATCH, other_end}, scene_.timeout + one_second);
+    } else if (!ends_by_timeout()) {
+      scene_.expect(status, scene_.is_victim ? Verdict{GPUWIRE_ERR_ABORTED, victim} : scene_.lost(victim), one_second);
+    } else if (scene_.is_victim) {
+      scene_.expect_untimed(status, scene_.timed_out_on(victim));
+    } else {
+      scene_.expect(status, scene_.timed_out_on(victim), scene_.timeout + one_second);
+      rank_.await(Mark::noticed, rank_.size - 1);
+      if (fault_ == Fault::stop && rank_.left == victim) kill(rank_.pid_of(victim), SIGCONT);
+    }
+  }
+
+  Rank &rank_;
+  const Fault fault_;
+  Random random_;
+  Scene scene_;
+  const size_t bytes_;
+  const Transfer ring_, wrong_;
+  Reducer reducer_;
+  const bool reduces_, committed_;
+  const int fault_round_;
+  const double fault_delay_;
+};
+
+} // namespace
+
+void plan_soak(Plan &plan) {
+  const Options &options = plan.options;
+  Random random(options.seed);
+  const int count = options.count > 0 ? options.count : options.rounds(1000, 100, 100);
+  for (int number = 0; number < count; ++number) {
+    const size_t fault = random.below(std::size(fault_names));
+    plan.add(text("soak/", std::setw(4), std::setfill('0'), number, "/", fault_names[fault]),
+             [fault](Rank &rank) { SoakRun(rank, static_cast<Fault>(fault)).run(); })
+        .with_ranks(random.between(2, options.ranks));
+  }
+}
+
+} // namespace suite
