@@ -1,0 +1,74 @@
+//! Causing, and asking about, failures.
+
+use super::constants::gpuwire_status;
+use super::gpuwire_comm;
+use super::guard::{communicator, copy_out, guard, guard_value, last_error, remember};
+use crate::error::Error;
+use crate::os::library::c_text;
+use std::ffi::c_char;
+
+/// Kills the communicator on every rank, and returns at once. Any thread. Idempotent.
+///
+/// Peers get `GPUWIRE_ERR_PEER` with the first 4 KiB of `reason`, which may be NULL. Under
+/// `GPUWIRE_ON_FAILURE_EXIT` it ends the process.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_abort(comm: *mut gpuwire_comm, reason: *const c_char) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_abort", || unsafe { communicator(comm).map(|comm| comm.abort(&c_text(reason))) })
+}
+
+/// `GPUWIRE_OK`, or what killed the communicator. Any thread.
+///
+/// After the caller's own synchronisation, OK vouches for every post that has completed.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_check(comm: *const gpuwire_comm) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_check", || unsafe { communicator(comm) }?.check())
+}
+
+/// The rank at the root of the failure, or -1: there is no failure, or no one rank to blame. Any thread.
+///
+/// Each end of a mismatch names the other, and other ranks name the sender.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_culprit(comm: *const gpuwire_comm) -> i32 {
+    // SAFETY: the header's contract.
+    guard_value("gpuwire_culprit", -1, || Ok(unsafe { communicator(comm) }?.culprit().map_or(-1, |rank| rank as i32)))
+}
+
+/// The failure's report, or a live communicator's last exchanges. Writes and returns as snprintf does. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_report(comm: *const gpuwire_comm, text: *mut c_char, capacity: usize) -> usize {
+    // SAFETY: the header's contract.
+    unsafe {
+        copy_out(&guard_value("gpuwire_report", String::new(), || Ok(communicator(comm)?.report())), text, capacity)
+    }
+}
+
+/// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
+/// out first. Zero polls. It does not vouch for the data. Any thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_drain(comm: *mut gpuwire_comm, timeout_s: f64) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_drain", || unsafe { communicator(comm) }?.drain(timeout_s))
+}
+
+/// The text of this thread's last error. Never NULL, and valid until the thread's next error.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuwire_last_error() -> *const c_char {
+    last_error().0
+}
+
+/// The rank that this thread's last error blames, or -1. It also serves after a failed `gpuwire_create`.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuwire_last_culprit() -> i32 {
+    last_error().1.map_or(-1, |rank| rank as i32)
+}
+
+/// For bindings: makes `reason` this thread's last error, and returns `GPUWIRE_ERR_ARGUMENT`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_refuse(reason: *const c_char) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    remember(Error::argument(unsafe { c_text(reason) }))
+}

@@ -1,0 +1,102 @@
+//! Turns results and panics into statuses and this thread's last error, and C's pointers into references.
+
+use super::constants::{GPUWIRE_OK, gpuwire_status};
+use super::{gpuwire_comm, gpuwire_group};
+use crate::comm::{Communicator, Group};
+use crate::error::{Error, Result, catching};
+use crate::{Rank, text};
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+
+thread_local! {
+    static LAST_ERROR: RefCell<(CString, Option<Rank>)> = RefCell::default();
+}
+
+/// Runs an export. Errors about the call itself are prefixed with its name; a failure's report stands alone.
+pub fn guard(function: &str, call: impl FnOnce() -> Result<()>) -> gpuwire_status {
+    match catching(call) {
+        Ok(()) => GPUWIRE_OK,
+        Err(error) if error.code.leaves_usable() || function == "gpuwire_create" => remember(error.within(function)),
+        Err(error) => remember(error),
+    }
+}
+
+#[cold]
+pub fn remember(error: Error) -> gpuwire_status {
+    log::debug!("{}", error.text);
+    let text = CString::new(error.text.replace('\0', " ")).unwrap_or_default();
+    // Thread-local storage is gone when an exit handler calls in, and the status must then do.
+    let _ = LAST_ERROR.try_with(|last| last.replace((text, error.culprit)));
+    error.code as gpuwire_status
+}
+
+/// Runs an export that returns a value, which is `fallback` after an error.
+pub fn guard_value<T>(function: &str, fallback: T, call: impl FnOnce() -> Result<T>) -> T {
+    let mut value = fallback;
+    guard(function, || call().map(|result| value = result));
+    value
+}
+
+pub fn last_error() -> (*const c_char, Option<Rank>) {
+    LAST_ERROR.try_with(|last| (last.borrow().0.as_ptr(), last.borrow().1)).unwrap_or((c"".as_ptr(), None))
+}
+
+pub fn null(name: &str) -> Error {
+    Error::argument(format!("`{name}` is null"))
+}
+
+pub unsafe fn communicator<'a>(comm: *const gpuwire_comm) -> Result<&'a Communicator> {
+    // SAFETY: it is null or a live handle.
+    unsafe { comm.as_ref() }.map(|comm| &comm.0).ok_or_else(|| null("comm"))
+}
+
+pub unsafe fn group_of<'a>(group: *const gpuwire_group) -> Result<&'a Group> {
+    // SAFETY: it is null or a live handle.
+    unsafe { group.as_ref() }.map(|group| &group.0).ok_or_else(|| null("group"))
+}
+
+/// Sets the caller's variable to `initial`, for the call to overwrite if it succeeds.
+pub unsafe fn output<'a, T>(pointer: *mut T, name: &str, initial: T) -> Result<&'a mut T> {
+    if pointer.is_null() {
+        return Err(null(name));
+    }
+    // SAFETY: it points to a writable `T`, which may be uninitialised until now.
+    unsafe {
+        pointer.write(initial);
+        Ok(&mut *pointer)
+    }
+}
+
+pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    match count {
+        0 => Ok(&[]),
+        _ if pointer.is_null() => Err(null(name)),
+        _ if count > isize::MAX as usize / size_of::<T>() => {
+            Err(Error::argument(format!("the length of `{name}` overflows")))
+        }
+        // SAFETY: it points to `count` values.
+        _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
+}
+
+/// Takes the handle out of the caller's variable, and leaves it null.
+pub unsafe fn take<T>(handle: *mut *mut T) -> Option<Box<T>> {
+    // SAFETY: it is null, or points to null or to a live handle, which came from `Box::into_raw`.
+    unsafe {
+        let taken = std::mem::take(handle.as_mut()?);
+        (!taken.is_null()).then(|| Box::from_raw(taken))
+    }
+}
+
+/// As snprintf does.
+pub unsafe fn copy_out(text: &str, buffer: *mut c_char, capacity: usize) -> usize {
+    if !buffer.is_null() && capacity > 0 {
+        let fitting = text::clipped(text, capacity - 1);
+        // SAFETY: the buffer holds `capacity` bytes.
+        unsafe {
+            buffer.copy_from_nonoverlapping(fitting.as_ptr().cast(), fitting.len());
+            buffer.add(fitting.len()).write(0);
+        }
+    }
+    text.len()
+}

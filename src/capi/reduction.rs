@@ -1,0 +1,87 @@
+//! Reductions and the barrier.
+
+use super::constants::*;
+use super::gpuwire_comm;
+use super::group::stream_of;
+use super::guard::{communicator, guard};
+use crate::error::{Error, Result};
+use crate::group::{Element, Operation, Reduction};
+use std::ffi::c_void;
+
+fn reduction_of(
+    input: *const c_void,
+    output: *mut c_void,
+    count: usize,
+    element: i32,
+    operation: i32,
+) -> Result<Reduction> {
+    let element = match element {
+        GPUWIRE_INT32 => Element::Int32,
+        GPUWIRE_INT64 => Element::Int64,
+        GPUWIRE_UINT64 => Element::Uint64,
+        GPUWIRE_FLOAT32 => Element::Float32,
+        GPUWIRE_FLOAT64 => Element::Float64,
+        other => {
+            return Err(Error::argument(format!(
+                "type is {other}; it must be GPUWIRE_INT32, _INT64, _UINT64, _FLOAT32 or _FLOAT64"
+            )));
+        }
+    };
+    let operation = match operation {
+        GPUWIRE_SUM => Operation::Sum,
+        GPUWIRE_MIN => Operation::Min,
+        GPUWIRE_MAX => Operation::Max,
+        other => return Err(Error::argument(format!("op is {other}; it must be GPUWIRE_SUM, _MIN or _MAX"))),
+    };
+    let (input, output) = (input.expose_provenance() as u64, output.expose_provenance() as u64);
+    Ok(Reduction { input, output, count: count as u64, element, operation })
+}
+
+/// Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
+///
+/// `gpuwire_wait_stream` completes it. `in` may equal `out`. Every rank gets bitwise the same result, run after
+/// run. Integer sums wrap.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_allreduce(
+    comm: *mut gpuwire_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: i32,
+    op: i32,
+    stream: *mut c_void,
+) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_allreduce", || {
+        unsafe { communicator(comm) }?.allreduce(reduction_of(r#in, out, count, r#type, op)?, stream_of(stream))
+    })
+}
+
+/// Like `gpuwire_allreduce`, for host memory on any transport. It returns when it and all earlier posts are done.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_allreduce_host(
+    comm: *mut gpuwire_comm,
+    r#in: *const c_void,
+    out: *mut c_void,
+    count: usize,
+    r#type: i32,
+    op: i32,
+) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_allreduce_host", || {
+        unsafe { communicator(comm) }?.allreduce_host(reduction_of(r#in, out, count, r#type, op)?)
+    })
+}
+
+/// Returns when every rank has called it and finished its earlier posts. Collective.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_barrier(comm: *mut gpuwire_comm) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_barrier", || unsafe { communicator(comm) }?.barrier())
+}

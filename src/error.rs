@@ -1,0 +1,85 @@
+//! The error that every layer returns.
+
+use crate::Rank;
+use serde::{Deserialize, Serialize};
+use std::any::Any;
+use std::{fmt, io};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// The discriminants are the ABI's status numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Code {
+    Argument = 1,
+    Unsupported,
+    Timeout,
+    Aborted,
+    Peer,
+    Mismatch,
+    Callback,
+    Cuda,
+    Nccl,
+    System,
+    Internal,
+    Busy,
+}
+
+impl Code {
+    pub fn from_number(number: u64) -> Option<Code> {
+        use Code::*;
+        let all =
+            [Argument, Unsupported, Timeout, Aborted, Peer, Mismatch, Callback, Cuda, Nccl, System, Internal, Busy];
+        all.into_iter().find(|&code| code as u64 == number)
+    }
+
+    pub fn leaves_usable(self) -> bool {
+        matches!(self, Code::Argument | Code::Unsupported | Code::Busy)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: Code,
+    pub culprit: Option<Rank>,
+    pub text: String,
+}
+
+impl Error {
+    pub fn new(code: Code, text: impl Into<String>) -> Self {
+        Error { code, culprit: None, text: text.into() }
+    }
+
+    pub fn argument(text: impl Into<String>) -> Self {
+        Error::new(Code::Argument, text)
+    }
+
+    pub fn unsupported(text: impl Into<String>) -> Self {
+        Error::new(Code::Unsupported, text)
+    }
+
+    pub fn system(doing: &str, cause: io::Error) -> Self {
+        let remedy = match cause.raw_os_error() {
+            Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
+            _ => "",
+        };
+        Error::new(Code::System, format!("could not {doing}: {cause}{remedy}"))
+    }
+
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let message = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+        Error::new(Code::Internal, format!("a bug in gpuwire: {}", message.unwrap_or("a panic with no message")))
+    }
+
+    pub fn blaming(self, rank: Rank) -> Self {
+        Error { culprit: Some(rank), ..self }
+    }
+
+    pub fn within(self, context: impl fmt::Display) -> Self {
+        Error { text: format!("{context}: {}", self.text), ..self }
+    }
+}
+
+/// Runs `work`, and turns a panic into an error that keeps its message.
+pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::from_panic(&*panic)))
+}

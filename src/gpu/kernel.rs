@@ -1,0 +1,148 @@
+//! The host's side of kernels.cu, whose structs these mirror.
+
+use super::driver::call;
+use super::memory::Plain;
+use super::{Context, Stream};
+use crate::error::Result;
+use cudarc::driver::sys::{CUfunction, CUmodule};
+use std::ptr;
+use std::sync::Arc;
+
+const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
+pub const THREADS: u32 = 256;
+pub const INLINE_COPIES: usize = 2;
+pub const SIGNALS: usize = 128;
+
+/// Bits of `Launch::marks`: this launch begins an operation, or ends one.
+pub const OPEN: u32 = 1;
+pub const CLOSE: u32 = 2;
+
+/// Bits of an alarm that hold the label; the operation's number is above them.
+pub const LABEL_BITS: u32 = 24;
+
+/// The device's `Tally` in words: two of its own, then an address and a count for each signal.
+pub const TALLY_WORDS: usize = 2 + 2 * SIGNALS;
+
+pub fn signal_address_word(signal: usize) -> usize {
+    2 + 2 * signal
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, Default)]
+pub enum Action {
+    #[default]
+    Move,
+    Combine,
+    Stamp,
+    Seal,
+    Expect,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Side {
+    pub address: u64,
+    pub skip: u64,
+    pub run: u64,
+    pub dims: u32,
+    pub lane: u32,
+    pub extents: [u64; 7],
+    pub strides: [i64; 7],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Copy {
+    pub from: Side,
+    pub to: Side,
+    pub bytes: u64,
+    pub operand: u64,
+    pub first_block: u32,
+    pub blocks: u32,
+    pub label: u32,
+    pub action: Action,
+    pub word: u8,
+    pub element: u8,
+    pub operation: u8,
+    pub operand_first: u64,
+}
+
+// SAFETY: integers only, and the size below leaves no room for padding.
+unsafe impl Plain for Copy {}
+const _: () = assert!(size_of::<Copy>() == 2 * (32 + 112) + 40);
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Launch {
+    pub table: u64,
+    pub owners: u64,
+    pub tally: u64,
+    pub progress: u64,
+    pub copies: u32,
+    pub marks: u32,
+    pub slot_bytes: u64,
+    pub second_slot: [u64; 2],
+    pub signal: [u64; 2],
+    pub inline_copies: [Copy; INLINE_COPIES],
+}
+
+pub struct Kernel {
+    context: Arc<Context>,
+    module: usize,
+    function: usize,
+}
+
+impl Kernel {
+    pub fn load(context: &Arc<Context>) -> Result<Kernel> {
+        let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the image and the name are C strings, and each result's pointer is alive for its call.
+        context.with(|| unsafe {
+            call!(context.driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+            let mut kernel = Kernel { context: context.clone(), module: module.expose_provenance(), function: 0 };
+            call!(context.driver, cuModuleGetFunction(&mut function, module, c"gpuwire_step".as_ptr()))?;
+            kernel.function = function.expose_provenance();
+            Ok(kernel)
+        })
+    }
+
+    /// The context must be current.
+    pub fn launch(&self, launch: &Launch, blocks: u32, stream: Stream) -> Result<()> {
+        let (function, mut parameters) = (self.function as CUfunction, [ptr::from_ref(launch).cast_mut().cast()]);
+        let threads = if launch.copies == 0 && launch.signal == [0; 2] { 1 } else { THREADS };
+        // SAFETY: the one parameter has the kernel's type, and the driver copies it before returning.
+        unsafe {
+            let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+            call!(
+                self.context.driver,
+                cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw(), parameters, extra)
+            )
+        }
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours.
+        self.context.release("cuModuleUnload", |driver| unsafe { (driver.cuModuleUnload)(self.module as CUmodule) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ptx_was_made_from_the_present_source() {
+        let (a, b) = include_bytes!("kernels.cu").iter().fold((1, 0), |(a, b), &byte| {
+            let a = (a + u32::from(byte)) % 65521;
+            (a, (b + a) % 65521)
+        });
+        let stamp = PTX.lines().next().unwrap();
+        assert!(stamp.ends_with(&format!("{:08x}", b << 16 | a)), "run scripts/make-ptx.py");
+    }
+
+    #[test]
+    fn the_launch_has_the_size_that_the_kernel_expects() {
+        assert!(PTX.contains(&format!("gpuwire_step_param_0[{}]", size_of::<Launch>())));
+    }
+}

@@ -1,0 +1,254 @@
+// gpuwire's one kernel: a batch of copies, then the marks that tell the host and the peers how far the stream is.
+// kernel.rs mirrors these structs. After a change, run scripts/make-ptx.py.
+// Every loop strides by blockDim, so that tests can also run this file on a CPU with one thread a block.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+enum { MAX_DIMS = 7, INLINE_COPIES = 2, SIGNALS = 128, UNROLL = 4 };
+enum Action { MOVE, COMBINE, STAMP, SEAL, EXPECT };
+enum Mark { OPEN = 1, CLOSE = 2 };
+enum Type { INT32 = 1, INT64, UINT64, FLOAT32, FLOAT64 };
+enum Operation { SUM = 1, MIN, MAX };
+
+// One end of a copy: runs of `run` contiguous bytes on a grid, entered `skip` bytes into their packed order.
+struct Side {
+  u64 address;
+  u64 skip;
+  u64 run;
+  u32 dims;
+  u32 lane;  // 1 + the staging lane whose current slot `address` is relative to, or 0
+  u64 extents[MAX_DIMS];
+  i64 strides[MAX_DIMS];
+};
+
+struct Copy {
+  Side from;
+  Side to;
+  u64 bytes;
+  u64 operand;  // COMBINE: the address of this rank's values. STAMP, SEAL and EXPECT: the word.
+  u32 first_block;
+  u32 blocks;
+  u32 label;  // EXPECT: what the alarm names
+  u8 action;
+  u8 word;
+  u8 type;
+  u8 operation;
+  u64 operand_first;  // COMBINE: both partners must put the same operand on the left
+};
+
+// In host memory, where the watchdog reads it without a CUDA call.
+struct Progress {
+  u64 reached;
+  u64 done;
+  u64 alarm;
+  u64 failed;
+};
+
+struct Signal {
+  u64 address;
+  u64 count;
+};
+
+// In device memory. Operations run one at a time, so a replayed graph finds its number here.
+struct Tally {
+  u64 done;
+  u32 finished_blocks;
+  u32 alarms;
+  Signal signals[SIGNALS];
+};
+
+struct Launch {
+  const Copy* table;  // null: the copies are inline
+  const u32* owners;  // each block's copy; null when every copy has one block
+  Tally* tally;
+  volatile Progress* progress;
+  u32 copies;
+  u32 marks;
+  u64 slot_bytes;
+  u64 second_slot[2];  // a bit for each lane
+  u64 signal[2];       // likewise
+  Copy inline_copies[INLINE_COPIES];
+};
+
+struct alignas(16) Wide {
+  u64 low, high;
+};
+
+static __device__ __forceinline__ bool has_bit(const u64* bits, u32 bit) { return bits[bit / 64] >> (bit % 64) & 1; }
+
+static __device__ __forceinline__ u64 base_of(const Side& side, const Launch& launch) {
+  return side.address + (side.lane != 0 && has_bit(launch.second_slot, side.lane - 1) ? launch.slot_bytes : 0);
+}
+
+// Index is 32 bits wide whenever the message allows it, because 64-bit division is several times slower.
+template <typename Index>
+static __device__ __forceinline__ u64 offset_of(const Side& side, u64 position) {
+  if (side.dims == 0) return side.skip + position;
+  const Index at = Index(side.skip + position);
+  Index rest = at / Index(side.run);
+  u64 offset = at - rest * Index(side.run);
+#pragma unroll 1
+  for (u32 dim = 0; dim + 1 < side.dims; dim++) {
+    const Index outer = rest / Index(side.extents[dim]);
+    offset += u64(rest - outer * Index(side.extents[dim])) * u64(side.strides[dim]);
+    rest = outer;
+  }
+  return offset + u64(rest) * u64(side.strides[side.dims - 1]);
+}
+
+template <typename Word, typename Index>
+static __device__ __forceinline__ void move_strided(const Copy& copy, u64 from, u64 to, u64 thread, u64 threads) {
+  for (u64 at = thread * sizeof(Word); at < copy.bytes; at += threads * sizeof(Word)) {
+    *(Word*)(to + offset_of<Index>(copy.to, at)) = *(const Word*)(from + offset_of<Index>(copy.from, at));
+  }
+}
+
+template <typename Word>
+static __device__ __forceinline__ void move_contiguous(u64 from, u64 to, u64 bytes, u64 thread, u64 threads) {
+  const Word* source = (const Word*)from;
+  Word* target = (Word*)to;
+  const u64 words = bytes / sizeof(Word);
+  u64 at = thread;
+  // Several loads are in flight before the first store, or large copies would not fill the memory bus.
+  for (; at + (UNROLL - 1) * threads < words; at += UNROLL * threads) {
+    Word held[UNROLL];
+#pragma unroll
+    for (int k = 0; k < UNROLL; k++) held[k] = source[at + k * threads];
+#pragma unroll
+    for (int k = 0; k < UNROLL; k++) target[at + k * threads] = held[k];
+  }
+#pragma unroll 1
+  for (; at < words; at += threads) target[at] = source[at];
+#pragma unroll 1
+  for (at = words * sizeof(Word) + thread; at < bytes; at += threads) ((u8*)to)[at] = ((const u8*)from)[at];
+}
+
+static __device__ __forceinline__ bool needs_wide_index(const Side& side, u64 bytes) {
+  u64 widest = side.run | (side.skip + bytes);
+#pragma unroll 1
+  for (u32 dim = 0; dim < side.dims; dim++) widest |= side.extents[dim];
+  return side.dims != 0 && widest >> 32 != 0;
+}
+
+template <typename Word>
+static __device__ __forceinline__ void move(const Copy& copy, u64 from, u64 to, u64 thread, u64 threads) {
+  if (copy.from.dims == 0 && copy.to.dims == 0) {
+    move_contiguous<Word>(from + copy.from.skip, to + copy.to.skip, copy.bytes, thread, threads);
+  } else if (needs_wide_index(copy.from, copy.bytes) || needs_wide_index(copy.to, copy.bytes)) {
+    move_strided<Word, u64>(copy, from, to, thread, threads);
+  } else {
+    move_strided<Word, u32>(copy, from, to, thread, threads);
+  }
+}
+
+// Addend is unsigned for integers, whose sums wrap. A NaN wins a minimum or maximum, so that it is not hidden.
+template <typename Value, typename Addend>
+static __device__ __forceinline__ void combine(const Copy& copy, u64 from, u64 to, u64 thread, u64 threads) {
+  const Value* left = (const Value*)(copy.operand_first ? copy.operand : from);
+  const Value* right = (const Value*)(copy.operand_first ? from : copy.operand);
+#pragma unroll 1
+  for (u64 at = thread; at < copy.bytes / sizeof(Value); at += threads) {
+    const Value a = left[at], b = right[at];
+    const bool takes_right = b != b || (copy.operation == MIN ? b < a : b > a);
+    ((Value*)to)[at] = copy.operation == SUM ? Value(Addend(a) + Addend(b)) : takes_right ? b : a;
+  }
+}
+
+static __device__ __forceinline__ void expect(const Copy& copy, u64 from, const Launch& launch) {
+  const u64 found = *(u64*)from;
+  *(u64*)from = ~copy.operand;  // so that this word cannot vouch for the next replay too
+  if (found != copy.operand && atomicAdd(&launch.tally->alarms, 1u) == 0) {
+    launch.progress->alarm = (launch.tally->done + 1) << 24 | copy.label;
+    __threadfence_system();
+  }
+}
+
+static __device__ __forceinline__ void perform(const Copy& copy, const Launch& launch) {
+  const u64 from = base_of(copy.from, launch), to = base_of(copy.to, launch);
+  const u64 thread = u64(blockIdx.x - copy.first_block) * blockDim.x + threadIdx.x;
+  const u64 threads = u64(copy.blocks) * blockDim.x;
+  if (copy.action == MOVE) {
+    if (copy.word == 16) move<Wide>(copy, from, to, thread, threads);
+    if (copy.word == 8) move<u64>(copy, from, to, thread, threads);
+    if (copy.word == 4) move<u32>(copy, from, to, thread, threads);
+    if (copy.word == 2) move<u16>(copy, from, to, thread, threads);
+    if (copy.word == 1) move<u8>(copy, from, to, thread, threads);
+  } else if (copy.action == COMBINE) {
+    if (copy.type == INT32) combine<int, u32>(copy, from, to, thread, threads);
+    if (copy.type == INT64) combine<i64, u64>(copy, from, to, thread, threads);
+    if (copy.type == UINT64) combine<u64, u64>(copy, from, to, thread, threads);
+    if (copy.type == FLOAT32) combine<float, float>(copy, from, to, thread, threads);
+    if (copy.type == FLOAT64) combine<double, double>(copy, from, to, thread, threads);
+  } else if (thread == 0) {
+    if (copy.action == STAMP) *(u64*)to = copy.operand;
+    if (copy.action == SEAL) *(u64*)to = launch.progress->failed ? 0 : copy.operand;
+    if (copy.action == EXPECT) expect(copy, from, launch);
+  }
+}
+
+static __device__ __forceinline__ const Copy* copy_of_this_block(const Launch& launch) {
+  if (launch.table) return launch.table + (launch.owners ? launch.owners[blockIdx.x] : blockIdx.x);
+  return launch.inline_copies + (blockIdx.x >= launch.inline_copies[0].blocks);
+}
+
+static __device__ __forceinline__ bool is_last_block(Tally* tally) {
+  if (gridDim.x == 1) return true;
+  __threadfence();
+  if (atomicAdd(&tally->finished_blocks, 1u) != gridDim.x - 1) return false;
+  tally->finished_blocks = 0;
+  return true;
+}
+
+// Leaves the top 16 bits alone: a failure sets them to release the waiter for good. Low half first, so that
+// a carry never shows too high a count.
+static __device__ __forceinline__ void publish(u64 address, u64 count) {
+  __threadfence_system();
+  *(volatile u32*)address = u32(count);
+  if (u32(count) != 0) return;
+  __threadfence_system();
+  *(volatile u16*)(address + 4) = u16(count >> 32);
+}
+
+extern "C" __global__ void __launch_bounds__(256) gpuwire_step(const __grid_constant__ Launch launch) {
+  __shared__ Copy copy;
+  __shared__ bool last;
+  Tally* tally = launch.tally;
+
+  const u64 number = threadIdx.x == 0 && launch.marks != 0 ? tally->done + 1 : 0;
+  if (launch.marks == OPEN && blockIdx.x == 0 && threadIdx.x == 0) launch.progress->reached = number;
+
+  if (launch.copies != 0) {
+    // One wide read, since the table may lie in host memory.
+    const u8* source = (const u8*)copy_of_this_block(launch);
+#pragma unroll 1
+    for (u32 at = 8 * threadIdx.x; at < sizeof(Copy); at += 8 * blockDim.x) {
+      *(u64*)((u8*)&copy + at) = *(const u64*)(source + at);
+    }
+    __syncthreads();
+    perform(copy, launch);
+  }
+
+  const bool signals = (launch.signal[0] | launch.signal[1]) != 0;
+  if (!signals && !(launch.marks & CLOSE)) return;
+  __syncthreads();
+  if (threadIdx.x == 0) last = is_last_block(tally);
+  __syncthreads();
+  if (!last) return;
+
+#pragma unroll 1
+  for (u32 lane = threadIdx.x; signals && lane < SIGNALS; lane += blockDim.x) {
+    if (!has_bit(launch.signal, lane)) continue;
+    const Signal signal = tally->signals[lane];
+    tally->signals[lane].count = signal.count + 1;
+    publish(signal.address, signal.count + 1);
+  }
+  if (threadIdx.x == 0 && launch.marks & CLOSE) {
+    tally->done = number;
+    if (launch.copies != 0) __threadfence_system();
+    launch.progress->done = number;
+  }
+}

@@ -1,0 +1,205 @@
+//! Where a message's bytes lie, and the order in which they travel.
+
+use crate::error::{Error, Result};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+pub const MAX_DIMS: usize = 7;
+
+/// 256 TiB: more than any memory, and small enough that the sizes of a whole group cannot overflow.
+const MAX_BYTES: u64 = 1 << 48;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Axis {
+    pub extent: u64,
+    pub stride: i64,
+}
+
+/// Runs of contiguous bytes on a grid whose first axis varies fastest. Axes that can be merged have been.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub address: u64,
+    run: u64,
+    bytes: u64,
+    dims: u8,
+    axes: [Axis; MAX_DIMS],
+}
+
+/// `count` pieces of `bytes` bytes each, `stride` apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    pub address: u64,
+    pub stride: i64,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl Layout {
+    /// For memory of our own, or a caller's that has been checked.
+    pub fn contiguous(address: u64, bytes: u64) -> Layout {
+        Layout { address, run: bytes, bytes, ..Layout::default() }
+    }
+
+    /// Checks what a caller passed. With no axes it is `element_bytes` contiguous bytes.
+    pub fn new(address: u64, element_bytes: u64, extents: &[i64], strides: &[i64]) -> Result<Layout> {
+        if let Some(dim) = extents.iter().position(|&extent| extent < 0) {
+            return Err(Error::argument(format!("extent {dim} is negative ({})", extents[dim])));
+        }
+        if element_bytes == 0 || extents.contains(&0) {
+            return Ok(Layout::default());
+        }
+        let bytes = extents.iter().try_fold(element_bytes, |bytes, &extent| bytes.checked_mul(extent as u64));
+        let bytes = bytes.filter(|&bytes| bytes <= MAX_BYTES);
+        let bytes = bytes.ok_or_else(|| Error::argument("the size overflows: a message holds at most 256 TiB"))?;
+        if address == 0 {
+            return Err(Error::argument(format!("the pointer to {bytes} bytes is null")));
+        }
+        let mut layout = Layout { address, run: element_bytes, bytes, ..Layout::default() };
+        for (&extent, &stride) in extents.iter().zip(strides).filter(|&(&extent, _)| extent > 1) {
+            layout.push(Axis { extent: extent as u64, stride });
+        }
+        let span = layout.wide_span();
+        if span.start <= 0 || span.end > i128::from(i64::MAX) {
+            return Err(Error::argument("the addresses overflow: the message reaches outside the address space"));
+        }
+        Ok(layout)
+    }
+
+    fn push(&mut self, axis: Axis) {
+        match self.axes[..usize::from(self.dims)].last_mut() {
+            None if axis.stride == self.run as i64 => self.run *= axis.extent,
+            Some(last) if last.stride.checked_mul(last.extent as i64) == Some(axis.stride) => {
+                last.extent *= axis.extent
+            }
+            _ => {
+                self.axes[usize::from(self.dims)] = axis;
+                self.dims += 1;
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn run(&self) -> u64 {
+        self.run
+    }
+
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes[..usize::from(self.dims)]
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        self.dims == 0
+    }
+
+    pub fn run_count(&self) -> u64 {
+        self.bytes.checked_div(self.run).unwrap_or(0)
+    }
+
+    pub fn at(self, address: u64) -> Layout {
+        Layout { address, ..self }
+    }
+
+    fn wide_span(&self) -> Range<i128> {
+        let mut span = i128::from(self.address)..i128::from(self.address) + i128::from(self.run);
+        for axis in self.axes() {
+            let reach = i128::from(axis.extent - 1) * i128::from(axis.stride);
+            *(if reach < 0 { &mut span.start } else { &mut span.end }) += reach;
+        }
+        span
+    }
+
+    /// From the lowest byte to just past the highest.
+    pub fn span(&self) -> Range<u64> {
+        let span = self.wide_span();
+        span.start as u64..span.end as u64
+    }
+
+    pub fn address_of_run(&self, mut index: u64) -> u64 {
+        self.axes().iter().fold(self.address, |address, axis| {
+            let step = index % axis.extent;
+            index /= axis.extent;
+            address.wrapping_add_signed(step as i64 * axis.stride)
+        })
+    }
+
+    /// Visits, in travelling order, the memory of `bytes` bytes that come after the first `skip`.
+    pub fn for_each_row(&self, skip: u64, bytes: u64, mut visit: impl FnMut(Row)) {
+        let Some(&Axis { extent, stride }) = self.axes().first() else {
+            return visit(Row { address: self.address + skip, stride: 0, count: 1, bytes });
+        };
+        let (mut at, end) = (skip, skip + bytes);
+        while at < end {
+            let (index, within) = (at / self.run, at % self.run);
+            let address = self.address_of_run(index) + within;
+            let row = if within != 0 || end - at < self.run {
+                Row { address, stride, count: 1, bytes: (self.run - within).min(end - at) }
+            } else {
+                Row { address, stride, count: (extent - index % extent).min((end - at) / self.run), bytes: self.run }
+            };
+            at += row.count * row.bytes;
+            visit(row);
+        }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+    use crate::hash::Random;
+
+    /// A random layout, and the address of each of its bytes by the definition in the header.
+    pub fn random_layout(random: &mut Random) -> (Layout, Vec<u64>) {
+        let (address, element) = (1_000_000 + random.below(200), 1 + random.below(6));
+        let (mut extents, mut strides, mut dense) = (Vec::new(), Vec::new(), element as i64);
+        for _ in 0..random.below(5) {
+            extents.push(1 + random.below(4) as i64);
+            strides.push(if random.below(2) == 0 { dense } else { random.below(120) as i64 - 60 });
+            dense = strides.last().unwrap() * extents.last().unwrap();
+        }
+        let mut addresses: Vec<u64> = (address..address + element).collect();
+        for (extent, stride) in extents.iter().zip(&strides) {
+            let inner = addresses;
+            addresses =
+                (0..*extent).flat_map(|i| inner.iter().map(move |a| a.wrapping_add_signed(i * stride))).collect();
+        }
+        (Layout::new(address, element, &extents, &strides).unwrap(), addresses)
+    }
+
+    #[test]
+    fn any_slice_visits_the_bytes_of_the_definition_in_order() {
+        let mut random = Random(1);
+        for _ in 0..3000 {
+            let (layout, expected) = random_layout(&mut random);
+            assert_eq!(layout.bytes(), expected.len() as u64);
+            assert_eq!(layout.span(), *expected.iter().min().unwrap()..expected.iter().max().unwrap() + 1);
+            let skip = random.below(layout.bytes());
+            let bytes = 1 + random.below(layout.bytes() - skip);
+            let mut seen = Vec::new();
+            layout.for_each_row(skip, bytes, |row| {
+                let starts = (0..row.count as i64).map(|i| row.address.wrapping_add_signed(i * row.stride));
+                seen.extend(starts.flat_map(|start| start..start + row.bytes));
+            });
+            assert_eq!(seen, expected[skip as usize..][..bytes as usize]);
+        }
+    }
+
+    #[test]
+    fn a_dense_array_is_contiguous() {
+        assert_eq!(Layout::new(64, 8, &[4, 1, 5], &[8, 999, 32]), Ok(Layout::contiguous(64, 160)));
+    }
+
+    #[test]
+    fn nonsense_is_refused_and_emptiness_is_not() {
+        let text = |result: Result<Layout>| result.unwrap_err().text;
+        assert!(text(Layout::new(64, 8, &[-1], &[8])).contains("negative"));
+        assert!(text(Layout::new(64, 8, &[i64::MAX, 4], &[8, 8])).contains("overflow"));
+        assert!(text(Layout::new(64, u64::MAX, &[], &[])).contains("overflow"));
+        assert!(text(Layout::new(64, 8, &[3], &[i64::MAX])).contains("overflow"));
+        assert!(text(Layout::new(64, 8, &[3], &[-64])).contains("overflow"));
+        assert!(text(Layout::new(0, 8, &[], &[])).contains("null"));
+        assert_eq!(Layout::new(0, 8, &[i64::MAX, 0], &[1, 1]).unwrap().bytes(), 0);
+    }
+}

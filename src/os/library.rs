@@ -1,0 +1,75 @@
+//! Shared libraries loaded at run time. None is ever unloaded: their threads and exit handlers outlive us.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+
+pub struct Library(*mut c_void);
+
+impl Library {
+    pub fn open(name: &str) -> Result<Library, String> {
+        Library::dlopen(name, 0)
+    }
+
+    pub fn already_loaded(name: &str) -> Option<Library> {
+        Library::dlopen(name, libc::RTLD_NOLOAD).ok()
+    }
+
+    fn dlopen(name: &str, flags: c_int) -> Result<Library, String> {
+        let path = CString::new(name).map_err(|error| error.to_string())?;
+        // SAFETY: the path is a C string, and dlerror's text is copied before any other call on this thread.
+        unsafe {
+            let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | flags);
+            if handle.is_null() { Err(c_text(libc::dlerror())) } else { Ok(Library(handle)) }
+        }
+    }
+
+    /// # Safety
+    /// `F` must be the symbol's function pointer type.
+    pub unsafe fn function<F>(&self, name: &str) -> Result<F, String> {
+        let symbol = CString::new(name).map_err(|error| error.to_string())?;
+        // SAFETY: the handle is open, and the caller vouches for the type.
+        unsafe {
+            let address = libc::dlsym(self.0, symbol.as_ptr());
+            if address.is_null() { Err(format!("it lacks {name}")) } else { Ok(std::mem::transmute_copy(&address)) }
+        }
+    }
+}
+
+/// Grows whenever the process loads a library. Far cheaper than asking whether a given one is loaded.
+pub fn load_count() -> u64 {
+    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and `count` is the variable below.
+        unsafe { *count.cast() = (*info).dlpi_adds };
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: the variable outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
+    count
+}
+
+/// # Safety
+/// `text` must be null or a C string.
+pub unsafe fn c_text(text: *const c_char) -> String {
+    // SAFETY: the caller vouches for it.
+    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned() }
+}
+
+/// Declares a struct of C functions that return a status, and a `load` that finds them all by name.
+macro_rules! function_table {
+    ($table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
+        #[allow(non_snake_case)]
+        pub struct $table {
+            $(pub(super) $name: unsafe extern "C" fn($($argument),*) -> function_table!(@result $($result)?),)*
+        }
+
+        impl $table {
+            fn load(library: &$crate::os::library::Library) -> std::result::Result<$table, String> {
+                // SAFETY: each field's type is the signature in the library's header.
+                unsafe { Ok($table { $($name: library.function(stringify!($name))?,)* }) }
+            }
+        }
+    };
+    (@result) => { i32 };
+    (@result $result:ty) => { $result };
+}
+pub(crate) use function_table;

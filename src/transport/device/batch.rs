@@ -1,0 +1,118 @@
+//! Describes copies to the kernel, and gathers them into one launch.
+
+use super::Gpu;
+use super::tables::Table;
+use crate::error::Result;
+use crate::gpu::Stream;
+use crate::gpu::kernel::{Action, Copy, INLINE_COPIES, Launch, Side, THREADS};
+use crate::group::Layout;
+use crate::transport::slots::Combine;
+
+/// Enough to fill the largest GPU several times over.
+const MAX_BLOCKS_PER_COPY: u64 = 4096;
+/// Words for each thread. Strided copies wait on one load at a time, so they get more threads.
+const CONTIGUOUS_WORDS: u64 = 4;
+const STRIDED_WORDS: u64 = 1;
+
+/// `layout`, entered after its first `skip` bytes.
+pub fn side(layout: &Layout, skip: u64) -> Side {
+    let mut side = Side { address: layout.address, skip, run: layout.run(), ..Side::default() };
+    for (dim, axis) in layout.axes().iter().enumerate() {
+        (side.extents[dim], side.strides[dim], side.dims) = (axis.extent, axis.stride, dim as u32 + 1);
+    }
+    side
+}
+
+pub fn at(address: u64) -> Side {
+    Side { address, ..Side::default() }
+}
+
+pub fn moving(from: Side, to: Side, bytes: u64) -> Copy {
+    let bits = |side: &Side| {
+        let strides = side.strides[..side.dims as usize].iter().fold(0, |bits, &stride| bits | stride as u64);
+        side.address | side.skip | strides | if side.dims > 0 { side.run } else { 0 }
+    };
+    let word = 1 << (bits(&from) | bits(&to) | 16).trailing_zeros();
+    let per_thread = if from.dims == 0 && to.dims == 0 { CONTIGUOUS_WORDS } else { STRIDED_WORDS };
+    Copy { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word, per_thread), ..Copy::default() }
+}
+
+pub fn whole((from, to): &(Layout, Layout)) -> Copy {
+    moving(side(from, 0), side(to, 0), from.bytes())
+}
+
+/// Stores at `target + skip` the combination of what has `arrived` with this rank's values from `skip` on.
+pub fn combining(how: &Combine, arrived: Side, target: u64, skip: u64, bytes: u64) -> Copy {
+    Copy {
+        action: Action::Combine,
+        from: arrived,
+        to: at(target + skip),
+        bytes,
+        operand: how.own_values + skip,
+        operand_first: how.own_first.into(),
+        element: how.element as u8,
+        operation: how.operation as u8,
+        blocks: blocks_for(bytes / how.element.bytes(), STRIDED_WORDS),
+        ..Copy::default()
+    }
+}
+
+/// Writes or checks one word at `address`. A failed check raises an alarm with `label`.
+pub fn word(action: Action, address: u64, word: u64, label: u32) -> Copy {
+    Copy { action, from: at(address), to: at(address), operand: word, label, blocks: 1, ..Copy::default() }
+}
+
+fn blocks_for(words: u64, per_thread: u64) -> u32 {
+    words.div_ceil(per_thread * u64::from(THREADS)).clamp(1, MAX_BLOCKS_PER_COPY) as u32
+}
+
+pub struct Batch {
+    pub launch: Launch,
+    blocks: u32,
+    _table: Option<Table>,
+}
+
+impl Gpu {
+    /// `is_replayed` puts the table in device memory, which is quicker to read but takes an upload.
+    pub fn batch(&self, copies: &mut [Copy], is_replayed: bool) -> Result<Batch> {
+        // Very many large copies share the blocks, so that the table stays small.
+        let fair_share = ((1 << 20) / copies.len().max(1)).max(1) as u32;
+        let mut blocks = 0;
+        for copy in copies.iter_mut() {
+            (copy.first_block, copy.blocks) = (blocks, copy.blocks.min(fair_share));
+            blocks += copy.blocks;
+        }
+        let (tally, progress) = (self.tally.address, self.progress.device_address);
+        let mut launch = Launch { copies: copies.len() as u32, tally, progress, ..Launch::default() };
+        if copies.len() <= INLINE_COPIES {
+            launch.inline_copies[..copies.len()].copy_from_slice(copies);
+            return Ok(Batch { launch, blocks: blocks.max(1), _table: None });
+        }
+        let mut owners = Vec::new();
+        if blocks > launch.copies {
+            owners.extend(
+                (0u32..).zip(&*copies).flat_map(|(index, copy)| std::iter::repeat_n(index, copy.blocks as usize)),
+            );
+        }
+        let copies_bytes = size_of_val(copies) as u64;
+        let mut table = self.tables.take(copies_bytes + size_of_val(&owners[..]) as u64)?;
+        table.write(0, copies);
+        table.write(copies_bytes, &owners);
+        if is_replayed {
+            self.upload(|stream| table.move_to_device(stream))?;
+        }
+        launch.table = table.address();
+        launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
+        Ok(Batch { launch, blocks, _table: Some(table) })
+    }
+
+    /// The context must be current.
+    pub fn run(&self, batch: &Batch, marks: u32, stream: Stream) -> Result<()> {
+        self.run_as(batch, &Launch { marks, ..batch.launch }, stream)
+    }
+
+    /// Runs the batch with a variation of its own launch.
+    pub fn run_as(&self, batch: &Batch, launch: &Launch, stream: Stream) -> Result<()> {
+        self.kernel.launch(launch, batch.blocks, stream)
+    }
+}

@@ -1,0 +1,219 @@
+//! Host memory, through rings in shared memory.
+//!
+//! The caller's own thread moves the bytes while it is in a call. A mover thread takes over when it is not.
+
+mod copy;
+mod engine;
+
+use super::slots::Stage;
+use super::{Admitted, Placement, Program, Transport};
+use crate::clock::millis;
+use crate::error::{Error, Result, catching};
+use crate::gpu::{Driver, Residence, Stream};
+use crate::group::{Allocation, Exchange, Layout, Reduction};
+use crate::health::{Health, Itinerary, Supervised, Ticket};
+use crate::{lock, os};
+use engine::{Engine, Rings};
+use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+/// With nothing moving, a thread spins, then yields, then sleeps until a peer rings.
+const SPIN: Duration = Duration::from_micros(4);
+const YIELD: Duration = Duration::from_micros(200);
+const NAP: Duration = millis(20);
+
+pub fn shared_bytes(seats: usize) -> usize {
+    Rings::new(seats).bytes()
+}
+
+/// Refuses memory that lives on a GPU. `remedy` says what to do instead.
+pub fn admit_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
+    // A driver too old to be asked cannot be told apart from none.
+    let Some(driver) = Driver::in_use().ok().flatten().filter(|_| layout.bytes() > 0) else { return Ok(()) };
+    let kind = match driver.pointer(layout.address).residence {
+        Residence::Unknown | Residence::Pinned => return Ok(()),
+        Residence::Managed => "managed",
+        Residence::Plain | Residence::Mapped => "device",
+    };
+    Err(Error::argument(format!("{:#x} is {kind} memory, {remedy}", layout.address)))
+}
+
+pub fn copy_host_memory(from: u64, to: u64, bytes: u64) {
+    if bytes > 0 {
+        copy::pack(&Layout::contiguous(from, bytes), 0, bytes, to);
+    }
+}
+
+const SELECT_A_GPU: &str = "but this communicator uses the host transport; to use a GPU, \
+                            call cudaSetDevice before gpuwire_create, or set device_plus_one";
+
+struct Host {
+    health: Arc<Health>,
+    engine: Mutex<Engine>,
+    mover: OnceLock<Thread>,
+    /// While it is, the mover stands aside.
+    is_caller_waiting: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+pub fn open(health: &Arc<Health>, threads: &mut Vec<JoinHandle<()>>) -> Result<Arc<dyn Transport>> {
+    let host = Arc::new(Host {
+        health: health.clone(),
+        engine: Mutex::new(Engine::new(Rings::new(health.roster.seated.len()))),
+        mover: OnceLock::new(),
+        is_caller_waiting: false.into(),
+        is_closed: false.into(),
+    });
+    let shared = host.clone();
+    let mover = os::thread::spawn("gpuwire-mover", move || {
+        if let Err(bug) = catching(|| shared.move_in_background()) {
+            shared.health.report_error(bug);
+        }
+    })?;
+    host.mover.get_or_init(|| mover.thread().clone());
+    threads.push(mover);
+    health.supervise(host.clone());
+    Ok(host)
+}
+
+impl Host {
+    fn advance(&self) -> bool {
+        lock(&self.engine).advance(&self.health)
+    }
+
+    fn wake_mover(&self) {
+        self.mover.get().inspect(|mover| mover.unpark());
+    }
+
+    /// `has_news` is asked once more when a peer's ring can no longer be missed.
+    fn idle(&self, still_for: Duration, has_news: impl FnOnce() -> bool) {
+        if still_for < SPIN {
+            std::hint::spin_loop();
+        } else if still_for < YIELD {
+            thread::yield_now();
+        } else {
+            let board = &self.health.board;
+            board.doorbell(board.own_seat).sleep_unless(NAP, || has_news() || self.health.is_failing());
+        }
+    }
+
+    fn move_in_background(&self) -> Result<()> {
+        while !self.is_closed.load(Acquire) {
+            if self.is_caller_waiting.load(Acquire) || self.health.is_failing() || lock(&self.engine).is_idle() {
+                thread::park();
+            } else if !self.advance() {
+                // It never spins: the core is the application's.
+                self.idle(YIELD, || self.is_closed.load(Acquire) || self.advance());
+            }
+        }
+        Ok(())
+    }
+
+    fn program(self: Arc<Self>, stages: Vec<Stage>) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(HostProgram { host: self, stages: stages.into() }))
+    }
+}
+
+impl Supervised for Host {
+    fn nudge(&self) {
+        self.wake_mover();
+    }
+
+    /// The engine sees the failure by itself.
+    fn halt(&self) {}
+}
+
+impl Transport for Host {
+    fn admit(&self, layout: Layout) -> Result<(Layout, Option<Allocation>)> {
+        admit_host_memory(&layout, SELECT_A_GPU).map(|()| (layout, None))
+    }
+
+    fn admit_stream(&self, stream: Stream) -> Result<Admitted> {
+        if stream != Stream::NULL {
+            return Err(Error::argument(format!("the stream is not NULL, {SELECT_A_GPU}")));
+        }
+        Ok(Admitted { stream, id: 0 })
+    }
+
+    fn prepare(self: Arc<Self>, exchange: &Exchange, _: &Itinerary) -> Result<Arc<dyn Program>> {
+        self.program(vec![Stage::of_exchange(exchange)])
+    }
+
+    fn prepare_reduction(self: Arc<Self>, reduction: &Reduction, _: &Itinerary) -> Result<Arc<dyn Program>> {
+        let stages = Stage::of_reduction(reduction, self.health.roster.rank, self.health.roster.size());
+        self.program(stages)
+    }
+
+    fn join(&self, _: u64, _: Admitted) -> Result<()> {
+        Ok(())
+    }
+
+    fn poll(&self) {
+        if let Ok(mut engine) = self.engine.try_lock() {
+            engine.advance(&self.health);
+            if engine.is_pressing() {
+                self.wake_mover();
+            }
+        }
+    }
+
+    fn wait(&self, number: u64, deadline: Instant) -> Result<()> {
+        let is_done = || self.health.progress.done() >= number;
+        if is_done() {
+            return self.health.verdict();
+        }
+        self.is_caller_waiting.store(true, Release);
+        let (has_moved, last_move) = (Cell::new(false), Cell::new(Duration::ZERO));
+        let step = || {
+            has_moved.set(self.advance() || has_moved.get());
+            has_moved.get()
+        };
+        let idle = |waited: Duration| match has_moved.take() {
+            true => last_move.set(waited),
+            false => self.idle(waited - last_move.get(), || step() || is_done()),
+        };
+        let result = self.health.await_own(deadline, || Ok(is_done() || step() && is_done()), idle);
+        self.is_caller_waiting.store(false, Release);
+        if lock(&self.engine).is_pressing() {
+            self.wake_mover();
+        }
+        result
+    }
+
+    fn wait_stream(&self, _: Admitted, last: u64, deadline: Instant) -> Result<()> {
+        self.wait(last, deadline)
+    }
+
+    fn is_quiet(&self) -> bool {
+        let engine = lock(&self.engine);
+        engine.is_idle() || self.health.is_failing()
+    }
+
+    fn close(self: Arc<Self>, _: Instant) {
+        self.is_closed.store(true, Release);
+        self.wake_mover();
+        self.health.board.doorbell(self.health.board.own_seat).ring();
+    }
+}
+
+struct HostProgram {
+    host: Arc<Host>,
+    stages: Arc<[Stage]>,
+}
+
+impl Program for HostProgram {
+    fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, _: Instant) -> Result<()> {
+        let mut engine = lock(&self.host.engine);
+        engine.push(ticket.number, self.stages.clone());
+        engine.advance(&self.host.health);
+        if placement.stream().is_some() && engine.is_pressing() {
+            drop(engine);
+            self.host.wake_mover();
+        }
+        Ok(())
+    }
+}

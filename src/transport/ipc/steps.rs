@@ -1,0 +1,99 @@
+//! Lays stages out as a fixed sequence of launches, each behind waits that the stream does itself.
+//!
+//! Everything is queued at the post. A thread that launched as the peers progressed would be locked out
+//! whenever the application sat in `cudaFree` or a first launch, waiting for this very exchange.
+
+use crate::Rank;
+use crate::gpu::kernel::{Copy, Side};
+use crate::transport::device::batch::{self, side};
+use crate::transport::slots::{Cursor, Flow, Piece, Stage};
+
+/// Signals and slots of lanes that receive are numbered from here; those of lanes that send from 0.
+pub const FIRST_RECEIVING_LANE: usize = super::MAX_RANKS;
+
+/// Where the first slot of each lane is, by the peer's rank. The second follows it.
+pub struct Staging {
+    pub slot_bytes: u64,
+    pub outgoing: Vec<u64>,
+    pub incoming: Vec<u64>,
+}
+
+/// Sets of peers, a bit for each.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Peers {
+    /// Each needs a free slot, and gets one filled.
+    pub sending_to: u64,
+    /// Each must have filled a slot, which is then freed.
+    pub receiving_from: u64,
+    /// Each must have freed every slot, and so have finished reading this rank's own buffers.
+    pub outlasting: u64,
+}
+
+#[derive(Default)]
+pub struct Step {
+    pub peers: Peers,
+    pub copies: Vec<Copy>,
+}
+
+/// Messages that the receiver copies straight from the sender's buffer, once the first slot says it is ready.
+#[derive(Default)]
+pub struct Direct {
+    pub pulls: Vec<Copy>,
+    pub readers: u64,
+}
+
+pub fn members(set: u64) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)))
+        .take_while(|&rest| rest != 0)
+        .map(|rest| rest.trailing_zeros() as usize)
+}
+
+fn slot(base: &[u64], first_lane: usize, peer: Rank, piece: &Piece) -> Side {
+    Side { lane: (1 + first_lane) as u32 + peer, ..batch::at(base[peer as usize] + piece.offset_in_slot) }
+}
+
+/// Takes the next slot of each flow that has one, and gives those flows' peers.
+fn take_slots(flows: &mut [(&Flow, Cursor)], slot_bytes: u64, mut visit: impl FnMut(Rank, Piece)) -> u64 {
+    let unfinished = flows.iter_mut().filter(|(flow, cursor)| !cursor.is_at_end(flow));
+    unfinished.fold(0, |peers, (flow, cursor)| {
+        cursor.take_slot(flow, slot_bytes, |piece| visit(flow.peer, piece));
+        peers | 1 << flow.peer
+    })
+}
+
+/// Step n of a stage packs slot n and unpacks slot n - 1. There is always at least one step.
+pub fn lay_out(stages: &[Stage], staging: &Staging, mut direct: Direct) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for stage in stages {
+        let [mut sends, mut receives] = [&stage.sends, &stage.receives]
+            .map(|flows| Vec::from_iter(flows.iter().map(|flow| (flow, Cursor::default()))));
+        for round in 0.. {
+            let mut step = Step::default();
+            step.peers.sending_to = take_slots(&mut sends, staging.slot_bytes, |peer, piece| {
+                let target = slot(&staging.outgoing, 0, peer, &piece);
+                step.copies.push(batch::moving(side(piece.layout, piece.skip), target, piece.bytes));
+            });
+            if round == 0 {
+                step.copies.extend(stage.own_copies.iter().map(batch::whole));
+            } else {
+                step.copies.append(&mut direct.pulls);
+                step.peers.receiving_from = take_slots(&mut receives, staging.slot_bytes, |peer, piece| {
+                    let arrived = slot(&staging.incoming, FIRST_RECEIVING_LANE, peer, &piece);
+                    step.copies.push(match &stage.combine {
+                        Some(how) => batch::combining(how, arrived, piece.layout.address, piece.skip, piece.bytes),
+                        None => batch::moving(arrived, side(piece.layout, piece.skip), piece.bytes),
+                    });
+                });
+            }
+            if step.peers != Peers::default() || !step.copies.is_empty() {
+                steps.push(step);
+            } else if round > 0 {
+                break;
+            }
+        }
+    }
+    if direct.readers != 0 || steps.is_empty() {
+        steps.push(Step { peers: Peers { outlasting: direct.readers, ..Peers::default() }, copies: Vec::new() });
+    }
+    steps
+}

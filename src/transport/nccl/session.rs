@@ -1,0 +1,177 @@
+//! The life of the NCCL communicator, and the one thread that calls it.
+//!
+//! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
+//! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
+
+use super::ending::{self, Ending};
+use crate::clock::{self, millis};
+use crate::error::{Code, Error, Result};
+use crate::gpu::nccl::{Call, Communicator, Nccl, UniqueId};
+use crate::gpu::{Graph, Stream};
+use crate::health::Supervised;
+use crate::lock;
+use crate::os::thread::{Pending, Worker};
+use crate::transport::device::{Disposable, Gpu};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+/// After a failure, a group gets this long to finish being queued, so that a capture can be ended in good order.
+const LAST_CHANCE: Duration = millis(50);
+/// If the NCCL thread has not begun the abort by then, it is stuck in NCCL, and the janitor aborts instead.
+const STUCK_AFTER: Duration = millis(200);
+
+/// Emptied before the communicator ends, which waits for every graph that captured it.
+type GraphSlot = Mutex<Option<Graph>>;
+
+pub struct Recording(Disposable<Arc<GraphSlot>>);
+
+impl Recording {
+    /// The context must be current.
+    pub fn launch(&self, stream: Stream) -> Result<()> {
+        lock(&self.0).as_ref().ok_or_else(halted)?.launch(stream)
+    }
+}
+
+fn halted() -> Error {
+    Error::new(Code::Nccl, "the communicator has been aborted")
+}
+
+pub struct Session {
+    pub gpu: Arc<Gpu>,
+    communicator: Communicator,
+    worker: Worker,
+    graphs: Mutex<Vec<Weak<GraphSlot>>>,
+    this: Weak<Session>,
+    is_halted: AtomicBool,
+    is_polling: AtomicBool,
+    /// Last, so that it is dropped when all else has been.
+    ending: Ending,
+}
+
+impl Session {
+    pub fn new(gpu: Arc<Gpu>, library: Arc<Nccl>, worker: Worker) -> Arc<Session> {
+        Arc::new_cyclic(|this| Session {
+            ending: Ending::new(&gpu.health),
+            gpu,
+            communicator: Communicator::new(library),
+            worker,
+            graphs: Mutex::default(),
+            this: this.clone(),
+            is_halted: false.into(),
+            is_polling: false.into(),
+        })
+    }
+
+    fn on<T: Send + 'static>(
+        &self,
+        thread: &Worker,
+        job: impl FnOnce(&Session) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let session = self.this.upgrade().expect("the caller holds it");
+        thread.run(move || job(&session))
+    }
+
+    /// Runs `job` on the NCCL thread, in the context, unless the communicator has been halted.
+    pub fn run<T: Send + 'static>(&self, job: impl FnOnce(&Session) -> Result<T> + Send + 'static) -> Pending<T> {
+        self.on(&self.worker, |session| {
+            if session.is_halted.load(SeqCst) { Err(halted()) } else { session.gpu.context.with(|| job(session)) }
+        })
+    }
+
+    fn await_ready(&self, doing: &str, deadline: Instant) -> Result<()> {
+        let (mut state, mut halted_at) = (Ok(false), None);
+        clock::poll_until(deadline, || {
+            state = self.communicator.is_ready(doing);
+            state != Ok(false)
+                || self.is_halted.load(SeqCst) && halted_at.get_or_insert_with(Instant::now).elapsed() > LAST_CHANCE
+        });
+        if state? { Ok(()) } else { Err(Error::new(Code::Timeout, format!("{doing} did not finish"))) }
+    }
+
+    pub fn init(&self, id: UniqueId) -> Result<()> {
+        self.communicator.init(id, self.gpu.health.roster.rank, self.gpu.health.roster.size())?;
+        self.await_ready("ncclCommInitRankConfig", clock::never()).inspect(|()| ending::hold_exit())
+    }
+
+    /// Returns when the group is on the stream. Only for the NCCL thread.
+    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
+        self.communicator.submit(calls, stream)?;
+        self.await_ready("an NCCL group", clock::never())
+    }
+
+    /// Captures what `enqueue` queues. Only for the NCCL thread.
+    pub fn record(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Recording> {
+        self.gpu.own.begin_capture()?;
+        let enqueued = enqueue(self.gpu.own.stream);
+        let graph = self.gpu.own.end_capture();
+        let slot = Arc::new(Mutex::new(Some(enqueued.and(graph)?)));
+        let mut graphs = lock(&self.graphs);
+        graphs.retain(|slot| slot.strong_count() > 0);
+        graphs.push(Arc::downgrade(&slot));
+        Ok(Recording(self.gpu.disposable(slot)))
+    }
+
+    fn destroy_graphs(&self) {
+        let slots: Vec<_> = lock(&self.graphs).iter().filter_map(Weak::upgrade).collect();
+        slots.iter().for_each(|slot| drop(lock(slot).take()));
+    }
+
+    /// Both threads come here after a failure. The first aborts, with no CUDA call before it that the application
+    /// could be blocking; the second destroys the graphs that the abort waits for.
+    fn abort(&self) -> Result<()> {
+        match self.communicator.abort() {
+            Some(outcome) => {
+                outcome.unwrap_or_else(|error| log::debug!("{}", error.text));
+                self.ending.finish();
+                self.gpu.settle();
+            }
+            None => self.destroy_graphs(),
+        }
+        Ok(())
+    }
+
+    /// Ends the communicator in good order if it is healthy, and frees everything.
+    pub fn close(self: Arc<Self>, deadline: Instant) {
+        self.ending.begin();
+        // The job takes the last reference, since dropping it waits for the device.
+        let (worker, session) = (self.worker.clone(), self);
+        worker.run(move || {
+            session.gpu.wind_down();
+            session.destroy_graphs();
+            if session.is_halted.load(SeqCst) || session.communicator.is_ended() {
+                return Ok(());
+            }
+            let communicator = &session.communicator;
+            session.gpu.context.with(|| {
+                let finalized =
+                    communicator.finalize().and_then(|()| session.await_ready("ncclCommFinalize", deadline));
+                let finalized = finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text));
+                if finalized.is_ok() { communicator.destroy() } else { communicator.abort() }.unwrap_or(Ok(()))
+            })
+        });
+    }
+}
+
+impl Supervised for Session {
+    fn nudge(&self) {
+        self.gpu.probe();
+        if !self.is_polling.swap(true, SeqCst) {
+            self.on(&self.worker, |session| {
+                session.is_polling.store(false, SeqCst);
+                let state = session.communicator.is_ready("an NCCL transfer");
+                state.inspect_err(|error| session.gpu.health.report_error(error.clone()))
+            });
+        }
+    }
+
+    fn halt(&self) {
+        self.is_halted.store(true, SeqCst);
+        self.on(&self.worker, Session::abort);
+        self.on(&self.gpu.janitor, |session| {
+            clock::poll_until(Instant::now() + STUCK_AFTER, || session.communicator.is_ended());
+            session.abort()
+        });
+    }
+}
