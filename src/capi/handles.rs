@@ -3,7 +3,7 @@
 use crate::comm::{Communicator, Group};
 
 /// A set of ranks that exchange buffers.
-pub struct gpuwire_comm(Communicator);
+pub struct gpuwire_comm(pub(super) Communicator);
 
 /// One exchange: a list of sends and receives that is posted, and completes, as a whole.
-pub struct gpuwire_group(Group);
+pub struct gpuwire_group(pub(super) Group);
