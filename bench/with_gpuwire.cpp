@@ -22,16 +22,19 @@ class GpuwireExchange : public Contender {
       check(gpuwire_group_clear(group_));
       add_messages();
     }
-    if (work_.row.kind == Kind::heat_overlapped) {
+    const bool overlaps = work_.row.kind == Kind::heat_overlapped;
+    if (overlaps) {
       check(gpuwire_start(group_, stream));
       update(work_, Part::interior, rig_.stream);
       check(gpuwire_join(group_, stream));
-      update(work_, Part::shell, rig_.stream);
     } else {
       check(gpuwire_post(group_, stream));
-      if (work_.is_heat()) update(work_, Part::whole, rig_.stream);
     }
-    check(work_.is_heat() ? gpuwire_wait_stream(comm_, stream) : gpuwire_wait(group_));
+    // On the CPU there is no stream to hold the stencil back.
+    if (!work_.is_heat() || !stream) check(gpuwire_wait(group_));
+    if (!work_.is_heat()) return;
+    update(work_, overlaps ? Part::shell : Part::whole, rig_.stream);
+    check(gpuwire_wait_stream(comm_, stream));
   }
 
  private:

@@ -152,7 +152,7 @@ class Register {
     check(gpuwire_group_clear(group_));
     check(gpuwire_group_send(group_, shard_.amplitudes, bytes, partner(qubit), qubit));
     check(gpuwire_group_recv(group_, received_.data(), bytes, partner(qubit), qubit));
-    check(gpuwire_post(group_, stream_.get()));
+    exchange();
     backend::for_each(shard_.count, stream_, SharedGate{shard_, received_.data(), qubit});
   }
 
@@ -168,7 +168,7 @@ class Register {
     check(gpuwire_group_clear(group_));
     check(gpuwire_group_send_strided(group_, half, element, 2, extents, strides, partner(high), low));
     check(gpuwire_group_recv(group_, received_.data(), shard_.count / 2 * element, partner(high), low));
-    check(gpuwire_post(group_, stream_.get()));
+    exchange();
     backend::for_each(shard_.count / 2, stream_, Scatter{half, received_.data(), low});
   }
 
@@ -176,13 +176,19 @@ class Register {
     const backend::Array<double> sums(SquaredError::lanes);
     backend::for_each(SquaredError::lanes, stream_, SquaredError{shard_, wave, sums.data()});
     check(gpuwire_allreduce(comm_, sums.data(), sums.data(), sums.size(), GPUWIRE_FLOAT64, GPUWIRE_SUM, stream_.get()));
-    check(gpuwire_wait_stream(comm_, stream_.get()));  // the only wait: it covers every exchange before it
+    check(gpuwire_wait_stream(comm_, stream_.get()));  // also vouches for every exchange before it
     double total = 0;
     for (const double sum : sums.download(stream_)) total += sum;
     return std::sqrt(total);
   }
 
  private:
+  // On a GPU the stream holds the next gate back, and the host runs ahead. On the CPU the host itself must wait.
+  void exchange() {
+    check(gpuwire_post(group_, stream_.get()));
+    if (!stream_.get()) check(gpuwire_wait(group_));
+  }
+
   int partner(int qubit) const { return gpuwire_rank(comm_) ^ (1 << (qubit - local_qubits_)); }
 
   gpuwire_comm *comm_;

@@ -150,10 +150,11 @@ Result solve(gpuwire_comm *comm, int cells, const std::string &picture = "") {
   Result result{};
 
   for (int step = 1; step <= steps; ++step) {
-    // On a GPU these four calls only queue work: the host runs ahead, and the halos travel during the interior.
+    // On a GPU these calls only queue work: the host runs ahead, and the halos travel during the interior.
     check(gpuwire_start(now->halos.group(), stream.get()));
     stencil.interior(now->u.data(), next->u.data(), stream);
     check(gpuwire_join(now->halos.group(), stream.get()));
+    if (!stream.get()) check(gpuwire_wait(now->halos.group()));  // on the CPU there is no stream for join to hold
     stencil.shell(now->u.data(), next->u.data(), stream);
     std::swap(now, next);
 
