@@ -46,3 +46,8 @@ endforeach()
 add_portable_test(heat3d second_order 2 --cells 24 --converge)
 # Blocks one and two cells thick, which have no interior.
 gpuwire_add_mpi_test(NAME example.heat3d.thin_blocks RANKS 5 COMMAND heat3d --cells 8 --compare --picture heat3d.png)
+
+add_executable(test-create-mpi tests/create_mpi.c)
+target_link_libraries(test-create-mpi PRIVATE example_common)
+gpuwire_warnings(test-create-mpi)
+gpuwire_add_mpi_test(NAME example.create_mpi RANKS 2 COMMAND test-create-mpi)

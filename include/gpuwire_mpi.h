@@ -7,7 +7,6 @@
 #include <mpi.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/select.h>
@@ -108,8 +107,8 @@ static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_conf
   int rank = -1, size = 0;
   const char *fault = gpuwire_detail_mpi_fault(mpi, &rank, &size);
   if (fault) {
-    fprintf(stderr, "gpuwire: gpuwire_create_mpi: %s\n", fault);
-    return gpuwire_create(-1, 0, gpuwire_mpi_allreduce, GPUWIRE_DETAIL_NULL, config, out);
+    if (out) *out = GPUWIRE_DETAIL_NULL;
+    return gpuwire_refuse(fault);
   }
 
   /* An impossible struct_size goes through as it is, so that every rank hears of it from gpuwire_create. */
