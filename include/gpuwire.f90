@@ -20,7 +20,7 @@ module gpuwire
   public :: gpuwire_group_send, gpuwire_group_recv, gpuwire_group_send_strided, gpuwire_group_recv_strided
   public :: gpuwire_start, gpuwire_join, gpuwire_post, gpuwire_exchange, gpuwire_wait, gpuwire_test, gpuwire_wait_stream
   public :: gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
-  public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain
+  public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain, gpuwire_refuse
   public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
 
   integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MAJOR = 1
@@ -97,7 +97,6 @@ module gpuwire
   end type element_type
 
   !> Where the elements of a scalar, array or section lie. gpuwire_view(array) makes one without touching them.
-  ! Dummies of this type are TARGET, or gfortran would take INTENT(IN) to cover the elements as well.
   type :: gpuwire_view
     private
     type(c_ptr) :: first = c_null_ptr
@@ -107,6 +106,9 @@ module gpuwire
     integer(c_int32_t) :: dims = 0
     integer(c_int64_t) :: extents(GPUWIRE_MAX_DIMS) = 0
     integer(c_int64_t) :: strides(GPUWIRE_MAX_DIMS) = 0
+    ! Never used. Unless a type has a pointer component, gfortran assumes that no address escapes through a dummy of
+    ! that type, c_ptr or not, and with link-time optimisation concludes that an exchange leaves its array unchanged.
+    integer(c_int8_t), pointer :: lets_addresses_escape => null()
   end type gpuwire_view
 
   abstract interface

@@ -234,6 +234,12 @@ interface
     integer(c_int32_t) :: rank
   end function
 
+  function c_refuse(reason) result(status) bind(c, name='gpuwire_refuse')
+    import
+    character(kind=c_char), intent(in) :: reason(*)
+    integer(c_int32_t) :: status
+  end function
+
   function c_status_name(status) result(text) bind(c, name='gpuwire_status_name')
     import
     integer(c_int32_t), value :: status

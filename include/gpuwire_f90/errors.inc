@@ -5,18 +5,24 @@
 
 !> Hands the status of the library call just made to the caller.
 subroutine conclude(caller, status, stat, errmsg)
+  use, intrinsic :: iso_fortran_env, only: error_unit
   character(*), intent(in) :: caller
   integer(c_int32_t), intent(in) :: status
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  character(:), allocatable :: message
+  character(:), allocatable :: message, name
 
-  if (status == GPUWIRE_OK) then
-    if (present(stat)) stat = GPUWIRE_OK
-  else
-    call gpuwire_last_error(message)
-    call fail(caller, status, message, stat, errmsg)
-  end if
+  if (present(stat)) stat = status
+  if (status == GPUWIRE_OK) return
+  call gpuwire_last_error(message)
+  if (present(errmsg)) errmsg = message
+  if (present(stat)) return
+
+  ! The report is not the stop code, because a text code would leave the exit status to the compiler.
+  call gpuwire_status_name(status, name)
+  write (error_unit, '(a)') caller // ' failed with ' // name // ':' // new_line('a') // message
+  flush (error_unit)
+  error stop GPUWIRE_EXIT_STATUS
 end subroutine conclude
 
 !> Refuses an argument that the library would have no way to check.
@@ -25,28 +31,17 @@ subroutine refuse(caller, reason, stat, errmsg)
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
 
-  call fail(caller, GPUWIRE_ERR_ARGUMENT, 'gpuwire: ' // reason, stat, errmsg)
+  call conclude(caller, c_refuse(trim(reason) // c_null_char), stat, errmsg)
 end subroutine refuse
 
-subroutine fail(caller, status, message, stat, errmsg)
-  use, intrinsic :: iso_fortran_env, only: error_unit
-  character(*), intent(in) :: caller, message
-  integer(c_int32_t), intent(in) :: status
+!> For layers above this one: fails with GPUWIRE_ERR_ARGUMENT, and makes reason this thread's last error.
+subroutine gpuwire_refuse(reason, stat, errmsg)
+  character(*), intent(in) :: reason
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  character(:), allocatable :: name
 
-  if (present(stat)) then
-    stat = status
-    if (present(errmsg)) errmsg = message
-    return
-  end if
-  ! The report is not the stop code, because a text code would leave the exit status to the compiler.
-  call gpuwire_status_name(status, name)
-  write (error_unit, '(a)') caller // ' failed with ' // name // ':' // new_line('a') // message
-  flush (error_unit)
-  error stop GPUWIRE_EXIT_STATUS
-end subroutine fail
+  call refuse('gpuwire_refuse', reason, stat, errmsg)
+end subroutine gpuwire_refuse
 
 subroutine copy_c_string(address, text)
   type(c_ptr), intent(in) :: address
@@ -126,14 +121,14 @@ subroutine gpuwire_report(comm, text)
   call fetch_text(c_report, comm, text)
 end subroutine gpuwire_report
 
-!> The library's last failure on this thread, however long.
+!> This thread's last failure, however long.
 subroutine gpuwire_last_error(text)
   character(:), allocatable, intent(out) :: text
 
   call copy_c_string(c_last_error(), text)
 end subroutine gpuwire_last_error
 
-!> The rank named by the library's last failure on this thread, or -1.
+!> The rank named by this thread's last failure, or -1.
 subroutine gpuwire_last_culprit(rank)
   integer(c_int32_t), intent(out) :: rank
 

@@ -73,7 +73,7 @@ end subroutine send_raw
 
 subroutine send_view(group, view, peer, tag, stat, errmsg)
   type(gpuwire_group), intent(in) :: group
-  type(gpuwire_view), intent(in), target :: view
+  type(gpuwire_view), intent(in) :: view
   integer(c_int32_t), intent(in) :: peer
   integer(c_int32_t), intent(in), optional :: tag
   integer(c_int32_t), intent(out), optional :: stat
@@ -111,7 +111,7 @@ end subroutine recv_raw
 
 subroutine recv_view(group, view, peer, tag, stat, errmsg)
   type(gpuwire_group), intent(in) :: group
-  type(gpuwire_view), intent(in), target :: view
+  type(gpuwire_view), intent(in) :: view
   integer(c_int32_t), intent(in) :: peer
   integer(c_int32_t), intent(in), optional :: tag
   integer(c_int32_t), intent(out), optional :: stat
@@ -140,7 +140,7 @@ subroutine add_view(caller, c_add, c_add_strided, group, view, peer, tag, stat, 
   procedure(c_group_send) :: c_add
   procedure(c_group_send_strided) :: c_add_strided
   type(gpuwire_group), intent(in) :: group
-  type(gpuwire_view), intent(in), target :: view
+  type(gpuwire_view), intent(in) :: view
   integer(c_int32_t), intent(in) :: peer
   integer(c_int32_t), intent(in), optional :: tag
   integer(c_int32_t), intent(out), optional :: stat
@@ -173,7 +173,7 @@ subroutine add_strided(caller, c_add_strided, group, data, element_bytes, extent
 
   if (size(extents) /= size(strides)) then
     write (reason, '(a, i0, a, i0)') 'extents has size ', size(extents), ', but strides has size ', size(strides)
-    call refuse(caller, trim(reason), stat, errmsg)
+    call refuse(caller, reason, stat, errmsg)
     return
   end if
   status = c_add_strided(group%handle, data, element_bytes, size(extents, kind=c_int32_t), extents, strides, peer, &

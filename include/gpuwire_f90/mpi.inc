@@ -6,7 +6,7 @@ subroutine create_mpi_integer(comm, mpi, config, stat, errmsg)
   type(gpuwire_config), intent(in), optional :: config
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  type(MPI_Comm) :: handle
+  type(MPI_Comm), target :: handle
 
   handle%MPI_VAL = mpi
   call create_mpi_f08(comm, handle, config, stat, errmsg)

@@ -29,7 +29,7 @@ end subroutine allreduce_raw_integer
 
 subroutine allreduce_views_pointer(comm, in, out, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: in, out
+  type(gpuwire_view), intent(in) :: in, out
   integer(c_int32_t), intent(in) :: op
   type(c_ptr), intent(in), optional :: stream
   integer(c_int32_t), intent(out), optional :: stat
@@ -46,7 +46,7 @@ end subroutine allreduce_views_pointer
 
 subroutine allreduce_views_integer(comm, in, out, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: in, out
+  type(gpuwire_view), intent(in) :: in, out
   integer(c_int32_t), intent(in) :: op
   integer(c_intptr_t), intent(in) :: stream
   integer(c_int32_t), intent(out), optional :: stat
@@ -57,7 +57,7 @@ end subroutine allreduce_views_integer
 
 subroutine allreduce_view_pointer(comm, values, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: values
+  type(gpuwire_view), intent(in) :: values
   integer(c_int32_t), intent(in) :: op
   type(c_ptr), intent(in), optional :: stream
   integer(c_int32_t), intent(out), optional :: stat
@@ -68,7 +68,7 @@ end subroutine allreduce_view_pointer
 
 subroutine allreduce_view_integer(comm, values, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: values
+  type(gpuwire_view), intent(in) :: values
   integer(c_int32_t), intent(in) :: op
   integer(c_intptr_t), intent(in) :: stream
   integer(c_int32_t), intent(out), optional :: stat
@@ -90,7 +90,7 @@ end subroutine allreduce_host_raw
 
 subroutine allreduce_host_views(comm, in, out, op, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: in, out
+  type(gpuwire_view), intent(in) :: in, out
   integer(c_int32_t), intent(in) :: op
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
@@ -106,7 +106,7 @@ end subroutine allreduce_host_views
 
 subroutine allreduce_host_view(comm, values, op, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
-  type(gpuwire_view), intent(in), target :: values
+  type(gpuwire_view), intent(in) :: values
   integer(c_int32_t), intent(in) :: op
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
@@ -125,7 +125,7 @@ end subroutine gpuwire_barrier
 
 !> How many numbers a reduction sees in a view: a complex element is two.
 function numbers(view)
-  type(gpuwire_view), intent(in), target :: view
+  type(gpuwire_view), intent(in) :: view
   integer(c_size_t) :: numbers
 
   numbers = view%count
@@ -134,7 +134,7 @@ end function numbers
 
 !> Leaves problem unallocated if the views can be handed to the library as one count and one type.
 subroutine find_reduction_problem(in, out, op, problem)
-  type(gpuwire_view), intent(in), target :: in, out
+  type(gpuwire_view), intent(in) :: in, out
   integer(c_int32_t), intent(in) :: op
   character(:), allocatable, intent(out) :: problem
   character(100) :: reason
