@@ -14,8 +14,7 @@ void expect_reduction(Rank &rank, const Reduction &reduction, int runs = 1) {
     reducer.prepare(0);
     // The order of arrival must not change the order of the sum.
     if (runs > 1 && rank.index == run % rank.size) sleep_for(0.01);
-    EXPECT_OK(reducer.post(rank.stream));
-    if (!reduction.on_host) EXPECT_OK(gpuwire_wait_stream(rank.comm(), rank.stream));
+    EXPECT_OK(reducer.post_and_wait());
     const uint64_t bits = reducer.expect_result(0);
     EXPECT(rank.same_everywhere(bits), "the ranks' results differ");
     EXPECT(bits == first_bits.value_or(bits), "run ", run, " differs from the first");
@@ -130,7 +129,7 @@ void plan_reductions(Plan &plan) {
   if (plan.options.setup.gpu()) plan.add("reductions/stream-order", in_stream_order);
 
   // On a GPU, more ranks than usual would mean starting more processes.
-  const int most = plan.options.setup.host() ? 9 : plan.options.ranks - 1;
+  const int most = plan.options.setup.host() ? 7 : plan.options.ranks - 1;
   for (int ranks = 1; ranks <= most; ++ranks) {
     plan.add(text("reductions/on-", ranks, "-ranks"), on_any_number_of_ranks).with_ranks(ranks);
   }

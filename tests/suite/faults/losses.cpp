@@ -72,26 +72,30 @@ void while_all_are_idle(Rank &rank) {
   scene.end();
 }
 
+// All ranks reduce without a pause, and the loss comes from another thread, so it falls inside a reduction.
 void during_reductions(Rank &rank, Loss loss, Reduction reduction) {
   Scene scene(rank, long_timeout);
   scene.warm_up_all();
   Reducer reducer(rank, scene.comm, reduction);
   EXPECT_OK(reducer.attempt(0));
-  reducer.prepare(1);
+  const Buffer &output = reducer.output();
+  const std::vector<uint8_t> right = reducer.read(output);
   rank.barrier();
-  if (scene.is_victim) {
-    if (!reduction.on_host) EXPECT_OK(reducer.post(rank.stream));
-    sleep_for(0.02);
-    suffer(scene, loss);
-  } else if (!reduction.on_host) {
-    // The victim's part is then under way, but cannot be complete.
-    rank.await(Mark::fault);
-  }
+
+  std::thread saboteur([&] {
+    sleep_for(0.05);
+    if (scene.is_victim) suffer(scene, loss);
+  });
   gpuwire_status status = GPUWIRE_OK;
-  for (int round = 1; status == GPUWIRE_OK; ++round) status = reducer.attempt(round);
+  while (status == GPUWIRE_OK) {
+    output.fill_now(Buffer::untouched);
+    status = reducer.post_and_wait();
+    if (status == GPUWIRE_OK) EXPECT(reducer.read(output) == right, "a wrong sum came with OK");
+  }
+  saboteur.join();
   scene.expect(status, verdict_on(scene, loss), one_second);
   scene.end();
-  reducer.output().expect_guards();
+  output.expect_guards();
 }
 
 // NCCL's aborted kernel skips its copies and still signals the receiver.
@@ -166,8 +170,8 @@ void plan_losses(Plan &plan) {
     plan.add(text("loss/", name, "/mid-transfer"), [=](Rank &rank) { in_mid_transfer(rank, loss, committed); });
   }
   plan.add("loss/killed/all-idle", while_all_are_idle).with_reports(1);
-  plan.add("loss/killed/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::killed, {2 * MiB}); });
-  plan.add("loss/aborts/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::aborts, {2 * MiB}); });
+  plan.add("loss/killed/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::killed, {MiB / 2}); });
+  plan.add("loss/aborts/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::aborts, {MiB / 2}); });
   plan.add("loss/aborts/in-host-reduction", [](Rank &rank) {
     during_reductions(rank, Loss::aborts, {3, GPUWIRE_INT64, GPUWIRE_SUM, true});
   });

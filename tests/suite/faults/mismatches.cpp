@@ -117,11 +117,7 @@ void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd)
   Reducer reducer(rank, scene.comm, scene.is_victim ? odd : usual);
   reducer.prepare(0);
   scene.begin();
-  gpuwire_status status = reducer.post(rank.stream);
-  if (status == GPUWIRE_OK && !(scene.is_victim ? odd : usual).on_host) {
-    status = TRACED(gpuwire_wait_stream(scene.comm, rank.stream));
-  }
-  expect_disagreement(scene, status);
+  expect_disagreement(scene, reducer.post_and_wait());
   reducer.output().expect_guards();
 }
 

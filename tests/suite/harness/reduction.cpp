@@ -110,10 +110,14 @@ uint64_t Reducer::expect_result(int round) const {
   return hash_bytes(result.data(), result.size());
 }
 
+gpuwire_status Reducer::post_and_wait() const {
+  const gpuwire_status status = post(rank_.stream);
+  return status == GPUWIRE_OK && !reduction_.on_host ? TRACED(gpuwire_wait_stream(comm_, rank_.stream)) : status;
+}
+
 gpuwire_status Reducer::attempt(int round) {
   prepare(round);
-  gpuwire_status status = post(rank_.stream);
-  if (status == GPUWIRE_OK && !reduction_.on_host) status = TRACED(gpuwire_wait_stream(comm_, rank_.stream));
+  const gpuwire_status status = post_and_wait();
   if (status == GPUWIRE_OK) expect_result(round);
   return status;
 }

@@ -26,15 +26,17 @@ public:
   gpuwire_status post(Stream stream) const;
   /// Checks the result against the model, and returns a hash of its bits.
   uint64_t expect_result(int round) const;
+  gpuwire_status post_and_wait() const;
   /// Prepares, posts and waits, and checks the result if the library says OK.
   gpuwire_status attempt(int round);
 
+  /// The bytes of one of its buffers, whose guards are checked too.
+  std::vector<uint8_t> read(const Buffer &buffer) const;
   const Buffer &input() const { return in_; }
   const Buffer &output() const { return reduction_.in_place ? in_ : out_; }
 
 private:
   std::vector<uint8_t> contribution(int round) const;
-  std::vector<uint8_t> read(const Buffer &buffer) const;
 
   Rank &rank_;
   gpuwire_comm *comm_;
