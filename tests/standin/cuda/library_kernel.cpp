@@ -1,6 +1,8 @@
 // The library's own kernel source, compiled for the CPU: one thread a block, and one block after another.
 #include <atomic>
+#include <vector>
 
+#include "../support.hpp"
 #include "kernels.hpp"
 
 namespace {
@@ -33,11 +35,44 @@ T atomicAdd(T *address, T value) {
 
 #include "kernels.cu"
 
+namespace {
+
+constexpr unsigned most_extra_blocks = 32;
+
+void run_blocks(const Launch &launch, unsigned blocks) {
+  gridDim.x = blocks;
+  // Last block first: a GPU promises no order, so the kernel must not lean on the obvious one.
+  for (blockIdx.x = blocks; blockIdx.x-- > 0;) gpuwire_step(launch);
+}
+
+// The blocks of a large copy interleave word by word, and running them in turn would miss the cache on every word.
+// So check that they cover each copy, and then give it a single block.
+void run_folded(Launch launch, unsigned blocks) {
+  const Copy *table = launch.table ? launch.table : launch.inline_copies;
+  std::vector<Copy> copies(table, table + launch.copies);
+  std::vector<unsigned> found(copies.size());
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    const auto index = static_cast<size_t>(copy_of_this_block(launch) - table);
+    if (index >= copies.size() || blockIdx.x != copies[index].first_block + found[index]++) {
+      standin::misuse("a block is outside the range of its copy");
+    }
+  }
+  for (unsigned index = 0; index < launch.copies; ++index) {
+    if (found[index] != copies[index].blocks) standin::misuse("a copy did not get its number of blocks");
+    copies[index].first_block = index;
+    copies[index].blocks = 1;
+  }
+  launch.table = copies.data();
+  launch.owners = nullptr;
+  run_blocks(launch, launch.copies);
+}
+
+}  // namespace
+
 standin::Work standin::library_step(void **arguments, unsigned blocks) {
   static_assert(sizeof(Launch) <= 4096, "the most that a kernel's parameters may take");
   return [blocks, parameters = *static_cast<const Launch *>(arguments[0])] {
-    gridDim.x = blocks;
-    // Last block first: a GPU promises no order, so the kernel must not lean on the obvious one.
-    for (blockIdx.x = blocks; blockIdx.x-- > 0;) gpuwire_step(parameters);
+    if (blocks > parameters.copies + most_extra_blocks) return run_folded(parameters, blocks);
+    run_blocks(parameters, blocks);
   };
 }

@@ -141,7 +141,7 @@ void announce(const Comm &comm) {
   member.version = version();
   member.host = std::hash<std::string>()(host ? host : "");
   cuDeviceGetAttribute(&member.bus, attribute_pci_bus, comm.device);
-  member.arrived = !scripted("init-fails") && !scripted("init-stalls");
+  member.arrived = !scripted("init-fails");
 }
 
 // Offers this rank's end of each connection that the group needs; true once the peers have offered theirs.
