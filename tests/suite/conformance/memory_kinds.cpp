@@ -91,7 +91,7 @@ void reallocated_under_commit(Rank &rank) {
 
 void nothing_piles_up(Rank &rank, bool committed) {
   constexpr size_t bytes = 2 * MiB;
-  const int rounds = rank.options.rounds(1000, 1000, 30);
+  const int rounds = rank.device.is_stand_in() ? 20 : rank.options.rounds(1000, 1000, 30);
   const Buffer in(rank.device, bytes);
   GrowthMeter meter(rank.device, rounds);
   // Two ranks show a pile as well as many, and wait less for their turns on the GPU.

@@ -42,7 +42,7 @@ void counts_from_zero(Rank &rank, bool on_host) {
 }
 
 void tens_of_mib(Rank &rank, bool on_host) {
-  const size_t bytes = (rank.options.quick ? 20 : 40) * MiB;
+  const size_t bytes = rank.device.scaled((rank.options.quick ? 20 : 40) * MiB);
   expect_reduction(rank, {bytes / 8 + 3, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host, on_host});
 }
 

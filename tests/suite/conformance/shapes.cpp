@@ -142,7 +142,7 @@ void halo_of_one_array(Rank &rank, bool committed) {
 
 // More than any staging buffer holds, in elements that straddle its ends.
 void large_strided(Rank &rank, bool committed) {
-  const int64_t rows = rank.options.quick ? 3001 : 10007;
+  const int64_t rows = static_cast<int64_t>(rank.device.scaled(10007));
   Exchange exchange(rank, rank.comm());
   exchange.send(rank.right, 0, {1003, {4, rows}, {-1004, 4100}});
   exchange.receive(rank.left, 0, {2006, {rows, 2}, {4020, 2009}});

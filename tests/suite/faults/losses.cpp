@@ -50,7 +50,7 @@ void before_posting(Rank &rank, Loss loss, bool committed) {
 
 void in_mid_transfer(Rank &rank, Loss loss, bool committed) {
   Scene scene(rank, long_timeout);
-  const Transfer ring(rank, scene.comm, 48 * MiB);
+  const Transfer ring(rank, scene.comm, rank.device.scaled(48 * MiB));
   ring.group.commit_if(committed);
   ring.out.fill_now(ring.key_out(0));
   rank.barrier();
@@ -102,7 +102,7 @@ void during_reductions(Rank &rank, Loss loss, Reduction reduction) {
 void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
   Scene scene(rank, long_timeout);
   const int receiver = (scene.victim + 1) % rank.size;
-  const Transfer huge = one_way(rank, scene.comm, scene.victim, receiver, 256 * MiB);
+  const Transfer huge = one_way(rank, scene.comm, scene.victim, receiver, rank.device.scaled(256 * MiB));
   huge.group.commit_if(committed);
   rank.barrier();
   std::optional<SlowLink> slow;

@@ -86,6 +86,8 @@ void one_end_commits(Rank &rank, bool sender_commits) {
     EXPECT_STATUS(status, GPUWIRE_ERR_MISMATCH);
     dispute.expect_mismatch(status, {"commit"});
   } else {
+    // The commit is then already waiting, and has to look again when this post comes.
+    sleep_for(0.05);
     dispute.expect_mismatch(transfer.group.post_and_wait(rank.stream), {"commit"});
   }
   transfer.expect_guards();

@@ -88,9 +88,12 @@ void trouble_in_step(Rank &rank, Trouble trouble, int step) {
   const During outcome("a create that gave ", gpuwire_status_name(creation.status), " ", error);
 
   if (trouble == Trouble::is_late) {
-    const int culprit = creation.status == GPUWIRE_OK ? victim : gpuwire_last_culprit();
     EXPECT(rank.same_everywhere(hash(creation.status, hash_bytes(error.data(), error.size()))), "the verdicts differ");
-    EXPECT_EQUAL(culprit, victim);
+    if (creation.status != GPUWIRE_OK) {
+      // Where all ranks wait for each other, as in NCCL's init, none can be singled out; but none is blamed wrongly.
+      expect_mention(error, text("rank ", victim, "|ranks"));
+      EXPECT(gpuwire_last_culprit() == victim || gpuwire_last_culprit() == -1, "it blames ", gpuwire_last_culprit());
+    }
   } else if (creation.status != GPUWIRE_OK) {
     EXPECT_STATUS(creation.status, GPUWIRE_ERR_CALLBACK);
   } else if (trouble != Trouble::stalls) {

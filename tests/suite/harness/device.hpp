@@ -54,6 +54,8 @@ public:
   bool may_free = true;
 
   bool is_stand_in() const { return name.find("stand-in") != std::string::npos; }
+  /// A large amount of work, or a sixteenth of it for a stand-in, which runs kernels one thread at a time.
+  size_t scaled(size_t amount) const { return is_stand_in() ? amount / 16 : amount; }
 
 private:
   static constexpr size_t max_spans = 4;
