@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from results import Row, Run, figure
+from results import Row, Run
 
-WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT = 980, 310, 84
+WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT = 980, 300, 96
 SOLID, DASHED, DOTTED = "none", "6 3", "2 3"
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
@@ -17,6 +17,7 @@ STYLES = {
     "nccl": ("#009e73", SOLID),
     "nccl-nonblocking": ("#009e73", DOTTED),
     "nccl-graph": ("#009e73", DASHED),
+    "nccl-packed": ("#005c43", SOLID),
     "nccl-packed-graph": ("#005c43", DASHED),
     "cuda-mpi": ("#0072b2", SOLID),
     "cuda-mpi-persistent": ("#0072b2", DOTTED),
@@ -60,15 +61,21 @@ def medians(row: Row) -> dict[str, float]:
     return {timing.contender: timing.median_us for timing in drawn}
 
 
+def decade_label(decade: int) -> str:
+    """Of ten to that power of microseconds."""
+    thousands = max(-1, min(2, decade // 3))
+    return f"{10.0 ** (decade - 3 * thousands):g} {('ns', 'µs', 'ms', 's')[thousands + 1]}"
+
+
 def time_axis(rows: list[Row], left: float, right: float, top: float) -> tuple[LogAxis, list[str]]:
     """An axis of whole decades that holds the rows' times, and its grid."""
     times = [time for row in rows for time in medians(row).values()]
     first, last = math.floor(math.log10(min(times))), math.floor(math.log10(max(times))) + 1
     axis = LogAxis(10.0**first, 10.0**last, top + 220, top)
-    grid = [text(left - 6, top - 12, "µs", "end")]
+    grid = []
     for decade in range(first, last + 1):
         y = axis.at(10.0**decade)
-        grid += [line([(left, y), (right, y)], "#dddddd"), text(left - 6, y + 4, figure(10.0**decade), "end")]
+        grid += [line([(left, y), (right, y)], "#dddddd"), text(left - 6, y + 4, decade_label(decade), "end")]
     return axis, grid
 
 
@@ -110,9 +117,9 @@ def panel(run: Run, top: float) -> Iterator[str]:
     yield text(10, top + 14, title, "start", 'font-size="14" font-weight="bold"')
     rows = [row for row in run.rows if medians(row)]
     if single := [row for row in rows if row.is_single_message]:
-        yield from sweep(single, top + 46)
+        yield from sweep(single, top + 34)
     if others := [row for row in rows if not row.is_single_message]:
-        yield from shapes(others, top + 46)
+        yield from shapes(others, top + 34)
 
 
 def legend(runs: list[Run]) -> Iterator[str]:

@@ -76,7 +76,7 @@ Report::Report(const Rig &rig, Facts facts) : rig_(rig), facts_(std::move(facts)
   facts_["cpu"] = cpu_model();
   facts_["mpi"] = mpi_version();
   facts_["gpuwire"] = gpuwire_version();
-  std::printf("%s: %d ranks over %s\n", rig.options.command.c_str(), rig.ranks,
+  std::printf("%s\n  ranks: %d\n  transport: %s\n", rig.options.command.c_str(), rig.ranks,
               gpuwire_transport_name(gpuwire_transport(rig.comm)));
   for (const auto &[subject, fact] : facts_) std::printf("  %s: %s\n", subject.c_str(), fact.c_str());
   std::printf("\n%-15s %-21s %11s %11s %8s %13s\n", "row", "contender", "median us", "p99 us", "samples",
