@@ -19,12 +19,10 @@ void one_life(Rank &rank, int cycle) {
   ring.run(cycle);
   if (cycle % 5 == 2) {
     rank.barrier();
-    if (rank.index == 0) {
-      EXPECT_OK(ring.post(cycle));
-      EXPECT_OK(gpuwire_abort(comm, "one cycle in five"));
-    } else {
-      EXPECT_STATUS(gpuwire_barrier(comm), GPUWIRE_ERR_PEER);
-    }
+    if (rank.index != 0) EXPECT_OK(ring.post(cycle));
+    rank.barrier();
+    if (rank.index == 0) EXPECT_OK(gpuwire_abort(comm, "one cycle in five"));
+    EXPECT_STATUS(gpuwire_barrier(comm), rank.index == 0 ? GPUWIRE_ERR_ABORTED : GPUWIRE_ERR_PEER);
   }
   comm.destroy();
 }

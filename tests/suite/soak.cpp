@@ -30,10 +30,9 @@ public:
         fault_delay_(1e-6 * static_cast<double>(random_.size_up_to_bits(16))) {}
 
   void run() {
-    if (reduces_) scene_.warm_up_all();
-    rank_.barrier();
+    if (reduces_) EXPECT_OK(gpuwire_warm_up_all(scene_.comm));
     ring_.group.commit_if(committed_);
-    rank_.barrier();
+    scene_.arm();
     std::thread saboteur;
     if (scene_.is_victim) saboteur = std::thread([this] { strike_from_outside(); });
     gpuwire_status status = GPUWIRE_OK;

@@ -73,8 +73,8 @@ void posts_to_one_that_left(Rank &rank, bool posts_first) {
 void destroy_with_unfinished_posts(Rank &rank, bool peer_dies) {
   Scene scene(rank, peer_dies ? long_timeout : rank.options.timeout);
   const Transfer committed(rank, scene.comm, 3 * MiB), loose(rank, scene.comm, KiB);
-  rank.barrier();
   EXPECT_OK(gpuwire_group_commit(committed.group));
+  scene.arm();
   if (!scene.is_victim) {
     EXPECT_OK(committed.post(0));
     EXPECT_OK(loose.post(1));
@@ -101,12 +101,10 @@ void drain_gives_buffers_back(Rank &rank) {
   const Transfer ring(rank, scene.comm, 8 * MiB);
   EXPECT_OK(gpuwire_group_commit(ring.group));
   ring.run(0);
-  if (scene.is_victim) {
-    if (rank.device.gpu) rank.device.hold(rank.stream);
-    if (rank.device.gpu) EXPECT_OK(ring.post(1));
-  } else {
-    EXPECT_OK(ring.post(1));
-  }
+  rank.barrier();
+  // The late sender is held back by its stream, or on the host by not posting yet.
+  if (scene.is_victim && rank.device.gpu) rank.device.hold(rank.stream);
+  if (!scene.is_victim || rank.device.gpu) EXPECT_OK(ring.post(1));
   scene.begin();
   const int aborter = (scene.victim + 1) % rank.size;
   if (rank.index == aborter) {

@@ -22,8 +22,8 @@ double cpu_seconds_of(const std::vector<ThreadInfo> &threads) {
 void computes_on_host(Rank &rank) {
   Scene scene(rank, short_timeout(rank));
   const Transfer ring(rank, scene.comm, KiB);
-  rank.barrier();
   ring.run(0);
+  scene.arm();
   // The library's threads may stay alert for a moment after an exchange.
   sleep_for(scene.timeout);
   std::vector<ThreadInfo> threads = library_threads();
@@ -43,10 +43,9 @@ void computes_on_host(Rank &rank) {
 void computes_on_stream(Rank &rank) {
   Scene scene(rank, short_timeout(rank));
   const Transfer ring(rank, scene.comm, KiB), committed(rank, scene.comm, KiB);
-  rank.barrier();
   EXPECT_OK(gpuwire_group_commit(committed.group));
   ring.run(0);
-  rank.barrier();
+  scene.arm();
   rank.device.spin(timeouts_of_compute * scene.timeout, rank.stream);
   EXPECT_OK(ring.post(1));
   EXPECT_OK(committed.post(2));
@@ -68,14 +67,15 @@ void computes_on_stream(Rank &rank) {
 void slow_but_moving(Rank &rank) {
   Scene scene(rank, rank.options.timeout);
   const Transfer ring(rank, scene.comm, KiB);
-  ring.out.fill_now(ring.key_out(0));
-  rank.barrier();
+  ring.run(0);
+  ring.out.fill_now(ring.key_out(1));
+  scene.arm();
   for (int post = 0; post < 8; ++post) {
     if (scene.is_victim) sleep_for(scene.timeout / 4);
     EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   }
   rank.barrier();
-  EXPECT_OK(ring.finish(0));
+  EXPECT_OK(ring.finish(1));
   scene.end();
 }
 

@@ -75,7 +75,7 @@ void while_all_are_idle(Rank &rank) {
 // All ranks reduce without a pause, and the loss comes from another thread, so it falls inside a reduction.
 void during_reductions(Rank &rank, Loss loss, Reduction reduction) {
   Scene scene(rank, long_timeout);
-  scene.warm_up_all();
+  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
   Reducer reducer(rank, scene.comm, reduction);
   EXPECT_OK(reducer.attempt(0));
   const Buffer &output = reducer.output();

@@ -51,7 +51,6 @@ void messages_differ(Rank &rank, const Difference &difference) {
       group.receive(buffers.emplace_back(rank.device, bytes), rank.left, tag);
     }
   }
-  rank.barrier();
   agreed.run();
   dispute.begin();
   dispute.expect_mismatch(difference.at_commit ? TRACED(gpuwire_group_commit(group)) : group.post_and_wait(rank.stream),
@@ -63,7 +62,6 @@ void messages_differ(Rank &rank, const Difference &difference) {
 void committed_in_opposite_orders(Rank &rank, size_t bytes) {
   Dispute dispute(rank);
   const Transfer even = dispute.transfer(bytes), odd = dispute.transfer(bytes);
-  rank.barrier();
   for (const Transfer *transfer : {&even, &odd}) EXPECT_OK(gpuwire_group_commit(transfer->group));
   even.run(0);
   odd.run(1);
@@ -96,7 +94,6 @@ void one_end_commits(Rank &rank, bool sender_commits) {
 void committed_meets_uncommitted(Rank &rank) {
   Dispute dispute(rank);
   const Transfer committed = dispute.transfer(2 * MiB), loose = dispute.transfer(2 * MiB);
-  rank.barrier();
   EXPECT_OK(gpuwire_group_commit(committed.group));
   dispute.begin();
   dispute.expect_mismatch((rank.index == dispute.sender ? committed : loose).group.post_and_wait(rank.stream));
@@ -115,7 +112,7 @@ void expect_disagreement(Scene &scene, gpuwire_status status) {
 
 void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd) {
   Scene scene(rank, rank.options.timeout);
-  scene.warm_up_all();
+  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
   Reducer reducer(rank, scene.comm, scene.is_victim ? odd : usual);
   reducer.prepare(0);
   scene.begin();
@@ -125,7 +122,7 @@ void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd)
 
 void group_meets_reduction(Rank &rank) {
   Scene scene(rank, rank.options.timeout);
-  scene.warm_up_all();
+  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
   Reducer reducer(rank, scene.comm, {1});
   const Transfer ring(rank, scene.comm, 8);
   scene.begin();

@@ -7,20 +7,17 @@ Scene::Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links l
       is_victim(rank.index == victim), comm(rank.create(creation)) {
   const int32_t neighbours[] = {rank.left, rank.right};
   if (links == Links::ring) EXPECT_OK(gpuwire_warm_up(comm, neighbours, 2));
-  rank.barrier();
-  EXPECT_OK(gpuwire_set_timeout(comm, timeout));
+  if (timeout >= rank.patience()) EXPECT_OK(gpuwire_set_timeout(comm, timeout));
 }
 
-void Scene::warm_up_all() {
-  EXPECT_OK(gpuwire_set_timeout(comm, 2 * rank.patience()));
-  rank.barrier();
-  EXPECT_OK(gpuwire_warm_up_all(comm));
+void Scene::arm() {
   rank.barrier();
   EXPECT_OK(gpuwire_set_timeout(comm, timeout));
+  rank.barrier();
 }
 
 void Scene::begin() {
-  rank.barrier();
+  arm();
   rank.mark(Mark::fault);
 }
 

@@ -20,17 +20,18 @@ struct Verdict {
   std::vector<std::string> mentions = {};
 };
 
-/// A new communicator, connected round the ring, whose timeout applies only from then on.
+/// A new communicator, connected round the ring. A short timeout applies only once the scene is armed, so that the
+/// healthy steps before a fault cannot run into it.
 class Scene {
 public:
   enum class Links { ring, unconnected };
 
   Scene(Rank &own_rank, double timeout_s) : Scene(own_rank, timeout_s, own_rank.creation()) {}
   Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links links = Links::ring);
-  /// Also connects reductions.
-  void warm_up_all();
 
-  /// Meets the other ranks, and marks the fault's moment before any of them goes on.
+  /// Sets the timeout, and meets the other ranks.
+  void arm();
+  /// Arms, and marks the fault's moment before any rank goes on.
   void begin();
   /// Exchanges, checking each OK, until that fails.
   static gpuwire_status until_failure(const Transfer &transfer, int first_round = 0);

@@ -85,14 +85,14 @@ void absent_from_meeting(Rank &rank, gpuwire_status (*meet)(Rank &, gpuwire_comm
 
 void absent_from_reduction(Rank &rank, bool on_host) {
   Scene scene(rank, rank.options.timeout);
-  scene.warm_up_all();
+  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
   Reducer reducer(rank, scene.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host});
   expect_timeout_in(scene, [&] { return reducer.attempt(0); });
 }
 
 void absent_from_barrier(Rank &rank) {
   Scene scene(rank, rank.options.timeout);
-  scene.warm_up_all();
+  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
   expect_timeout_in(scene, [&] { return TRACED(gpuwire_barrier(scene.comm)); });
 }
 
@@ -140,6 +140,7 @@ void two_communicators_stuck(Rank &rank) {
   const OwnStream other(rank.device);
   const End from_victim = first.is_victim || rank.left != first.victim ? End{} : End{first.victim, KiB};
   const Transfer on_first(rank, first.comm, {}, from_victim), on_second(rank, second.comm, {}, from_victim);
+  second.arm();
   first.begin();
   EXPECT_OK(on_first.post(0));
   EXPECT_OK(on_second.post(0, other));
