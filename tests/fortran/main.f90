@@ -1,0 +1,46 @@
+! Runs the test case that the command line names.
+program fortran_tests
+  use testing
+  use test_arrays
+  use test_create
+  use test_errors
+  use test_posting
+  use test_reductions
+  use test_sections
+  implicit none
+  character(32) :: name
+
+  call get_command_argument(1, name)
+  call create_outside_mpi('before MPI_Init')
+  call start_mpi()
+  select case (name)
+  case ('sections')
+    call random_sections()
+    call application_arrays()
+  case ('create')
+    call create_from_mpi()
+    call create_from_callback()
+  case ('callback_timeout')
+    call callback_times_out()
+  case ('posting')
+    call posting()
+  case ('reductions')
+    call reductions()
+  case ('errors')
+    call errors()
+  case ('stop_on_mismatch')
+    call stop_on_mismatch()
+    stop
+  case ('stop_on_refusal')
+    call stop_on_refusal()
+    stop
+  case ('copy_faults')
+    call MPI_Finalize()
+    call copy_guarded_section()
+    stop
+  case default
+    call expect(.false., 'there is no test case "' // trim(name) // '"')
+  end select
+  call MPI_Finalize()
+  call create_outside_mpi('after MPI_Finalize')
+end program fortran_tests

@@ -1,0 +1,31 @@
+! The body of a section_taker, for a0 to a7 of any one type.
+associate (l => cut%first, h => cut%last, s => cut%step)
+  select case (cut%rank)
+  case (0)
+    call c_f_pointer(memory, a0)
+    view = gpuwire_view(a0)
+  case (1)
+    call c_f_pointer(memory, a1, cut%shape(:1))
+    view = gpuwire_view(a1(l(1):h(1):s(1)))
+  case (2)
+    call c_f_pointer(memory, a2, cut%shape(:2))
+    view = gpuwire_view(a2(l(1):h(1):s(1), l(2):h(2):s(2)))
+  case (3)
+    call c_f_pointer(memory, a3, cut%shape(:3))
+    view = gpuwire_view(a3(l(1):h(1):s(1), l(2):h(2):s(2), l(3):h(3):s(3)))
+  case (4)
+    call c_f_pointer(memory, a4, cut%shape(:4))
+    view = gpuwire_view(a4(l(1):h(1):s(1), l(2):h(2):s(2), l(3):h(3):s(3), l(4):h(4):s(4)))
+  case (5)
+    call c_f_pointer(memory, a5, cut%shape(:5))
+    view = gpuwire_view(a5(l(1):h(1):s(1), l(2):h(2):s(2), l(3):h(3):s(3), l(4):h(4):s(4), l(5):h(5):s(5)))
+  case (6)
+    call c_f_pointer(memory, a6, cut%shape(:6))
+    view = gpuwire_view(a6(l(1):h(1):s(1), l(2):h(2):s(2), l(3):h(3):s(3), l(4):h(4):s(4), &
+      l(5):h(5):s(5), l(6):h(6):s(6)))
+  case (7)
+    call c_f_pointer(memory, a7, cut%shape(:7))
+    view = gpuwire_view(a7(l(1):h(1):s(1), l(2):h(2):s(2), l(3):h(3):s(3), l(4):h(4):s(4), &
+      l(5):h(5):s(5), l(6):h(6):s(6), l(7):h(7):s(7)))
+  end select
+end associate
