@@ -25,6 +25,9 @@ mod hash;
 mod logging;
 mod text;
 
+#[cfg(fuzzing)]
+pub use health::parse_control_bytes;
+
 /// A rank of a communicator.
 type Rank = u32;
 

@@ -20,6 +20,8 @@ mod waiting;
 mod tests;
 
 pub use board::Board;
+#[cfg(fuzzing)]
+pub use control::fuzzing::parse_control_bytes;
 pub use control::{Listeners, interface};
 pub use ledger::{Itinerary, MAX_UNFINISHED, Ticket};
 pub use progress::Progress;

@@ -117,3 +117,48 @@ impl Roster {
 pub fn relays(rank: Rank, size: Rank) -> impl Iterator<Item = Rank> {
     (0..Rank::BITS).map(|bit| 1 << bit).take_while(move |&step| step < size).map(move |step| (rank + step) % size)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hash::Random;
+
+    /// Floods a notice from rank 0 over links in both directions, and gives each rank's hops.
+    fn flood(size: Rank, is_dead: &[bool]) -> Vec<Option<u32>> {
+        let mut hops = vec![None; size as usize];
+        let mut queue = std::collections::VecDeque::from([(0, 0)]);
+        hops[0] = Some(0);
+        while let Some((rank, distance)) = queue.pop_front() {
+            for peer in relays(rank, size).flat_map(|relay| [relay, (2 * rank + size - relay) % size]) {
+                if !is_dead[peer as usize] && hops[peer as usize].is_none() {
+                    hops[peer as usize] = Some(distance + 1);
+                    queue.push_back((peer, distance + 1));
+                }
+            }
+        }
+        hops
+    }
+
+    #[test]
+    fn a_notice_gets_round_any_one_dead_rank() {
+        for size in 2..40 {
+            for dead in 1..size {
+                let hops = flood(size, &Vec::from_iter((0..size).map(|rank| rank == dead)));
+                assert_eq!(hops.iter().flatten().count() as Rank, size - 1);
+            }
+        }
+    }
+
+    #[test]
+    fn at_scale_a_notice_reaches_every_living_rank_in_a_few_hops() {
+        const RANKS: Rank = 100_000;
+        let mut random = Random(7);
+        let is_dead: Vec<_> = (0..RANKS).map(|rank| rank > 0 && random.below(10) == 0).collect();
+        let began = std::time::Instant::now();
+        let hops = flood(RANKS, &is_dead);
+        assert!(hops.iter().zip(&is_dead).all(|(hops, &is_dead)| hops.is_some() != is_dead));
+        let furthest = *hops.iter().flatten().max().unwrap();
+        assert!(furthest <= 10 && relays(0, RANKS).count() == 17);
+        println!("a notice to {RANKS} ranks, a tenth of them dead: {furthest} hops, {:?}", began.elapsed());
+    }
+}

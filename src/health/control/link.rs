@@ -112,15 +112,15 @@ impl Link {
         }
         let mut buffer = [0; 16 << 10];
         match (&self.socket).read(&mut buffer) {
-            Ok(0) => return Err(Ending::Closed),
-            Ok(count) => self.inbox.extend_from_slice(&buffer[..count]),
-            Err(error) if is_transient(&error) => {}
-            Err(error) => return Err(Ending::Broken(error)),
+            Ok(0) => Err(Ending::Closed),
+            Ok(count) => self.take_in(&buffer[..count], roster, messages).map_err(|Garbage| Ending::Garbage),
+            Err(error) if is_transient(&error) => Ok(()),
+            Err(error) => Err(Ending::Broken(error)),
         }
-        self.parse(roster, messages).map_err(|Garbage| Ending::Garbage)
     }
 
-    fn parse(&mut self, roster: &Roster, messages: &mut Vec<Message>) -> Result<(), Garbage> {
+    pub fn take_in(&mut self, bytes: &[u8], roster: &Roster, messages: &mut Vec<Message>) -> Result<(), Garbage> {
+        self.inbox.extend_from_slice(bytes);
         if self.stage != Stage::Open {
             let Some(&greeting) = self.inbox.first_chunk() else { return Ok(()) };
             self.inbox.drain(..GREETING_BYTES);

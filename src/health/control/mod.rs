@@ -10,6 +10,8 @@ mod message;
 mod replies;
 mod watch;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 #[cfg(test)]
 mod tests;
 
