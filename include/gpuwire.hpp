@@ -123,6 +123,8 @@ inline Error last_error(gpuwire_status status, const gpuwire_comm* comm) {
   return Error(static_cast<Status>(status), message, culprit, comm ? read_text(gpuwire_report, comm) : "");
 }
 
+inline Error refusal(const std::string& reason) { return last_error(gpuwire_refuse(reason.c_str()), nullptr); }
+
 inline void require(gpuwire_status status, const gpuwire_comm* comm) {
   if (status != GPUWIRE_OK) throw last_error(status, comm);
 }
@@ -173,8 +175,7 @@ constexpr std::size_t element_bytes() {
 template <class T>
 std::size_t bytes_of(std::size_t count) {
   if (count > std::numeric_limits<std::size_t>::max() / element_bytes<T>()) {
-    throw Error(Status::argument, "gpuwire: the size of " + std::to_string(count) + " elements of " +
-                                      std::to_string(sizeof(T)) + " bytes overflows; is the count negative?");
+    throw refusal("the size of " + std::to_string(count) + " elements overflows; is the count negative?");
   }
   return count * sizeof(T);
 }
@@ -244,7 +245,7 @@ Strided<T> strided(T* data, const detail::Index (&extents)[Dims], const detail::
   Strided<T> view = strided_bytes(data, extents, strides);
   for (std::int64_t& stride : view.byte_strides) {
     if (stride > longest || stride < -longest) {
-      throw Error(Status::argument, "gpuwire: a stride of " + std::to_string(stride) + " elements overflows");
+      throw detail::refusal("a stride of " + std::to_string(stride) + " elements overflows");
     }
     stride *= element;
   }
