@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <gpuwire.hpp>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "options.hpp"
@@ -108,7 +109,10 @@ struct Local {
 bool all_ready(const Job& job, const Options& options, const Local& local) {
   const bool lacks_gpu = !local.why_no_gpu.empty();
   const bool others_have_gpus = job.count(!lacks_gpu) > 0;
-  const std::string problem = lacks_gpu && (options.require_gpu || others_have_gpus) ? local.why_no_gpu : local.problem;
+  std::string problem = local.problem;
+  if (lacks_gpu && (options.require_gpu || others_have_gpus)) {
+    problem = local.why_no_gpu + "; run it on a host with a GPU and NVIDIA's driver";
+  }
   const int unready = job.count(!problem.empty());
   if (unready == 0) return true;
   job.say(job.gather(problem.empty() ? "" : "  " + job.name() + ": " + problem + "\n"));
@@ -135,6 +139,8 @@ std::vector<Link> measure_links(const Job& job, const Options& options, gpuwire:
 }
 
 int judge(const Job& job, const Options& options, std::vector<Link> links) {
+  std::sort(links.begin(), links.end(),
+            [](const Link& a, const Link& b) { return std::tie(a.from, a.to) < std::tie(b.from, b.to); });
   mark_slow(links);
   job.say("Links (latency of 8 bytes, bandwidth of " + std::to_string(options.bytes) + ", both ways at once):\n");
   job.say(link_table(links, options.verbose || links.size() <= links_listed_up_to));
