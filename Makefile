@@ -28,7 +28,7 @@ demo:
 	@MAKEFLAGS= scripts/demo "$(BUILD)" $(RANKS) $(JOBS)
 
 test:
-	@scripts/need rust compilers cmake mpi fortran mpich clang pkg-config python git
+	@scripts/need rust compilers cmake mpi fortran mpich clang pkg-config python git ip
 	cargo test --locked
 	$(CONFIGURE) -DGPUWIRE_BUILD_TESTS=ON
 	$(COMPILE)

@@ -25,7 +25,6 @@ foreach(language IN LISTS languages)
   add_packaging_test(find_package.${language} find-package.sh ${language})
   add_packaging_test(pkg_config.${language} pkg-config.sh ${language})
   add_packaging_test(fetch_content.${language} fetch-content.sh ${language})
-  set_tests_properties(packaging.fetch_content.${language} PROPERTIES RESOURCE_LOCK shared_cargo_build)
 endforeach()
 add_packaging_test(offline_archive offline-archive.sh)
 

@@ -54,7 +54,7 @@ snapshot_repository() {
   [[ -e $SOURCE_DIR/.git ]] || skip "the sources are not a git checkout"
   mkdir repository
   git -C "$SOURCE_DIR" ls-files -z --cached --others --exclude-standard |
-    tar -c -C "$SOURCE_DIR" --ignore-failed-read --exclude=CMakeFiles --null --files-from=- | tar -x -C repository
+    tar -c -C "$SOURCE_DIR" --ignore-failed-read --null --files-from=- | tar -x -C repository
   local git=(git -C repository -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false)
   "${git[@]}" init --quiet --initial-branch=main
   "${git[@]}" add --all

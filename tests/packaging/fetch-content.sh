@@ -4,9 +4,11 @@
 source "$(dirname "$0")/common.sh"
 
 snapshot_repository
-# The three languages share one unoptimised build of the crates that gpuwire depends on.
-build_consumer "$1" -DREPOSITORY="file://$work/repository" \
-  -DGPUWIRE_CARGO_PROFILE=dev -DGPUWIRE_CARGO_TARGET_DIR="$BUILD_DIR/tests/packaging/cargo"
+# Running cargo is slow, and the same for every language: one does it, unoptimised.
+library=-DGPUWIRE_PREBUILT_LIBRARY=$BUILD_DIR/lib/libgpuwire.so
+if [[ $1 == C ]]; then library=-DGPUWIRE_CARGO_PROFILE=dev; fi
+export CARGO_PROFILE_DEV_DEBUG=0 CARGO_INCREMENTAL=0
+build_consumer "$1" -DREPOSITORY="file://$work/repository" "$library"
 run_with build/_deps/gpuwire-build/lib build/program
 
 changed=$(git -C build/_deps/gpuwire-src status --porcelain --ignored)

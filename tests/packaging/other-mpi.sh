@@ -6,9 +6,9 @@ source "$(dirname "$0")/common.sh"
 
 mpi=$1 fortran=$2
 command -v "mpiexec.$mpi" || skip "mpiexec.$mpi is not installed"
-cmake -S "$SOURCE_DIR" -B build -DMPI_EXECUTABLE_SUFFIX=".$mpi" -DGPUWIRE_PREBUILT_LIBRARY="$BUILD_DIR/lib/libgpuwire.so" \
+cmake -S "$SOURCE_DIR" -B build -DMPI_EXECUTABLE_SUFFIX=".$mpi" -DGPUWIRE_BUILD_{TOOLS,BENCH,TESTS}=OFF \
   -DCMAKE_BUILD_TYPE=None -DCMAKE_{C,CXX}_FLAGS=-O1 -DGPUWIRE_CUDA=OFF -DGPUWIRE_FORTRAN="$fortran" \
-  -DGPUWIRE_BUILD_{TOOLS,BENCH,TESTS}=OFF
+  -DGPUWIRE_PREBUILT_LIBRARY="$BUILD_DIR/lib/libgpuwire.so"
 cmake --build build --parallel 2
 
 cmp build/lib/libgpuwire.so "$BUILD_DIR/lib/libgpuwire.so"
