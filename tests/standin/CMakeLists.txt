@@ -8,7 +8,8 @@ function(add_standin target name soversion)
   # Their threads may outlive a dlclose.
   target_link_options(${target} PRIVATE "LINKER:-z,nodelete" "LINKER:-z,defs")
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${name} SOVERSION ${soversion} LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/standin")
+    OUTPUT_NAME ${name} SOVERSION ${soversion} UNITY_BUILD ON
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/standin")
 endfunction()
 
 add_standin(standin-cuda cuda 1
@@ -21,3 +22,17 @@ set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
 
 add_standin(standin-nccl nccl 2 nccl/fabric.cpp nccl/nccl.cpp)
 target_link_libraries(standin-nccl PRIVATE standin-cuda)
+
+add_executable(gpuwire-standin-cases cases/failure.cpp cases/harness.cpp cases/model.cpp cases/start.cpp)
+gpuwire_warnings(gpuwire-standin-cases)
+target_compile_options(gpuwire-standin-cases PRIVATE -O0)
+target_link_libraries(gpuwire-standin-cases PRIVATE
+  gpuwire::gpuwire standin-cuda standin-nccl Threads::Threads ${CMAKE_DL_LIBS})
+# It exports its own dlopen and pthread_create.
+set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
+
+foreach(part model start failure)
+  add_test(NAME standin.${part} COMMAND gpuwire-standin-cases ${part}/)
+  set_tests_properties(standin.${part} PROPERTIES
+    LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")
+endforeach()
