@@ -1,6 +1,7 @@
 //! Timeouts, deadlines, and how to pass the time until one.
 
 use crate::error::{Error, Result};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -36,6 +37,11 @@ impl Timeout {
         Instant::now() + self.duration()
     }
 
+    /// For a step of create: early enough to say why before the other ranks' callbacks give up.
+    pub fn step_deadline(self) -> Instant {
+        Instant::now() + self.duration() / 4 * 3
+    }
+
     pub fn to_bits(self) -> u64 {
         self.0.to_bits()
     }
@@ -63,9 +69,14 @@ pub fn until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now())
 }
 
-/// Passes the time in a wait that nothing can signal: it yields the core, and later sleeps.
+/// Passes the time in a wait that nothing can signal: it spins, then yields the core, and later sleeps.
 pub fn pause(waited: Duration) {
-    if waited < millis(2) {
+    // A rank that is bound to a core or two shares them with the very threads that it waits for.
+    static HAS_SPARE_CORES: LazyLock<bool> =
+        LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() >= 4));
+    if waited < Duration::from_micros(400) && *HAS_SPARE_CORES {
+        std::hint::spin_loop();
+    } else if waited < millis(2) {
         thread::yield_now();
     } else {
         // Oversleeping then costs under 1% of the wait.

@@ -53,8 +53,8 @@ pub unsafe extern "C" fn gpuwire_allreduce(
     op: i32,
     stream: *mut c_void,
 ) -> gpuwire_status {
-    // SAFETY: the header's contract.
     guard("gpuwire_allreduce", || {
+        // SAFETY: the header's contract.
         unsafe { communicator(comm) }?.allreduce(reduction_of(r#in, out, count, r#type, op)?, stream_of(stream))
     })
 }
@@ -71,8 +71,8 @@ pub unsafe extern "C" fn gpuwire_allreduce_host(
     r#type: i32,
     op: i32,
 ) -> gpuwire_status {
-    // SAFETY: the header's contract.
     guard("gpuwire_allreduce_host", || {
+        // SAFETY: the header's contract.
         unsafe { communicator(comm) }?.allreduce_host(reduction_of(r#in, out, count, r#type, op)?)
     })
 }

@@ -53,9 +53,12 @@ fn attempt<T>(step: impl FnOnce() -> Result<T>) -> std::result::Result<T, Compla
 /// Like `attempt`, once there is a control channel: a failure also ends the peers' wait for this rank.
 fn attempt_together<T>(health: &Health, step: impl FnOnce() -> Result<T>) -> std::result::Result<T, Complaint> {
     catching(step).map_err(|error| {
-        let is_hearsay = health.is_failing();
         health.report_error(error.clone());
-        health.own_error().map_or(Complaint { error, is_hearsay }, Complaint::from)
+        match health.cause() {
+            // Whoever is still in a step when one rank runs out of time in it has run out of time too.
+            Some((cause, origin)) if origin == health.roster.rank || cause.code == Code::Timeout => cause.into(),
+            _ => Complaint { error, is_hearsay: true },
+        }
     })
 }
 
@@ -98,7 +101,7 @@ fn bring_up(
     let opened = started.and_then(|health| {
         let machinery = machinery.insert(Machinery { health: health.clone(), transport: None, threads: Vec::new() });
         attempt_together(&health, || {
-            let deadline = timeout.deadline();
+            let deadline = timeout.step_deadline();
             let transport = transport::open(parts, &health, &mut machinery.threads, deadline)?;
             machinery.transport = Some(transport.clone());
             health.await_links(deadline).map(|()| (health.clone(), transport))
@@ -112,7 +115,11 @@ fn bring_up(
         let mut offer = vec![0; count];
         let offered = attempt(|| transport.offer(&mut offer));
         let ((), offers) = rounds.agree(offered, count, |(), words| words.copy_from_slice(&offer))?;
-        rounds.agree(attempt_together(&health, || transport.connect(&offers, timeout.deadline())), 0, |(), _| {})?;
+        rounds.agree(
+            attempt_together(&health, || transport.connect(&offers, timeout.step_deadline())),
+            0,
+            |(), _| {},
+        )?;
     }
     health.open();
     log::info!("{description}");
@@ -240,8 +247,7 @@ impl SegmentSource {
     }
 
     fn share(self, roster: &Roster, kind: Kind, timeout: Timeout) -> Result<Arc<Segment>> {
-        // Half the timeout, so that this rank says why before the others give up on it.
-        let (secret, deadline) = (roster.token.challenge(), std::time::Instant::now() + timeout.duration() / 2);
+        let (secret, deadline) = (roster.token.challenge(), timeout.step_deadline());
         let file = match self {
             SegmentSource::Own(file) => {
                 for &rank in &roster.seated[1..] {
@@ -264,10 +270,9 @@ impl SegmentSource {
                     .receive(&secret, deadline)
                     .map_err(|cause| Error::system("receive shared memory", cause))?;
                 file.ok_or_else(|| {
-                    Error::new(
-                        Code::Timeout,
-                        format!("no shared memory came from {}", roster.introduce(roster.seated[0])),
-                    )
+                    let maker = roster.seated[0];
+                    Error::new(Code::Timeout, format!("no shared memory came from {}", roster.introduce(maker)))
+                        .blaming(maker)
                 })?
             }
         };

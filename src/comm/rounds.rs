@@ -100,11 +100,14 @@ impl<'a> Rounds<'a> {
 
     /// Has the first rank at fault tell everyone why.
     fn hear_out(&mut self, faulty: &[Rank], complaint: Option<Complaint>) -> Result<Error> {
-        let mut words = [0; 1 + TEXT_WORDS];
+        let mut words = [0; 2 + TEXT_WORDS];
         if let Some(Complaint { error, .. }) = complaint.filter(|_| faulty[0] == self.rank()) {
             let text =
                 format!("rank {} ({}, pid {}): {}", self.rank(), identity::host_name(), std::process::id(), error.text);
-            let told = std::iter::once(error.code as u64).chain(pack(text::clipped(&text, 8 * TEXT_WORDS).as_bytes()));
+            // Of several ranks that run out of time, none can be told to be the one that the rest waited for.
+            let culprit = error.culprit.or((error.code != Code::Timeout || faulty.len() == 1).then_some(self.rank()));
+            let head = [error.code as u64, culprit.map_or(0, |rank| u64::from(rank) + 1)];
+            let told = head.into_iter().chain(pack(text::clipped(&text, 8 * TEXT_WORDS).as_bytes()));
             words.iter_mut().zip(told).for_each(|(word, told)| *word = told);
         }
         self.sum(&mut words)?;
@@ -114,12 +117,7 @@ impl<'a> Rounds<'a> {
         } else {
             String::new()
         };
-        // The first rank to run out of time is seldom the one that it was waiting for.
-        Ok(Error {
-            code,
-            culprit: (code != Code::Timeout).then_some(faulty[0]),
-            text: unpack_text(&words[1..]) + &others,
-        })
+        Ok(Error { code, culprit: (words[1] as Rank).checked_sub(1), text: unpack_text(&words[2..]) + &others })
     }
 }
 

@@ -80,6 +80,8 @@ pub struct Launch {
     pub progress: u64,
     pub copies: u32,
     pub marks: u32,
+    pub ring_entries: u32,
+    pub ring_stride: u32,
     pub slot_bytes: u64,
     pub second_slot: [u64; 2],
     pub signal: [u64; 2],

@@ -68,6 +68,8 @@ struct Launch {
   volatile Progress* progress;
   u32 copies;
   u32 marks;
+  u32 ring_entries;  // not 0: the table is a ring, so that a graph can do something else at each replay
+  u32 ring_stride;   // in copies
   u64 slot_bytes;
   u64 second_slot[2];  // a bit for each lane
   u64 signal[2];       // likewise
@@ -102,8 +104,20 @@ static __device__ __forceinline__ u64 offset_of(const Side& side, u64 position) 
 
 template <typename Word, typename Index>
 static __device__ __forceinline__ void move_strided(const Copy& copy, u64 from, u64 to, u64 thread, u64 threads) {
-  for (u64 at = thread * sizeof(Word); at < copy.bytes; at += threads * sizeof(Word)) {
-    *(Word*)(to + offset_of<Index>(copy.to, at)) = *(const Word*)(from + offset_of<Index>(copy.from, at));
+  // Only the usual cases are unrolled: the driver compiles this file when a communicator is first made.
+  constexpr int BATCH = sizeof(Word) >= 4 && sizeof(Index) == 4 ? UNROLL : 1;
+  const u64 step = threads * sizeof(Word);
+#pragma unroll 1
+  for (u64 at = thread * sizeof(Word); at < copy.bytes; at += BATCH * step) {
+    Word held[BATCH] = {};
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) {
+      if (at + k * step < copy.bytes) held[k] = *(const Word*)(from + offset_of<Index>(copy.from, at + k * step));
+    }
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) {
+      if (at + k * step < copy.bytes) *(Word*)(to + offset_of<Index>(copy.to, at + k * step)) = held[k];
+    }
   }
 }
 
@@ -191,6 +205,9 @@ static __device__ __forceinline__ void perform(const Copy& copy, const Launch& l
 }
 
 static __device__ __forceinline__ const Copy* copy_of_this_block(const Launch& launch) {
+  if (launch.ring_entries != 0) {
+    return launch.table + (launch.tally->done + 1) % launch.ring_entries * launch.ring_stride + blockIdx.x;
+  }
   if (launch.table) return launch.table + (launch.owners ? launch.owners[blockIdx.x] : blockIdx.x);
   return launch.inline_copies + (blockIdx.x >= launch.inline_copies[0].blocks);
 }

@@ -23,7 +23,6 @@ pub struct Pointer {
     /// The same byte as the GPU addresses it.
     pub device_address: u64,
     pub ordinal: i32,
-    pub buffer_id: u64,
     pub allocation: Range<u64>,
     context: CUcontext,
 }
@@ -37,15 +36,14 @@ impl Pointer {
 impl Driver {
     pub fn pointer(&self, address: u64) -> Pointer {
         let (mut memory_type, mut managed, mut exportable, mut ordinal) = (0u32, 0u64, 0u64, 0i32);
-        let (mut device_address, mut buffer_id, mut start, mut size) = (0u64, 0u64, 0u64, 0u64);
+        let (mut device_address, mut start, mut size) = (0u64, 0u64, 0u64);
         let mut context: CUcontext = ptr::null_mut();
-        let queries: [(Attribute, *mut c_void); 9] = [
+        let queries: [(Attribute, *mut c_void); 8] = [
             (Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, (&raw mut exportable).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (&raw mut device_address).cast()),
-            (Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, (&raw mut buffer_id).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut start).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut size).cast()),
             (Attribute::CU_POINTER_ATTRIBUTE_CONTEXT, (&raw mut context).cast()),
@@ -60,7 +58,7 @@ impl Driver {
             _ if exportable != 0 => Residence::Plain,
             _ => Residence::Mapped,
         };
-        Pointer { residence, device_address, ordinal, buffer_id, allocation: start..start + size, context }
+        Pointer { residence, device_address, ordinal, allocation: start..start + size, context }
     }
 }
 
@@ -68,5 +66,14 @@ impl Context {
     /// The context must be current.
     pub fn pointer(&self, address: u64) -> Pointer {
         self.driver.pointer(address)
+    }
+
+    /// The id of the allocation that holds `address`, which unlike the address is never reused; or 0.
+    pub fn buffer_id(&self, address: u64) -> u64 {
+        let mut id = 0u64;
+        let (attribute, result) = (Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, (&raw mut id).cast());
+        // SAFETY: the result is as wide as the attribute.
+        unsafe { (self.driver.cuPointerGetAttributes)(1, &attribute, &result, address) };
+        id
     }
 }

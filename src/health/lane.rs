@@ -85,6 +85,12 @@ impl Lane {
         Some(agrees)
     }
 
+    /// Whether a peer on this host has posted something else at `place`. One elsewhere says so through `hear`.
+    pub fn peer_differs_at(&self, place: u64, board: &Board) -> bool {
+        let agrees = || board.peer_agrees(self.seat?, self.direction, place, self.manifest_at(place)?.signature);
+        agrees() == Some(false)
+    }
+
     /// Takes in a remote peer's signature. False if this rank has posted something else at that place.
     pub fn hear(&mut self, place: u64, signature: u64) -> bool {
         if self.manifest_at(place).is_some_and(|manifest| manifest.signature != signature) {

@@ -16,7 +16,7 @@ use std::time::Instant;
 /// Posts and reductions that may be unfinished at once.
 pub const MAX_UNFINISHED: u64 = 64;
 /// Finished operations that a report shows.
-pub const SHOWN_OPERATIONS: usize = 4;
+pub const SHOWN_OPERATIONS: usize = 3;
 
 /// The lanes that an operation uses, by index, and what it does on each.
 pub struct Itinerary {

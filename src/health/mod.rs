@@ -31,7 +31,7 @@ use crate::clock::{self, Timeout, millis};
 use crate::error::{Code, Error, Result};
 use crate::os::net::Waker;
 use crate::os::segment::Segment;
-use crate::{lock, logging, os};
+use crate::{Rank, lock, logging, os};
 use control::{Errand, Suspicion};
 use failure::Failure;
 use ledger::Ledger;
@@ -219,7 +219,8 @@ impl Health {
         self.progress.mark_failed();
         self.death.get_or_init(|| {
             let ledger = lock(&self.ledger);
-            let error = failure.report(&self.roster, ledger.activity(&self.progress), &ledger.recent(&self.progress));
+            let activity = ledger.activity(&self.progress, failure.culprit);
+            let error = failure.report(&self.roster, activity, &ledger.recent(&self.progress));
             Death { failure, error }
         });
         self.waker.wake();
@@ -260,10 +261,11 @@ impl Health {
         self.death().filter(|death| death.failure.origin == self.roster.rank)
     }
 
-    /// The error, without the report round it, if this rank's own error killed the communicator.
-    pub fn own_error(&self) -> Option<Error> {
-        let failure = &self.own_death()?.failure;
-        Some(Error::new(failure.code, failure.event.as_ref()?.strip_prefix("failed: ")?))
+    /// The error that killed the communicator, without the report round it, and the rank whose own error it was.
+    pub fn cause(&self) -> Option<(Error, Rank)> {
+        let Failure { origin, code, culprit, ref event, .. } = self.death()?.failure;
+        let text = event.as_ref()?.strip_prefix("failed: ")?.into();
+        Some((Error { code, culprit: culprit.filter(|&culprit| culprit != origin), text }, origin))
     }
 
     fn suspect(&self, suspicion: Suspicion) {
@@ -291,8 +293,9 @@ impl Health {
     pub fn report(&self) -> String {
         self.verdict().err().map(|error| error.text).unwrap_or_else(|| {
             let ledger = lock(&self.ledger);
-            let state =
-                ledger.activity(&self.progress).map_or("no failure".into(), |what| format!("no failure, in {what}"));
+            let state = ledger
+                .activity(&self.progress, None)
+                .map_or("no failure".into(), |what| format!("no failure, in {what}"));
             failure::compose(&self.roster, &state, [].iter(), &ledger.recent(&self.progress))
         })
     }

@@ -75,8 +75,10 @@ impl Health {
     }
 
     fn meet(&self, what: String, spots: Vec<Spot>, deadline: Instant) -> Result<()> {
-        self.await_lanes(what, spots, false, deadline, |ledger, (lane, place)| {
-            ledger.lanes[lane].peer_has_posted(place, &self.board)
+        self.await_lanes(what, spots, false, deadline, |ledger, (index, place)| {
+            let lane = &mut ledger.lanes[index];
+            // A peer that differs has seen so itself, and its verdict ends the wait.
+            lane.peer_has_posted(place, &self.board) && !lane.peer_differs_at(place, &self.board)
         })
     }
 

@@ -4,7 +4,7 @@ use super::diagnosis::{Edge, LaneStanding, Standing};
 use super::ledger::{Ledger, Record, SHOWN_OPERATIONS, Spot};
 use super::progress::Progress;
 use crate::group::{Direction, Purpose};
-use crate::text;
+use crate::{Rank, text};
 
 impl Record {
     fn name(&self) -> String {
@@ -17,52 +17,57 @@ impl Record {
 }
 
 impl Ledger {
-    /// Such as "exchange 1812, receiving 2 messages (64 KiB) from rank 1".
-    fn describe(&self, record: &Record) -> String {
-        let legs = record.itinerary.legs.iter().map(|(lane, manifest)| {
+    /// Such as "exchange 1812, receiving 2 messages (64 KiB) from rank 1". It names the leg with `awaited`, if there
+    /// is one, and else the first few.
+    fn describe(&self, record: &Record, awaited: Option<Rank>) -> String {
+        let (legs, purpose) = (&record.itinerary.legs, record.itinerary.purpose);
+        let in_focus = legs.iter().position(|&(lane, _)| Some(self.lanes[lane].peer) == awaited);
+        let shown = in_focus.map_or(&legs[..], |at| &legs[at..=at]).iter().map(|(lane, manifest)| {
             let lane = &self.lanes[*lane];
-            match (record.itinerary.purpose, lane.direction) {
+            match (purpose, lane.direction) {
                 (Purpose::WarmUp, Direction::Receive) => format!("awaiting rank {}", lane.peer),
                 (Purpose::WarmUp, Direction::Send) => format!("greeting rank {}", lane.peer),
                 (_, Direction::Receive) => format!("receiving {} from rank {}", manifest.summary(), lane.peer),
                 (_, Direction::Send) => format!("sending {} to rank {}", manifest.summary(), lane.peer),
             }
         });
-        match record.itinerary.purpose {
+        match purpose {
             Purpose::Reduction { count, element, operation, .. } => {
                 format!("{} ({operation} of {count} {element})", record.name())
             }
-            purpose if purpose == Purpose::Barrier || legs.len() == 0 => record.name(),
-            _ => format!("{}, {}", record.name(), text::listed(legs, 4)),
+            _ if purpose == Purpose::Barrier || legs.is_empty() => record.name(),
+            _ => format!("{}, {}", record.name(), text::listed(shown, 2)),
         }
     }
 
     pub fn describe_operation(&self, number: u64) -> String {
-        self.record(number).map_or_else(|| format!("exchange {number}"), |record| self.describe(record))
+        self.record(number).map_or_else(|| format!("exchange {number}"), |record| self.describe(record, None))
     }
 
     /// What this rank is in the middle of, to follow the word "in".
-    pub fn activity(&self, progress: &Progress) -> Option<String> {
-        let oldest_unfinished = self.record(progress.done() + 1).map(|record| self.describe(record));
+    pub fn activity(&self, progress: &Progress, awaited: Option<Rank>) -> Option<String> {
+        let oldest_unfinished = self.record(progress.done() + 1).map(|record| self.describe(record, awaited));
         let blocked = self.blocked.as_ref().map(|blocked| blocked.what.clone());
         let doubted =
             || self.doubts().next().map(|(lane, _)| format!("confirming data from rank {}", self.lanes[lane].peer));
         if progress.running().is_some() { oldest_unfinished } else { blocked.or(oldest_unfinished).or_else(doubted) }
     }
 
-    /// The last few operations, oldest first.
+    /// The last few operations that are done, the first that is not, and how many are queued behind it.
     pub fn recent(&self, progress: &Progress) -> Vec<String> {
         let (done, running) = (progress.done(), progress.running());
-        let shown = self.records.iter().filter(|record| record.number + SHOWN_OPERATIONS as u64 > done);
         let line = |record: &Record| {
             let state = match record.number {
                 number if number <= done => "done",
                 number if Some(number) == running => "unfinished",
                 _ => "not reached",
             };
-            format!("{}: posted {}, {state}", self.describe(record), record.age())
+            let [received, sent] = record.itinerary.bytes.map(text::bytes);
+            format!("{}: {received} in, {sent} out, posted {}, {state}", record.name(), record.age())
         };
-        shown.take(2 * SHOWN_OPERATIONS).map(line).collect()
+        let first = (done + 1).saturating_sub(SHOWN_OPERATIONS as u64);
+        let queued = (self.posted > done + 1).then(|| format!("and {} more behind it", self.posted - done - 1));
+        (first..=done + 1).filter_map(|number| self.record(number)).map(line).chain(queued).collect()
     }
 
     /// Whether this rank is waiting for a peer.

@@ -133,8 +133,8 @@ fn links_that_cannot_be_made_are_reported_with_the_remedy() {
     drop(closed);
     let health = start(roster, &Segment::create_file(Board::bytes(1)).unwrap(), listeners, 300.0);
     assert_eq!(health.await_links(Instant::now() + PATIENCE).unwrap_err().code, Code::System);
-    let text = health.own_error().unwrap().text;
-    assert!(text.contains("rank 1 (node2") && text.contains("GPUWIRE_SOCKET_IFNAME"), "{text}");
+    let (error, _) = health.cause().unwrap();
+    assert!(error.culprit == Some(1) && error.text.contains("GPUWIRE_SOCKET_IFNAME"), "{error:?}");
 }
 
 /// Moves this thread, and whatever it starts, into a network namespace of its own. Gives the thread's id.

@@ -5,7 +5,7 @@ use super::ledger::Blocked;
 use super::{Health, OVERTIME};
 use crate::clock::{self, millis};
 use crate::error::{Code, Error, Result};
-use crate::lock;
+use crate::{Rank, lock};
 use std::time::{Duration, Instant};
 
 /// A wait that began just before the watchdog's clock did holds on for its verdict, rather than say BUSY.
@@ -13,6 +13,29 @@ const NEARLY_DUE: Duration = millis(250);
 
 /// Most waits are over sooner, and need not take the ledger's lock.
 const BRIEF: Duration = millis(1);
+
+/// A deadline that gives a process which was stopped, and resumes too late, a moment to read what it has missed.
+struct Patience {
+    deadline: Instant,
+    last_seen: Option<Instant>,
+    is_extended: bool,
+}
+
+impl Patience {
+    const MOMENT: Duration = millis(300);
+
+    fn new(deadline: Instant) -> Patience {
+        Patience { deadline, last_seen: None, is_extended: false }
+    }
+
+    fn at(&mut self, now: Instant) -> Instant {
+        let was_stopped = self.last_seen.replace(now).is_some_and(|last| now - last > Patience::MOMENT);
+        if was_stopped && !self.is_extended && now + Patience::MOMENT > self.deadline {
+            (self.deadline, self.is_extended) = (now + Patience::MOMENT, true);
+        }
+        self.deadline
+    }
+}
 
 impl Health {
     /// Waits until `is_ready`, calling `idle` with the time waited so far. Gives BUSY at the deadline.
@@ -22,7 +45,7 @@ impl Health {
         mut is_ready: impl FnMut() -> Result<bool>,
         idle: impl Fn(Duration),
     ) -> Result<()> {
-        let mut began = None;
+        let (mut began, mut deadline) = (None, Patience::new(deadline));
         loop {
             let is_ready = is_ready();
             self.verdict()?;
@@ -31,12 +54,13 @@ impl Health {
             }
             let now = Instant::now();
             let waited = now - *began.get_or_insert(now);
+            let deadline = deadline.at(now);
             if waited >= BRIEF || now >= deadline {
                 let mut ledger = lock(&self.ledger);
                 ledger.observe(&self.progress);
                 let is_nearly_due = ledger.next_due(self.timeout()).is_some_and(|due| due <= deadline + NEARLY_DUE);
                 if now >= deadline + if is_nearly_due { OVERTIME } else { Duration::ZERO } {
-                    let activity = ledger.activity(&self.progress);
+                    let activity = ledger.activity(&self.progress, None);
                     drop(ledger);
                     return Err(if is_nearly_due { self.give_up() } else { self.busy(activity) });
                 }
@@ -57,15 +81,15 @@ impl Health {
         )
     }
 
-    pub(super) fn timeout_event(&self) -> String {
-        let activity = lock(&self.ledger).activity(&self.progress);
+    pub(super) fn timeout_event(&self, awaited: Option<Rank>) -> String {
+        let activity = lock(&self.ledger).activity(&self.progress, awaited);
         format!("timed out after {}{}", self.timeout(), activity.map_or(String::new(), |what| format!(" in {what}")))
     }
 
     /// For when the control thread, starved of CPU time, has not given its verdict.
     fn give_up(&self) -> Error {
         let lines = vec!["there was no time left to find out which rank is at fault".into()];
-        self.publish(Failure::timeout(self.roster.rank, self.timeout_event(), None, lines));
+        self.publish(Failure::timeout(self.roster.rank, self.timeout_event(None), None, lines));
         self.await_death()
     }
 
@@ -75,12 +99,13 @@ impl Health {
     }
 
     pub(super) fn await_peers<T>(&self, blocked: Blocked, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
-        let deadline = blocked.deadline;
+        let mut last_moment = Patience::new(blocked.deadline + OVERTIME);
         lock(&self.ledger).blocked = Some(blocked);
         let mut result = None;
-        clock::poll_until(deadline + OVERTIME, || {
+        clock::poll_until(clock::never(), || {
             result = poll();
-            result.is_some() || self.is_failing()
+            let now = Instant::now();
+            result.is_some() || self.is_failing() || now >= last_moment.at(now)
         });
         let result = self.verdict().and_then(|()| result.ok_or_else(|| self.give_up()));
         lock(&self.ledger).blocked = None;

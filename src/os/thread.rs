@@ -1,5 +1,6 @@
 //! Threads of our own, and one that runs jobs which may never return.
 
+use crate::clock;
 use crate::error::{Error, Result, catching};
 use std::mem::MaybeUninit;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -69,7 +70,7 @@ fn next<T>(queue: &Receiver<T>, linger: Duration) -> Option<T> {
     let began = Instant::now();
     loop {
         match queue.try_recv() {
-            Err(TryRecvError::Empty) if began.elapsed() < linger => thread::yield_now(),
+            Err(TryRecvError::Empty) if began.elapsed() < linger => clock::pause(began.elapsed()),
             Err(TryRecvError::Empty) => return queue.recv().ok(),
             received => return received.ok(),
         }
@@ -87,5 +88,5 @@ impl<T> Pending<T> {
 
 /// Joins the thread if it ends by the deadline, and abandons it otherwise.
 pub fn join_by(thread: JoinHandle<()>, deadline: Instant) -> bool {
-    crate::clock::poll_until(deadline, || thread.is_finished()) && thread.join().is_ok()
+    clock::poll_until(deadline, || thread.is_finished()) && thread.join().is_ok()
 }

@@ -34,6 +34,8 @@ pub enum Reason {
 pub struct Inquiry {
     pub reason: Reason,
     pub began: Instant,
+    /// The peer through which the finding was reached.
+    pub first_hop: Option<Rank>,
     walk: Walk,
     walk_began: Instant,
     summons: Option<Summons>,
@@ -54,7 +56,7 @@ impl Inquiry {
         let summons = match &reason {
             Reason::Overdue => standing.collective.map(|collective| Summons {
                 collective,
-                line: format!("{} {}", health.roster.introduce(health.roster.rank), health.timeout_event()),
+                line: format!("{} {}", health.roster.introduce(health.roster.rank), health.timeout_event(None)),
             }),
             Reason::Summoned(summons) => Some(summons.clone()),
             Reason::FollowingOn { .. } => None,
@@ -63,6 +65,7 @@ impl Inquiry {
         Inquiry {
             reason,
             began: now,
+            first_hop: None,
             walk,
             walk_began: now,
             summons,
@@ -103,6 +106,9 @@ impl Inquiry {
             self.ask(links);
             return None;
         };
+        if let Verdict::Root { path, .. } | Verdict::Cycle { path, .. } = &verdict {
+            self.first_hop = path.get(1).copied();
+        }
         let lines = explain(&verdict, &health.roster);
         let root =
             if let Verdict::Root { path, fault } = &verdict { path.last().map(|&root| (root, fault)) } else { None };

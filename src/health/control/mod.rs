@@ -71,8 +71,9 @@ struct Control {
     departed: HashSet<Rank>,
     /// The last operation whose signatures were sent round because it was stuck.
     last_probed: u64,
-    /// How many operations had been posted at the last round.
+    /// How many operations had been posted, and done, at the last round.
     last_posted: u64,
+    last_done: u64,
     /// The grace before an abort counts from here: the last lease given, or the first sign of trouble.
     grace_began: Instant,
     aftermath: Aftermath,
@@ -93,6 +94,7 @@ pub fn run(health: Arc<Health>, listeners: Listeners) {
         departed: HashSet::new(),
         last_probed: 0,
         last_posted: 0,
+        last_done: 0,
         grace_began: now,
         aftermath: Aftermath::default(),
         is_stopping: false,

@@ -152,6 +152,6 @@ impl Control {
              the hosts can reach each other by TCP",
             roster.introduce(peer)
         );
-        Failure::own(roster.rank, &Error::new(Code::System, text))
+        Failure { culprit: Some(peer), ..Failure::own(roster.rank, &Error::new(Code::System, text)) }
     }
 }

@@ -79,6 +79,7 @@ impl Control {
         let mut ledger = lock(&health.ledger);
         if std::mem::replace(&mut self.last_round, Instant::now()).elapsed() > SUSPENSION {
             ledger.clock = None;
+            ledger.blocked.iter_mut().for_each(|call| call.deadline = call.deadline.max(Instant::now() + SILENCE));
         }
         ledger.observe(&health.progress);
         if let Some((number, since)) = ledger.clock
@@ -88,12 +89,15 @@ impl Control {
             self.last_probed = number;
             ledger.spots_of(number).into_iter().for_each(|spot| ledger.announce(spot));
         }
-        let has_unfinished = ledger.posted > health.progress.done();
+        let done = health.progress.done();
+        let has_unfinished = ledger.posted > done;
+        // While operations keep finishing there is nothing to look for, and looking would disturb them.
+        let is_at_rest = std::mem::replace(&mut self.last_done, done) == done;
         let has_posted = std::mem::replace(&mut self.last_posted, ledger.posted) != ledger.posted;
         let due = ledger.next_due(health.timeout());
         drop(ledger);
 
-        if let Some(transport) = lock(&health.transport).as_ref().filter(|_| has_unfinished) {
+        if let Some(transport) = lock(&health.transport).as_ref().filter(|_| has_unfinished && is_at_rest) {
             transport.nudge();
         }
         let tick = if has_unfinished || has_posted || due.is_some() { BUSY_TICK } else { IDLE_TICK };
@@ -170,9 +174,11 @@ impl Control {
 
     fn conclude(&mut self, inquiry: Inquiry, mut finding: Finding) {
         let (health, roster) = (&self.health, &self.health.roster);
-        let activity = || lock(&health.ledger).activity(&health.progress).unwrap_or_else(|| "an exchange".into());
+        let activity = || {
+            lock(&health.ledger).activity(&health.progress, inquiry.first_hop).unwrap_or_else(|| "an exchange".into())
+        };
         let event = match inquiry.reason {
-            Reason::Overdue => health.timeout_event(),
+            Reason::Overdue => health.timeout_event(inquiry.first_hop),
             Reason::Summoned(summons) => {
                 finding.lines.insert(0, summons.line);
                 format!("gave up in {}", activity())

@@ -4,7 +4,10 @@ use super::Gpu;
 use crate::error::{Error, Result};
 use crate::gpu::{Residence, Stream};
 use crate::group::{Allocation, Layout};
+use crate::lock;
 use crate::transport::Admitted;
+
+const MAX_REMEMBERED: usize = 1024;
 
 impl Gpu {
     pub fn admit_stream(&self, stream: Stream) -> Result<Admitted> {
@@ -17,6 +20,13 @@ impl Gpu {
         }
         let (context, address, span) = (&self.context, layout.address, layout.span());
         let _entered = context.enter()?;
+        // Asking for the id alone is ten times quicker, and a group's messages mostly lie in a few arrays.
+        let id = context.buffer_id(address);
+        if let Some(known) =
+            lock(&self.allocations).get(&id).filter(|known| known.start <= span.start && span.end <= known.end)
+        {
+            return Ok((layout, Some(Allocation { base: known.start, id })));
+        }
         let pointer = context.pointer(address);
         let refuse = |why: String| Err(Error::argument(format!("{address:#x} {why}")));
         match pointer.residence {
@@ -55,15 +65,19 @@ impl Gpu {
                 span.start, span.end
             ));
         }
-        let is_plain = pointer.residence == Residence::Plain;
+        let is_plain = pointer.residence == Residence::Plain && id != 0;
+        if is_plain {
+            let mut allocations = lock(&self.allocations);
+            if allocations.len() == MAX_REMEMBERED {
+                allocations.clear();
+            }
+            allocations.insert(id, pointer.allocation.clone());
+        }
         let on_device = if pointer.residence == Residence::Pinned && pointer.device_address != 0 {
             pointer.device_address
         } else {
             address
         };
-        Ok((
-            layout.at(on_device),
-            is_plain.then_some(Allocation { base: pointer.allocation.start, id: pointer.buffer_id }),
-        ))
+        Ok((layout.at(on_device), is_plain.then_some(Allocation { base: pointer.allocation.start, id })))
     }
 }

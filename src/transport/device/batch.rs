@@ -10,9 +10,10 @@ use crate::transport::slots::Combine;
 
 /// Enough to fill the largest GPU several times over.
 const MAX_BLOCKS_PER_COPY: u64 = 4096;
-/// Words for each thread. Strided copies wait on one load at a time, so they get more threads.
-const CONTIGUOUS_WORDS: u64 = 4;
-const STRIDED_WORDS: u64 = 1;
+/// As many as the kernel loads before it stores.
+const WORDS_PER_THREAD: u64 = 4;
+/// Each block reads its copy from the table. With more than these, an upload costs less than reading host memory.
+const MAX_BLOCKS_READING_HOST: u32 = 256;
 
 /// `layout`, entered after its first `skip` bytes.
 pub fn side(layout: &Layout, skip: u64) -> Side {
@@ -33,8 +34,7 @@ pub fn moving(from: Side, to: Side, bytes: u64) -> Copy {
         side.address | side.skip | strides | if side.dims > 0 { side.run } else { 0 }
     };
     let word = 1 << (bits(&from) | bits(&to) | 16).trailing_zeros();
-    let per_thread = if from.dims == 0 && to.dims == 0 { CONTIGUOUS_WORDS } else { STRIDED_WORDS };
-    Copy { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word, per_thread), ..Copy::default() }
+    Copy { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word), ..Copy::default() }
 }
 
 pub fn whole((from, to): &(Layout, Layout)) -> Copy {
@@ -52,7 +52,7 @@ pub fn combining(how: &Combine, arrived: Side, target: u64, skip: u64, bytes: u6
         operand_first: how.own_first.into(),
         element: how.element as u8,
         operation: how.operation as u8,
-        blocks: blocks_for(bytes / how.element.bytes(), STRIDED_WORDS),
+        blocks: blocks_for(bytes / how.element.bytes()),
         ..Copy::default()
     }
 }
@@ -62,8 +62,8 @@ pub fn word(action: Action, address: u64, word: u64, label: u32) -> Copy {
     Copy { action, from: at(address), to: at(address), operand: word, label, blocks: 1, ..Copy::default() }
 }
 
-fn blocks_for(words: u64, per_thread: u64) -> u32 {
-    words.div_ceil(per_thread * u64::from(THREADS)).clamp(1, MAX_BLOCKS_PER_COPY) as u32
+fn blocks_for(words: u64) -> u32 {
+    words.div_ceil(WORDS_PER_THREAD * u64::from(THREADS)).clamp(1, MAX_BLOCKS_PER_COPY) as u32
 }
 
 pub struct Batch {
@@ -98,12 +98,18 @@ impl Gpu {
         let mut table = self.tables.take(copies_bytes + size_of_val(&owners[..]) as u64)?;
         table.write(0, copies);
         table.write(copies_bytes, &owners);
-        if is_replayed {
+        if is_replayed || blocks > MAX_BLOCKS_READING_HOST {
             self.upload(|stream| table.move_to_device(stream))?;
         }
         launch.table = table.address();
         launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
         Ok(Batch { launch, blocks, _table: Some(table) })
+    }
+
+    /// For a table that the caller keeps and fills, with copies of one block each.
+    pub fn batch_at(&self, table: u64, copies: u32) -> Batch {
+        let (tally, progress) = (self.tally.address, self.progress.device_address);
+        Batch { launch: Launch { table, copies, tally, progress, ..Launch::default() }, blocks: copies, _table: None }
     }
 
     /// The context must be current.

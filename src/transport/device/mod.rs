@@ -6,6 +6,7 @@ mod disposal;
 mod tables;
 
 pub use disposal::Disposable;
+pub use tables::Table;
 
 use super::{Admitted, Placement, Program};
 use crate::clock;
@@ -17,7 +18,8 @@ use crate::health::{Health, MAX_UNFINISHED};
 use crate::lock;
 use crate::os::segment::PAGE;
 use crate::os::thread::{Pending, Worker};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -71,7 +73,9 @@ pub struct Gpu {
     pub progress: Registration,
     kernel: Kernel,
     tally: DeviceMemory,
-    tables: Arc<Tables>,
+    pub tables: Arc<Tables>,
+    /// What the driver has said of plain allocations, by their id.
+    allocations: Mutex<HashMap<u64, Range<u64>>>,
     bounce: PinnedMemory,
     /// Operation n ends with event n modulo their number, which is more than can be unfinished.
     endings: Vec<Event>,
@@ -95,8 +99,9 @@ pub fn await_setup<T>(health: &Health, what: &str, job: Pending<T>, deadline: In
         result.is_some() || health.is_failing()
     });
     health.verdict()?;
-    result
-        .unwrap_or_else(|| Err(Error::new(Code::Timeout, format!("{what} did not finish within {}", health.timeout()))))
+    result.unwrap_or_else(|| {
+        Err(Error::new(Code::Timeout, format!("{what} did not finish in time (the timeout is {})", health.timeout())))
+    })
 }
 
 impl Gpu {
@@ -123,6 +128,7 @@ impl Gpu {
             kernel: Kernel::load(&context)?,
             tally: DeviceMemory::new(&context, 8 * TALLY_WORDS as u64)?,
             tables: Tables::new(&context),
+            allocations: Mutex::default(),
             bounce: PinnedMemory::new(&context, BOUNCE_BYTES)?,
             endings: events.collect::<Result<_>>()?,
             bridge: Event::new(&context)?,

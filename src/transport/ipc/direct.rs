@@ -107,7 +107,7 @@ pub fn check_still_allocated(gpu: &Gpu, lent: &[Allocation]) -> Result<()> {
         return Ok(());
     }
     let _entered = gpu.context.enter()?;
-    match lent.iter().find(|allocation| gpu.context.pointer(allocation.base).buffer_id != allocation.id) {
+    match lent.iter().find(|allocation| gpu.context.buffer_id(allocation.base) != allocation.id) {
         None => Ok(()),
         Some(freed) => Err(Error::argument(format!(
             "the allocation at {:#x} has been freed since the group was committed; \
