@@ -61,9 +61,10 @@ void posts_to_one_that_left(Rank &rank, bool posts_first) {
     rank.barrier();
     sleep_for(0.2);
     if (!scene.is_victim) EXPECT_OK(gpuwire_check(scene.comm));
-    scene.begin();
+    rank.barrier();
+    rank.mark(Mark::fault);
   }
-  if (scene.is_victim) return rank.barrier();
+  if (scene.is_victim) return rank.barrier(); // the one in Scene::end
   const gpuwire_status status = !needs_victim ? scene.await_failure() : posts_first ? late.finish(0) : late.attempt(0);
   scene.expect(status, scene.lost(scene.victim), one_second);
   scene.end();
