@@ -1,4 +1,6 @@
 // Failures of CUDA and NCCL themselves, in a communicator that was working.
+#include <atomic>
+
 #include "ring.hpp"
 
 namespace cases {
@@ -81,10 +83,9 @@ void check_stream_is_freed() {
 }
 
 // The guilty rank's neighbour downstream can never have its bytes. Others may finish before they hear.
-void exchange_with_fault(Job &job, const std::string &fault) {
-  if (job.is_guilty()) script(fault);
+void check_exchange_fails(const Job &job, const std::function<gpuwire_status()> &exchange) {
   const Stopwatch watch;
-  const gpuwire_status status = job.ring.exchange();
+  const gpuwire_status status = exchange();
   CHECK(watch.seconds() < grace_s);
   if (job.is_guilty() || job.rank.number == guilty + 1) CHECK(status != GPUWIRE_OK);
 }
@@ -103,15 +104,24 @@ void nccl_error(Job &job) {
   nothing_fails(job);
 }
 
+// The fault comes after the post has returned, so the library has to look for it.
 void sticky_cuda_error(Job &job) {
-  exchange_with_fault(job, "illegal-address");
+  static std::atomic<bool> posted{false};
+  if (job.is_guilty()) script("illegal-address");
+  CHECK_EQUAL(standin::launch(nullptr, [] { suite::eventually(long_timeout_s, [] { return posted.load(); }); }),
+              CUDA_SUCCESS);
+  CHECK_EQUAL(gpuwire_post(job.ring.group, nullptr), GPUWIRE_OK);
+  job.rank.barrier();
+  posted = true;
+  check_exchange_fails(job, [&] { return gpuwire_wait(job.ring.group); });
   job.check_failure(GPUWIRE_ERR_CUDA, {"CUDA_ERROR_ILLEGAL_ADDRESS"});
   if (!job.is_guilty()) check_stream_is_freed();
   job.destroy(GPUWIRE_OK);
 }
 
 void launch_fails(Job &job) {
-  exchange_with_fault(job, "cuLaunchKernel,cuGraphLaunch");
+  if (job.is_guilty()) script("cuLaunchKernel,cuGraphLaunch");
+  check_exchange_fails(job, [&] { return job.ring.exchange(); });
   job.check_failure(GPUWIRE_ERR_CUDA, {"CUDA_ERROR_UNKNOWN"});
   check_stream_is_freed();
   nothing_fails(job);

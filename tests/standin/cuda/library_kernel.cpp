@@ -67,12 +67,19 @@ void run_folded(Launch launch, unsigned blocks) {
   run_blocks(launch, launch.copies);
 }
 
-}  // namespace
-
-standin::Work standin::library_step(void **arguments, unsigned blocks) {
+standin::Work step(void **arguments, unsigned blocks) {
   static_assert(sizeof(Launch) <= 4096, "the most that a kernel's parameters may take");
   return [blocks, parameters = *static_cast<const Launch *>(arguments[0])] {
     if (blocks > parameters.copies + most_extra_blocks) return run_folded(parameters, blocks);
     run_blocks(parameters, blocks);
   };
+}
+
+}  // namespace
+
+standin::Kernel standin::find_library_kernel(const std::string &ptx) {
+  if (ptx.find("gpuwire_step_param_0[" + std::to_string(sizeof(Launch)) + "]") == std::string::npos) {
+    misuse("the library and the stand-in were built from different versions of kernels.cu");
+  }
+  return step;
 }

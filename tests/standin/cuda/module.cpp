@@ -29,8 +29,9 @@ CUresult cuModuleLoadData(void **module, const char *image) {
 CUresult cuModuleGetFunction(void **function, void *module, const char *c_name) {
   return call(__func__, [&] {
     const std::string name = c_name;
-    require(handles<Module>().get(module)->text.find(".entry " + name) != std::string::npos, CUDA_ERROR_NOT_FOUND);
-    const Kernel kernel = name == "gpuwire_step" ? library_step : find_suite_kernel(name);
+    const std::string &ptx = handles<Module>().get(module)->text;
+    require(ptx.find(".entry " + name) != std::string::npos, CUDA_ERROR_NOT_FOUND);
+    const Kernel kernel = name == "gpuwire_step" ? find_library_kernel(ptx) : find_suite_kernel(name);
     if (!kernel) misuse("the kernel " + name + " has no CPU version");
     handles<Function>().add(function, std::make_shared<Function>(Function{module, kernel}));
   });
