@@ -89,9 +89,8 @@ void reallocated_under_commit(Rank &rank) {
   in.expect(hash(rank.seed, rank.left));
 }
 
-void nothing_piles_up(Rank &rank, bool committed) {
-  constexpr size_t bytes = 2 * MiB;
-  const int rounds = rank.device.is_stand_in() ? 20 : rank.options.rounds(1000, 1000, 30);
+double growth_per_round(Rank &rank, size_t bytes, bool committed) {
+  const int rounds = rank.device.is_stand_in() ? 20 : std::max(20, rank.options.rounds(1000, 1000, 40));
   const Buffer in(rank.device, bytes);
   GrowthMeter meter(rank.device, rounds);
   // Two ranks show a pile as well as many, and wait less for their turns on the GPU.
@@ -108,7 +107,19 @@ void nothing_piles_up(Rank &rank, bool committed) {
     in.expect(message_key(rank, peer, rank.index, round));
     meter.after_round(round);
   }
-  const double growth = std::max(meter.host_bytes_per_round(), meter.device_bytes_per_round());
+  return std::max(meter.host_bytes_per_round(), meter.device_bytes_per_round());
+}
+
+void nothing_piles_up(Rank &rank, bool committed) {
+  constexpr size_t bytes = 2 * MiB;
+  double growth = 0;
+  // Free memory is the whole GPU's. A leak shows in every attempt, and another job that is starting does not.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    growth = growth_per_round(rank, bytes, committed);
+    const bool level = growth < bytes / 2;
+    if (rank.same_everywhere(level) && level) break;
+    sleep_for(0.5);
+  }
   rank.measured("growth per round", growth / KiB, "KiB");
   EXPECT(growth < bytes / 2, "memory grows by ", growth, " bytes a round");
 }

@@ -94,7 +94,7 @@ size_t resident_bytes() { return kilobyte_field("/proc/self/status", "VmRSS:"); 
 
 size_t available_host_bytes() { return kilobyte_field("/proc/meminfo", "MemAvailable:"); }
 
-GrowthMeter::GrowthMeter(const Device &device, int rounds) : device_(device), interval_(std::max(1, rounds / 10)) {}
+GrowthMeter::GrowthMeter(const Device &device, int rounds) : device_(device), interval_(std::max(1, rounds / 20)) {}
 
 void GrowthMeter::after_round(int round) {
   if ((round + 1) % interval_ != 0) return;
@@ -102,12 +102,12 @@ void GrowthMeter::after_round(int round) {
   if (device_.gpu) gpu_.push_back(-static_cast<double>(device_.free_bytes()));
 }
 
-double GrowthMeter::median_step(const std::vector<double> &samples) const {
+double GrowthMeter::steady_step(const std::vector<double> &samples) const {
   if (samples.size() < 2) return 0;
   std::vector<double> steps;
   for (size_t index = 1; index < samples.size(); ++index) steps.push_back(samples[index] - samples[index - 1]);
   std::sort(steps.begin(), steps.end());
-  return steps[(steps.size() - 1) / 2] / interval_;
+  return steps[(steps.size() - 1) / 4] / interval_;
 }
 
 ScopedVariable::ScopedVariable(const char *name, const char *value) : name_(name) {

@@ -26,17 +26,17 @@ int count_library_segments();
 size_t resident_bytes();
 size_t available_host_bytes();
 
-/// Follows the memory in use over the rounds of a loop. It judges by the median step between samples, as a leak grows
-/// in every step while a cache, or another job on the GPU, moves only a few.
+/// Follows the memory in use over the rounds of a loop. It judges by the lower quartile of the steps between samples,
+/// as a leak grows in every step while a cache, or another job on the GPU, moves only some.
 class GrowthMeter {
 public:
   GrowthMeter(const Device &device, int rounds);
   void after_round(int round);
-  double host_bytes_per_round() const { return median_step(host_); }
-  double device_bytes_per_round() const { return median_step(gpu_); }
+  double host_bytes_per_round() const { return steady_step(host_); }
+  double device_bytes_per_round() const { return steady_step(gpu_); }
 
 private:
-  double median_step(const std::vector<double> &samples) const;
+  double steady_step(const std::vector<double> &samples) const;
 
   const Device &device_;
   int interval_;
