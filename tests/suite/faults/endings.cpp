@@ -188,7 +188,8 @@ void unloads_during_abort(Rank &rank) {
   const Comm comm(creation.comm);
   EXPECT_OK(gpuwire_warm_up_all(comm));
   rank.barrier();
-  EXPECT_STATUS(gpuwire_barrier(comm), GPUWIRE_ERR_PEER);
+  TRACED(eventually(rank.patience(), [&] { return gpuwire_check(comm) != GPUWIRE_OK; }));
+  EXPECT_STATUS(gpuwire_check(comm), GPUWIRE_ERR_PEER);
   rank.expect_within("noticed", rank.await(Mark::fault), one_second);
   EXPECT_EQUAL(gpuwire_culprit(comm), 0);
   rank.await_end_of(0);
