@@ -58,7 +58,8 @@
 
 #define GPUWIRE_MAX_DIMS 7
 
-// With this many posts and reductions unfinished on a communicator, the next one blocks.
+// With this many posts and reductions unfinished on a communicator, the next one blocks. Over NCCL,
+// committed groups and small reductions do so from 8, since CUDA queues few graphs.
 #define GPUWIRE_MAX_UNFINISHED 64
 
 #define GPUWIRE_INT32 1

@@ -113,7 +113,7 @@ fn bring_up(
     let count = kind.offer_words(size);
     if count > 0 {
         let mut offer = vec![0; count];
-        let offered = attempt(|| transport.offer(&mut offer));
+        let offered = attempt(|| transport.offer(&mut offer, timeout.step_deadline()));
         let ((), offers) = rounds.agree(offered, count, |(), words| words.copy_from_slice(&offer))?;
         rounds.agree(
             attempt_together(&health, || transport.connect(&offers, timeout.step_deadline())),

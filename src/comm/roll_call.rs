@@ -128,7 +128,8 @@ mod tests {
     #[test]
     fn the_rank_that_claims_something_wrong_is_named() {
         assert_eq!(verdict(&four(|_| {}), u64::wrapping_add), Ok(()));
-        let changes: [(fn(&mut Claim), &str); 6] = [
+        type Change = fn(&mut Claim);
+        let changes: [(Change, &str); 6] = [
             (|claim| claim.rank = 1, "several callers passed rank 1"),
             (|claim| claim.rank = 4, "outside 0 to 3"),
             (|claim| claim.rank = -1, "outside 0 to 3"),

@@ -7,6 +7,9 @@ use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute as Attribute, 
 use std::ptr;
 use std::sync::Arc;
 
+/// Drivers before CUDA 12.3 refuse it.
+const ATTRIBUTE_MPS_ENABLED: i32 = 133;
+
 pub struct Context {
     pub(super) driver: &'static Driver,
     pub(super) handle: CUcontext,
@@ -25,6 +28,8 @@ pub struct DeviceFacts {
     pub is_primary: bool,
     /// Whether the GPU walks the CPU's page tables, as on Grace Hopper, and so can address any host memory.
     pub shares_page_tables: bool,
+    /// Whether processes run side by side on the GPU, rather than in turns.
+    pub is_under_mps: bool,
 }
 
 // SAFETY: a context may be made current on any thread.
@@ -140,7 +145,7 @@ impl Drop for Entered<'_> {
 
 impl DeviceFacts {
     fn of(driver: &Driver, device: CUdevice) -> Result<DeviceFacts> {
-        let attribute = |which| {
+        let attribute = |which: i32| {
             let mut value = 0;
             // SAFETY: the pointer is alive for the call.
             unsafe { call!(driver, cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
@@ -153,11 +158,20 @@ impl DeviceFacts {
             call!(driver, cuDriverGetVersion(&mut driver_version))?;
             c_text(name.as_ptr())
         };
-        let bus_id = attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)? << 16
-            | attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)? << 8
-            | attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?;
+        let bus_id = attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID as i32)? << 16
+            | attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID as i32)? << 8
+            | attribute(Attribute::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID as i32)?;
         let shares_page_tables =
-            attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)? != 0;
-        Ok(DeviceFacts { ordinal: device, name, uuid, bus_id, driver_version, is_primary: true, shares_page_tables })
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES as i32)? != 0;
+        Ok(DeviceFacts {
+            ordinal: device,
+            name,
+            uuid,
+            bus_id,
+            driver_version,
+            is_primary: true,
+            shares_page_tables,
+            is_under_mps: attribute(ATTRIBUTE_MPS_ENABLED) == Ok(1),
+        })
     }
 }

@@ -7,8 +7,8 @@ use super::memory::IpcHandle;
 use crate::error::{Code, Error, Result};
 use crate::os::library::{self, Library, c_text, function_table};
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule,
-    CUpointer_attribute, CUresult, CUstream, CUstreamBatchMemOpParams,
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule, CUpointer_attribute,
+    CUresult, CUstream, CUstreamBatchMemOpParams,
 };
 use std::ffi::{c_char, c_void};
 use std::ptr;
@@ -27,7 +27,7 @@ function_table!(Driver {
     cuDeviceGetCount(*mut i32);
     cuDeviceGetName(*mut c_char, i32, CUdevice);
     cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
-    cuDeviceGetAttribute(*mut i32, CUdevice_attribute, CUdevice);
+    cuDeviceGetAttribute(*mut i32, i32, CUdevice);
     cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
     cuDevicePrimaryCtxRelease_v2(CUdevice);
     cuCtxGetCurrent(*mut CUcontext);

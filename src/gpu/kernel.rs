@@ -16,15 +16,17 @@ pub const SIGNALS: usize = 128;
 /// Bits of `Launch::marks`: this launch begins an operation, or ends one.
 pub const OPEN: u32 = 1;
 pub const CLOSE: u32 = 2;
+/// What it writes may be read by the host, or by another GPU.
+pub const BEYOND_GPU: u32 = 4;
 
 /// Bits of an alarm that hold the label; the operation's number is above them.
 pub const LABEL_BITS: u32 = 24;
 
-/// The device's `Tally` in words: two of its own, then an address and a count for each signal.
-pub const TALLY_WORDS: usize = 2 + 2 * SIGNALS;
+/// The device's `Tally` in words: its own, then each signal's three addresses and count.
+pub const TALLY_WORDS: usize = first_word_of_signal(SIGNALS);
 
-pub fn signal_address_word(signal: usize) -> usize {
-    2 + 2 * signal
+pub const fn first_word_of_signal(signal: usize) -> usize {
+    3 + 4 * signal
 }
 
 #[repr(u8)]
@@ -80,11 +82,12 @@ pub struct Launch {
     pub progress: u64,
     pub copies: u32,
     pub marks: u32,
-    pub ring_entries: u32,
-    pub ring_stride: u32,
+    pub early_blocks: u32,
+    pub gate: u32,
     pub slot_bytes: u64,
     pub second_slot: [u64; 2],
     pub signal: [u64; 2],
+    pub awaited: [u64; 2],
     pub inline_copies: [Copy; INLINE_COPIES],
 }
 
@@ -110,7 +113,7 @@ impl Kernel {
     /// The context must be current.
     pub fn launch(&self, launch: &Launch, blocks: u32, stream: Stream) -> Result<()> {
         let (function, mut parameters) = (self.function as CUfunction, [ptr::from_ref(launch).cast_mut().cast()]);
-        let threads = if launch.copies == 0 && launch.signal == [0; 2] { 1 } else { THREADS };
+        let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
         // SAFETY: the one parameter has the kernel's type, and the driver copies it before returning.
         unsafe {
             let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());

@@ -8,9 +8,9 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-enum { MAX_DIMS = 7, INLINE_COPIES = 2, SIGNALS = 128, UNROLL = 4 };
+enum { MAX_DIMS = 7, INLINE_COPIES = 2, SIGNALS = 128, FIRST_RECEIVING_LANE = 64, UNROLL = 4 };
 enum Action { MOVE, COMBINE, STAMP, SEAL, EXPECT };
-enum Mark { OPEN = 1, CLOSE = 2 };
+enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4 };
 enum Type { INT32 = 1, INT64, UINT64, FLOAT32, FLOAT64 };
 enum Operation { SUM = 1, MIN, MAX };
 
@@ -48,14 +48,18 @@ struct Progress {
   u64 failed;
 };
 
+// A lane's count of slots goes to host memory, where streams wait for it, and to the peer's GPU, where kernels do.
 struct Signal {
-  u64 address;
+  u64 on_host;
+  u64 on_peer;
+  const volatile u64* from_peer;
   u64 count;
 };
 
 // In device memory. Operations run one at a time, so a replayed graph finds its number here.
 struct Tally {
   u64 done;
+  u64 gate;
   u32 finished_blocks;
   u32 alarms;
   Signal signals[SIGNALS];
@@ -68,11 +72,12 @@ struct Launch {
   volatile Progress* progress;
   u32 copies;
   u32 marks;
-  u32 ring_entries;  // not 0: the table is a ring, so that a graph can do something else at each replay
-  u32 ring_stride;   // in copies
+  u32 early_blocks;  // not 0: so many blocks send, and the rest receive once those have opened the gate
+  u32 gate;          // the value that opens it
   u64 slot_bytes;
   u64 second_slot[2];  // a bit for each lane
-  u64 signal[2];       // likewise
+  u64 signal[2];       // likewise: sending lanes, then receiving ones
+  u64 await[2];        // likewise: after signalling, spin until all slots are freed, or the next one is filled
   Copy inline_copies[INLINE_COPIES];
 };
 
@@ -80,7 +85,9 @@ struct alignas(16) Wide {
   u64 low, high;
 };
 
-static __device__ __forceinline__ bool has_bit(const u64* bits, u32 bit) { return bits[bit / 64] >> (bit % 64) & 1; }
+static __device__ __forceinline__ bool has_bit(const u64* bits, u32 bit) {
+  return (bit < 64 ? bits[0] : bits[1]) >> (bit % 64) & 1;
+}
 
 static __device__ __forceinline__ u64 base_of(const Side& side, const Launch& launch) {
   return side.address + (side.lane != 0 && has_bit(launch.second_slot, side.lane - 1) ? launch.slot_bytes : 0);
@@ -205,38 +212,64 @@ static __device__ __forceinline__ void perform(const Copy& copy, const Launch& l
 }
 
 static __device__ __forceinline__ const Copy* copy_of_this_block(const Launch& launch) {
-  if (launch.ring_entries != 0) {
-    return launch.table + (launch.tally->done + 1) % launch.ring_entries * launch.ring_stride + blockIdx.x;
-  }
   if (launch.table) return launch.table + (launch.owners ? launch.owners[blockIdx.x] : blockIdx.x);
   return launch.inline_copies + (blockIdx.x >= launch.inline_copies[0].blocks);
 }
 
-static __device__ __forceinline__ bool is_last_block(Tally* tally) {
-  if (gridDim.x == 1) return true;
+static __device__ __forceinline__ bool is_last_of(u32 blocks, Tally* tally) {
+  if (blocks == 1) return true;
   __threadfence();
-  if (atomicAdd(&tally->finished_blocks, 1u) != gridDim.x - 1) return false;
+  if (atomicAdd(&tally->finished_blocks, 1u) != blocks - 1) return false;
   tally->finished_blocks = 0;
   return true;
 }
 
-// Leaves the top 16 bits alone: a failure sets them to release the waiter for good. Low half first, so that
-// a carry never shows too high a count.
-static __device__ __forceinline__ void publish(u64 address, u64 count) {
+// Ordering writes for the host or another GPU takes a microsecond longer.
+static __device__ __forceinline__ void fence(const Launch& launch) {
+  if (launch.marks & BEYOND_GPU) __threadfence_system();
+  else __threadfence();
+}
+
+static __device__ __forceinline__ void publish(const Signal& signal) {
+  *(volatile u64*)signal.on_peer = signal.count;
+  // The top 16 bits are left alone: a failure sets them to release the waiting stream for good.
+  // The low half goes first, so that a carry never shows too high a count.
+  *(volatile u32*)signal.on_host = u32(signal.count);
+  if (u32(signal.count) != 0) return;
   __threadfence_system();
-  *(volatile u32*)address = u32(count);
-  if (u32(count) != 0) return;
-  __threadfence_system();
-  *(volatile u16*)(address + 4) = u16(count >> 32);
+  *(volatile u16*)(signal.on_host + 4) = u16(signal.count >> 32);
+}
+
+// Each thread signals all its lanes before it awaits any, or two ranks could wait for each other.
+static __device__ __forceinline__ void talk_to_peers(const Launch& launch, const u64* signal, const u64* await) {
+  Signal* signals = launch.tally->signals;
+#pragma unroll 1
+  for (u32 lane = threadIdx.x; lane < SIGNALS; lane += blockDim.x) {
+    if (!has_bit(signal, lane)) continue;
+    Signal next = signals[lane];
+    signals[lane].count = ++next.count;
+    fence(launch);
+    publish(next);
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (u32 lane = threadIdx.x; lane < SIGNALS; lane += blockDim.x) {
+    if (!has_bit(await, lane)) continue;
+    const Signal own = signals[lane];
+    const u64 needed = own.count + (lane >= FIRST_RECEIVING_LANE);
+    for (u32 tries = 1; *own.from_peer < needed && (tries % 256 != 0 || !launch.progress->failed); tries++) {}
+  }
+  __syncthreads();
 }
 
 extern "C" __global__ void __launch_bounds__(256) gpuwire_step(const __grid_constant__ Launch launch) {
   __shared__ Copy copy;
   __shared__ bool last;
   Tally* tally = launch.tally;
+  const bool is_early = blockIdx.x < launch.early_blocks, is_late = launch.early_blocks != 0 && !is_early;
 
-  const u64 number = threadIdx.x == 0 && launch.marks != 0 ? tally->done + 1 : 0;
-  if (launch.marks == OPEN && blockIdx.x == 0 && threadIdx.x == 0) launch.progress->reached = number;
+  const u64 number = threadIdx.x == 0 && launch.marks & (OPEN | CLOSE) ? tally->done + 1 : 0;
+  if (launch.marks & OPEN && blockIdx.x == 0 && threadIdx.x == 0) launch.progress->reached = number;
 
   if (launch.copies != 0) {
     // One wide read, since the table may lie in host memory.
@@ -245,27 +278,31 @@ extern "C" __global__ void __launch_bounds__(256) gpuwire_step(const __grid_cons
     for (u32 at = 8 * threadIdx.x; at < sizeof(Copy); at += 8 * blockDim.x) {
       *(u64*)((u8*)&copy + at) = *(const u64*)(source + at);
     }
+    if (is_late && threadIdx.x == 0) {
+      while (*(volatile u64*)&tally->gate != launch.gate) {}
+      __threadfence();
+    }
     __syncthreads();
     perform(copy, launch);
   }
 
-  const bool signals = (launch.signal[0] | launch.signal[1]) != 0;
-  if (!signals && !(launch.marks & CLOSE)) return;
+  const u64 signal[2] = {is_late ? 0 : launch.signal[0], is_early ? 0 : launch.signal[1]};
+  const u64 await[2] = {is_early ? 0 : launch.await[0], is_late ? 0 : launch.await[1]};
+  const bool has_peers = (signal[0] | signal[1] | await[0] | await[1]) != 0;
+  if (!has_peers && !(launch.marks & CLOSE)) return;
   __syncthreads();
-  if (threadIdx.x == 0) last = is_last_block(tally);
+  if (threadIdx.x == 0) last = is_last_of(is_early ? launch.early_blocks : gridDim.x - launch.early_blocks, tally);
   __syncthreads();
   if (!last) return;
 
-#pragma unroll 1
-  for (u32 lane = threadIdx.x; signals && lane < SIGNALS; lane += blockDim.x) {
-    if (!has_bit(launch.signal, lane)) continue;
-    const Signal signal = tally->signals[lane];
-    tally->signals[lane].count = signal.count + 1;
-    publish(signal.address, signal.count + 1);
-  }
-  if (threadIdx.x == 0 && launch.marks & CLOSE) {
+  if (has_peers) talk_to_peers(launch, signal, await);
+  if (threadIdx.x != 0) return;
+  if (is_early) {
+    __threadfence();
+    *(volatile u64*)&tally->gate = launch.gate;
+  } else if (launch.marks & CLOSE) {
     tally->done = number;
-    if (launch.copies != 0) __threadfence_system();
+    if (launch.copies != 0) fence(launch);
     launch.progress->done = number;
   }
 }

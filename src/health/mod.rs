@@ -283,6 +283,15 @@ impl Health {
         self.exit_if_asked();
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        lock(&self.ledger).posted > self.progress.done()
+    }
+
+    /// Tells the peers that this process is exiting with exchanges unfinished.
+    pub fn desert(&self) {
+        self.publish(Failure::died(&self.roster, self.roster.rank));
+    }
+
     fn print_once(&self, death: &Death) {
         if self.is_open.load(SeqCst) && !self.has_printed.swap(true, SeqCst) {
             print_failure(&death.error, self.exits());

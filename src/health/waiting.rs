@@ -62,6 +62,7 @@ impl Health {
                 if now >= deadline + if is_nearly_due { OVERTIME } else { Duration::ZERO } {
                     let activity = ledger.activity(&self.progress, None);
                     drop(ledger);
+                    self.verdict()?;
                     return Err(if is_nearly_due { self.give_up() } else { self.busy(activity) });
                 }
             }

@@ -111,7 +111,7 @@ impl Placement {
 
 pub trait Transport: Send + Sync {
     /// Adds this rank's part to what the ranks must tell each other before `connect`.
-    fn offer(&self, _words: &mut [u64]) -> Result<()> {
+    fn offer(&self, _words: &mut [u64], _deadline: Instant) -> Result<()> {
         Ok(())
     }
 

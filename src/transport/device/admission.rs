@@ -6,6 +6,7 @@ use crate::gpu::{Residence, Stream};
 use crate::group::{Allocation, Layout};
 use crate::lock;
 use crate::transport::Admitted;
+use std::sync::atomic::Ordering::Relaxed;
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -28,6 +29,9 @@ impl Gpu {
             return Ok((layout, Some(Allocation { base: known.start, id })));
         }
         let pointer = context.pointer(address);
+        if !matches!(pointer.residence, Residence::Plain | Residence::Mapped) {
+            self.reaches_beyond_gpu.store(true, Relaxed);
+        }
         let refuse = |why: String| Err(Error::argument(format!("{address:#x} {why}")));
         match pointer.residence {
             Residence::Unknown if context.facts.shares_page_tables => return Ok((layout, None)),

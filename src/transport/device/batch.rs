@@ -4,9 +4,10 @@ use super::Gpu;
 use super::tables::Table;
 use crate::error::Result;
 use crate::gpu::Stream;
-use crate::gpu::kernel::{Action, Copy, INLINE_COPIES, Launch, Side, THREADS};
+use crate::gpu::kernel::{Action, BEYOND_GPU, Copy, INLINE_COPIES, Launch, Side, THREADS};
 use crate::group::Layout;
 use crate::transport::slots::Combine;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Enough to fill the largest GPU several times over.
 const MAX_BLOCKS_PER_COPY: u64 = 4096;
@@ -83,7 +84,8 @@ impl Gpu {
             blocks += copy.blocks;
         }
         let (tally, progress) = (self.tally.address, self.progress.device_address);
-        let mut launch = Launch { copies: copies.len() as u32, tally, progress, ..Launch::default() };
+        let marks = self.scope_of(copies);
+        let mut launch = Launch { copies: copies.len() as u32, marks, tally, progress, ..Launch::default() };
         if copies.len() <= INLINE_COPIES {
             launch.inline_copies[..copies.len()].copy_from_slice(copies);
             return Ok(Batch { launch, blocks: blocks.max(1), _table: None });
@@ -106,6 +108,12 @@ impl Gpu {
         Ok(Batch { launch, blocks, _table: Some(table) })
     }
 
+    /// The mark that the copies' targets call for.
+    fn scope_of(&self, copies: &[Copy]) -> u32 {
+        let fills_bounce = copies.iter().any(|copy| self.bounce_buffer().span().contains(&copy.to.address));
+        if fills_bounce || self.reaches_beyond_gpu.load(Relaxed) { BEYOND_GPU } else { 0 }
+    }
+
     /// For a table that the caller keeps and fills, with copies of one block each.
     pub fn batch_at(&self, table: u64, copies: u32) -> Batch {
         let (tally, progress) = (self.tally.address, self.progress.device_address);
@@ -114,7 +122,7 @@ impl Gpu {
 
     /// The context must be current.
     pub fn run(&self, batch: &Batch, marks: u32, stream: Stream) -> Result<()> {
-        self.run_as(batch, &Launch { marks, ..batch.launch }, stream)
+        self.run_as(batch, &Launch { marks: batch.launch.marks | marks, ..batch.launch }, stream)
     }
 
     /// Runs the batch with a variation of its own launch.

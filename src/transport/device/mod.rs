@@ -11,7 +11,7 @@ pub use tables::Table;
 use super::{Admitted, Placement, Program};
 use crate::clock;
 use crate::error::{Code, Error, Result};
-use crate::gpu::kernel::{Kernel, TALLY_WORDS, signal_address_word};
+use crate::gpu::kernel::{Kernel, TALLY_WORDS, first_word_of_signal};
 use crate::gpu::{Context, DeviceMemory, Event, OwnStream, PinnedMemory, Registration, Stream};
 use crate::group::Layout;
 use crate::health::{Health, MAX_UNFINISHED};
@@ -29,12 +29,14 @@ use tables::Tables;
 
 /// Host reductions pass through the GPU in pieces of this size.
 const BOUNCE_BYTES: u64 = 4 << 20;
+/// What may be queued at once, in launches with a wait before each. CUDA's queue holds about 1,000 entries.
+pub const MAX_LOAD: usize = 256;
 /// A wait spins this long before it starts to give the core away.
 const SPIN: Duration = Duration::from_micros(100);
 
 struct InFlight {
     number: u64,
-    launches: usize,
+    load: usize,
     /// Its tables and buffers are in use.
     _program: Arc<dyn Program>,
 }
@@ -59,7 +61,8 @@ pub struct Departure {
     pub number: u64,
     pub placement: Placement,
     pub program: Arc<dyn Program>,
-    pub launches: usize,
+    /// Its share of `MAX_LOAD`.
+    pub load: usize,
     /// Another thread will add to the stream, and could not name a per-thread one.
     pub needs_own_stream: bool,
 }
@@ -87,6 +90,8 @@ pub struct Gpu {
     begun: AtomicU64,
     /// After a failure: the streams have run out, whatever the count of operations says.
     has_settled: AtomicBool,
+    /// Some buffer has been in host or managed memory, or some peer is on another GPU.
+    pub reaches_beyond_gpu: AtomicBool,
     is_tidying: AtomicBool,
     is_probing: AtomicBool,
 }
@@ -140,6 +145,7 @@ impl Gpu {
             bin: Arc::default(),
             begun: 0.into(),
             has_settled: false.into(),
+            reaches_beyond_gpu: false.into(),
             is_tidying: false.into(),
             is_probing: false.into(),
             context,
@@ -150,9 +156,9 @@ impl Gpu {
 
     /// Tells the kernel where each signal goes. It also takes what is slow only the first time out of the way:
     /// a first launch or allocation could later block behind an exchange.
-    pub fn prime(&self, signals: impl Iterator<Item = (usize, u64)>) -> Result<()> {
+    pub fn prime(&self, signals: impl Iterator<Item = (usize, [u64; 3])>) -> Result<()> {
         let mut tally = [0u64; TALLY_WORDS];
-        signals.for_each(|(signal, address)| tally[signal_address_word(signal)] = address);
+        signals.for_each(|(signal, addresses)| tally[first_word_of_signal(signal)..][..3].copy_from_slice(&addresses));
         self.bounce.write(self.bounce.address, &tally);
         let stream = self.own.stream;
         self.context.with(|| {
@@ -160,6 +166,15 @@ impl Gpu {
             let mut table = self.tables.take(0)?;
             table.move_to_device(stream)?;
             self.run(&self.batch(&mut [], false)?, 0, stream)?;
+            self.sync_own_stream()
+        })
+    }
+
+    /// Returns when it is done. Only for our threads, in create.
+    pub fn zero(&self, address: u64, bytes: u64) -> Result<()> {
+        self.bounce.write(self.bounce.address, &vec![0u64; bytes as usize / 8]);
+        self.context.with(|| {
+            self.bounce.upload(self.bounce.address, address, bytes, self.own.stream)?;
             self.sync_own_stream()
         })
     }
@@ -187,15 +202,19 @@ impl Gpu {
         self.context.with(|| enqueue(self.own.stream).and_then(|()| self.uploaded.record(self.own.stream)))
     }
 
-    pub fn launches_in_flight(&self) -> usize {
-        let mut order = lock(&self.order);
-        order.forget_finished(self.health.progress.done());
-        order.in_flight.iter().map(|operation| operation.launches).sum()
+    /// Waits until CUDA's queue has room for `load` more, or is empty. Inside CUDA, that wait would have no bound.
+    pub fn await_room(&self, load: usize, deadline: Instant) -> Result<()> {
+        let has_room = || {
+            let mut order = lock(&self.order);
+            order.forget_finished(self.health.progress.done());
+            Ok(order.in_flight.iter().map(|operation| operation.load).sum::<usize>() <= MAX_LOAD.saturating_sub(load))
+        };
+        self.health.await_own(deadline, has_room, Gpu::idle)
     }
 
     /// Picks the stream, orders it behind the caller's work and the previous operation, and has `enqueue` fill it.
     pub fn launch(&self, departure: Departure, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
-        let Departure { number, placement, program, launches, needs_own_stream } = departure;
+        let Departure { number, placement, program, load, needs_own_stream } = departure;
         let _entered = self.context.enter()?;
         let mut order = lock(&self.order);
         // A drain on another thread either sees this, or has seen the failure that stops it.
@@ -222,7 +241,7 @@ impl Gpu {
         }
         let enqueued = enqueue(target.stream);
         order.forget_finished(done);
-        order.in_flight.push_back(InFlight { number, launches, _program: program });
+        order.in_flight.push_back(InFlight { number, load, _program: program });
         enqueued.and(self.ending(number).record(target.stream))?;
         match (placement, other) {
             (Placement::Within(_), Some(callers)) => self.ending(number).hold(callers.stream),

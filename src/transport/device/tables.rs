@@ -85,6 +85,11 @@ impl Table {
         self.pinned.slab.upload(self.pinned.address, device.address, self.bytes, stream)
     }
 
+    /// Queues a copy of a part of it to other device memory. The context must be current.
+    pub fn upload_part(&self, offset: u64, bytes: u64, to: u64, stream: Stream) -> Result<()> {
+        self.pinned.slab.upload(self.pinned.address + offset, to, bytes, stream)
+    }
+
     pub fn address(&self) -> u64 {
         self.device.as_ref().map_or(self.pinned.address, |device| device.address)
     }

@@ -12,11 +12,12 @@ use super::device::{Gpu, await_setup};
 use super::slots::Stage;
 use super::{Admitted, Program, Transport};
 use crate::error::{Error, Result};
+use crate::gpu::kernel::SIGNALS;
 use crate::gpu::{Context, DeviceMemory, Import, IpcHandle, Registration, Stream};
 use crate::group::{Allocation, Direction, Exchange, Layout, Reduction};
 use crate::health::{Board, Health, Itinerary, Supervised};
 use crate::os::segment::PAGE;
-use crate::{Rank, lock};
+use crate::{Rank, hash, lock};
 use direct::Arrangement;
 use program::{Counts, IpcProgram};
 use std::sync::atomic::AtomicU64;
@@ -28,8 +29,11 @@ use steps::{FIRST_RECEIVING_LANE, Staging};
 
 /// A set of peers is one word. MPS itself takes 48 to 60 clients.
 pub const MAX_RANKS: usize = 64;
-pub const OFFER_WORDS_PER_RANK: usize = 8;
+/// A hash of its GPU's UUID, and the IPC handle of its inbox.
+pub const OFFER_WORDS_PER_RANK: usize = 9;
 
+/// An inbox starts with its peers' counts, a word for each lane, for kernels that spin.
+const INBOX_HEAD_BYTES: u64 = 8 * SIGNALS as u64;
 const INBOX_BYTES: u64 = 48 << 20;
 const MAX_SLOT_BYTES: u64 = 16 << 20;
 const COUNTER_BYTES: usize = 64;
@@ -76,7 +80,8 @@ impl Ipc {
         let seats = roster.seated.len();
         let slots = 2 * (seats as u64 - 1).max(1);
         let slot_bytes = if seats == 1 { 4096 } else { (INBOX_BYTES / slots).min(MAX_SLOT_BYTES) / 4096 * 4096 };
-        let inbox = Arc::new(DeviceMemory::new(&gpu.context, slots * slot_bytes)?);
+        let inbox = Arc::new(DeviceMemory::new(&gpu.context, INBOX_HEAD_BYTES + slots * slot_bytes)?);
+        gpu.zero(inbox.address, INBOX_HEAD_BYTES)?;
         let mut inboxes = lock(&INBOXES);
         inboxes.retain(|(_, inbox)| inbox.strong_count() > 0);
         inboxes.push(((roster.token.id(), roster.rank), Arc::downgrade(&inbox)));
@@ -84,15 +89,7 @@ impl Ipc {
 
         let (address, bytes) = (segment.address(Board::bytes(seats), shared_bytes(seats)), shared_bytes(seats));
         let counters = Registration::new(&gpu.context, address, bytes, segment.clone())?;
-        let ipc = Ipc { gpu, counters, slot_bytes, inbox, connections: OnceLock::new(), counts: Mutex::default() };
-        let own = ipc.own();
-        ipc.gpu.prime((0..seats).flat_map(|peer| {
-            [
-                (peer, ipc.on_device(ipc.filled(own, peer))),
-                (FIRST_RECEIVING_LANE + peer, ipc.on_device(ipc.freed(peer, own))),
-            ]
-        }))?;
-        Ok(ipc)
+        Ok(Ipc { gpu, counters, slot_bytes, inbox, connections: OnceLock::new(), counts: Mutex::default() })
     }
 
     fn own(&self) -> usize {
@@ -118,7 +115,7 @@ impl Ipc {
 
     /// The offset of a lane's slots in its receiver's inbox, which has none for the receiver itself.
     fn lane_offset(&self, from: usize, to: usize) -> u64 {
-        (from - usize::from(from > to)) as u64 * 2 * self.slot_bytes
+        INBOX_HEAD_BYTES + (from - usize::from(from > to)) as u64 * 2 * self.slot_bytes
     }
 
     fn map_inbox(&self, peer: Rank, handle: IpcHandle) -> Result<(u64, Box<dyn Send + Sync>)> {
@@ -133,7 +130,8 @@ impl Ipc {
     fn connect(&self, handles: &[IpcHandle]) -> Result<()> {
         let mut staging =
             Staging { slot_bytes: self.slot_bytes, outgoing: vec![0; handles.len()], incoming: vec![0; handles.len()] };
-        let mut mappings = Vec::new();
+        let (mut mappings, mut signals, own) = (Vec::new(), Vec::new(), self.own());
+        let count_in = |inbox: u64, lane: usize| inbox + 8 * lane as u64;
         for (peer, &handle) in handles.iter().enumerate().filter(|&(peer, _)| peer != self.own()) {
             let (inbox, mapping) = self.map_inbox(peer as Rank, handle).map_err(|error| {
                 Error::unsupported(format!(
@@ -146,7 +144,17 @@ impl Ipc {
             staging.outgoing[peer] = inbox + self.lane_offset(self.own(), peer);
             staging.incoming[peer] = self.inbox.address + self.lane_offset(peer, self.own());
             mappings.push(mapping);
+            let receiving = FIRST_RECEIVING_LANE;
+            for (lane, counter, peers_lane) in
+                [(peer, self.filled(own, peer), receiving + own), (receiving + peer, self.freed(peer, own), own)]
+            {
+                signals.push((
+                    lane,
+                    [self.on_device(counter), count_in(inbox, peers_lane), count_in(self.inbox.address, lane)],
+                ));
+            }
         }
+        self.gpu.prime(signals.into_iter())?;
         self.connections.get_or_init(|| Connections { staging, _mappings: mappings });
         Ok(())
     }
@@ -177,17 +185,20 @@ impl Supervised for Ipc {
 struct Handle(Arc<Ipc>);
 
 impl Transport for Handle {
-    fn offer(&self, words: &mut [u64]) -> Result<()> {
-        let roster = &self.0.gpu.health.roster;
+    fn offer(&self, words: &mut [u64], _: Instant) -> Result<()> {
+        let (context, roster) = (&self.0.gpu.context, &self.0.gpu.health.roster);
+        let words = &mut words[OFFER_WORDS_PER_RANK * self.0.own()..][..OFFER_WORDS_PER_RANK];
+        words[0] = hash::bytes(&context.facts.uuid);
         if roster.ranks_in_process_of(roster.identity(roster.rank)).len() < roster.members.len() {
-            let handle = self.0.gpu.context.export(self.0.inbox.address)?;
-            words[OFFER_WORDS_PER_RANK * self.0.own()..][..OFFER_WORDS_PER_RANK].copy_from_slice(&handle.0);
+            words[1..].copy_from_slice(&context.export(self.0.inbox.address)?.0);
         }
         Ok(())
     }
 
     fn connect(&self, offers: &[u64], deadline: Instant) -> Result<()> {
-        let (ipc, handles) = (self.0.clone(), Vec::from_iter(offers.as_chunks().0.iter().copied().map(IpcHandle)));
+        let (ipc, offers) = (self.0.clone(), offers.as_chunks::<OFFER_WORDS_PER_RANK>().0);
+        ipc.gpu.reaches_beyond_gpu.store(offers.iter().any(|offer| offer[0] != offers[0][0]), SeqCst);
+        let handles = Vec::from_iter(offers.iter().map(|&[_, handle @ ..]| IpcHandle(handle)));
         let job = self.0.gpu.janitor.run(move || ipc.connect(&handles));
         await_setup(&self.0.gpu.health, "mapping the other ranks' GPU memory", job, deadline)
     }

@@ -1,42 +1,45 @@
 //! Queues an operation's steps on a stream.
 
 use super::direct::{self, Arrangement};
-use super::steps::{self, Peers, members};
+use super::steps::{self, Peers, Step, members};
 use super::{Ipc, MAX_RANKS};
 use crate::error::Result;
 use crate::gpu::kernel::{CLOSE, Launch, OPEN};
 use crate::gpu::{Import, MemoryOperation, Stream};
 use crate::group::Allocation;
 use crate::health::Ticket;
+use crate::lock;
 use crate::transport::device::batch::Batch;
-use crate::transport::device::{Departure, Disposable};
+use crate::transport::device::{Departure, Disposable, MAX_LOAD};
 use crate::transport::slots::Stage;
 use crate::transport::{Placement, Program};
-use crate::{clock, lock};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Instant;
 
 const SLOTS: u64 = 2;
-/// Steps that may be queued at once. CUDA's own queue holds about 1,000 entries, and blocks without bound when full.
-const MAX_QUEUED_STEPS: usize = 256;
+/// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
+const MAX_SPINNING_BLOCKS: u32 = 32;
 
 /// Slots that the queued steps will have filled and freed, by peer.
 pub struct Counts {
     sent: [u64; MAX_RANKS],
     received: [u64; MAX_RANKS],
+    /// Differs from one launch that has a gate to the next.
+    gate: u32,
     waits: Vec<MemoryOperation>,
 }
 
 impl Default for Counts {
     fn default() -> Counts {
-        Counts { sent: [0; MAX_RANKS], received: [0; MAX_RANKS], waits: Vec::with_capacity(1 + 2 * MAX_RANKS) }
+        Counts { sent: [0; MAX_RANKS], received: [0; MAX_RANKS], gate: 0, waits: Vec::with_capacity(1 + 2 * MAX_RANKS) }
     }
 }
 
 pub struct IpcProgram {
     ipc: Arc<Ipc>,
+    /// Whom the stream waits for, and what it then launches.
     steps: Vec<(Peers, Batch)>,
     lent: Vec<Allocation>,
     _borrowed: Vec<Disposable<Import>>,
@@ -49,17 +52,29 @@ impl IpcProgram {
         arrangement: Arrangement,
         is_replayed: bool,
     ) -> Result<Arc<dyn Program>> {
-        let steps = steps::lay_out(stages, ipc.staging(), arrangement.direct).into_iter();
-        let steps = steps
-            .map(|mut step| Ok((step.peers, ipc.gpu.batch(&mut step.copies, is_replayed)?)))
-            .collect::<Result<_>>()?;
+        let mut steps = steps::lay_out(stages, ipc.staging(), arrangement.direct);
+        if ipc.gpu.context.facts.is_under_mps {
+            steps = steps::spin(steps, MAX_SPINNING_BLOCKS / (ipc.gpu.health.roster.size() - 1).max(1));
+        }
+        let prepare = |Step { peers, mut copies, spinning }| {
+            let mut batch = ipc.gpu.batch(&mut copies, is_replayed)?;
+            batch.launch = Launch {
+                slot_bytes: ipc.slot_bytes,
+                signal: [peers.sending_to, peers.receiving_from],
+                awaited: spinning.awaited,
+                early_blocks: copies[..spinning.early_copies].iter().map(|copy| copy.blocks).sum(),
+                ..batch.launch
+            };
+            Ok((Peers { receiving_from: if spinning.is_awaited { 0 } else { peers.receiving_from }, ..peers }, batch))
+        };
+        let steps = steps.into_iter().map(prepare).collect::<Result<_>>()?;
         Ok(Arc::new(IpcProgram { ipc: ipc.clone(), steps, lent: arrangement.lent, _borrowed: arrangement.borrowed }))
     }
 
     /// Queues the waits that the host cannot already see to be over, and says whether there were any.
     fn enqueue_waits(&self, peers: Peers, counts: &mut Counts, opening: Option<u64>, stream: Stream) -> Result<bool> {
         let (ipc, own) = (&self.ipc, self.ipc.own());
-        let Counts { sent, received, waits } = counts;
+        let Counts { sent, received, waits, .. } = counts;
         waits.clear();
         // The watchdog's clock must start before the first wait.
         waits.extend(opening.map(|number| MemoryOperation::write(ipc.gpu.progress.device_address, number)));
@@ -78,19 +93,22 @@ impl IpcProgram {
     fn enqueue(&self, number: u64, stream: Stream, deadline: Instant) -> Result<()> {
         let (gpu, mut counts) = (&self.ipc.gpu, lock(&self.ipc.counts));
         for (index, (peers, batch)) in self.steps.iter().enumerate() {
-            if index > 0 && index % MAX_QUEUED_STEPS == 0 {
+            if index > 0 && index % MAX_LOAD == 0 {
                 let has_run_out = || Some(gpu.context.is_idle(stream)).filter(|state| *state != Ok(false));
                 gpu.health.await_with_peers(number, deadline, has_run_out)??;
             }
             let has_waited = self.enqueue_waits(*peers, &mut counts, (index == 0).then_some(number), stream)?;
             let marks = if index == 0 && !has_waited { OPEN } else { 0 }
                 | if index + 1 == self.steps.len() { CLOSE } else { 0 };
-            let second_slot = [
-                take_slots(peers.sending_to, &mut counts.sent),
-                take_slots(peers.receiving_from, &mut counts.received),
-            ];
-            let (slot_bytes, signal) = (self.ipc.slot_bytes, [peers.sending_to, peers.receiving_from]);
-            gpu.run_as(batch, &Launch { marks, slot_bytes, second_slot, signal, ..batch.launch }, stream)?;
+            let [sending_to, receiving_from] = batch.launch.signal;
+            let second_slot =
+                [take_slots(sending_to, &mut counts.sent), take_slots(receiving_from, &mut counts.received)];
+            counts.gate = counts.gate.wrapping_add((batch.launch.early_blocks > 0).into());
+            gpu.run_as(
+                batch,
+                &Launch { marks: marks | batch.launch.marks, second_slot, gate: counts.gate, ..batch.launch },
+                stream,
+            )?;
         }
         Ok(())
     }
@@ -108,18 +126,17 @@ impl Program for IpcProgram {
     fn clear_for_launch(&self, placement: Placement, deadline: Instant) -> Result<()> {
         let gpu = &self.ipc.gpu;
         direct::check_still_allocated(gpu, &self.lent)?;
-        let room = MAX_QUEUED_STEPS.saturating_sub(self.steps.len());
-        gpu.health.await_own(deadline, || Ok(gpu.launches_in_flight() <= room), clock::pause)?;
+        gpu.await_room(self.steps.len(), deadline)?;
         match placement.stream() {
             // The rest is queued as the first steps run, and by then it is too late to say BUSY.
-            Some(callers) if self.steps.len() > MAX_QUEUED_STEPS => gpu.wait_stream(callers, deadline),
+            Some(callers) if self.steps.len() > MAX_LOAD => gpu.wait_stream(callers, deadline),
             _ => Ok(()),
         }
     }
 
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
-        let (number, launches) = (ticket.number, self.steps.len());
-        let departure = Departure { number, placement, program: self.clone(), launches, needs_own_stream: false };
+        let (number, load) = (ticket.number, self.steps.len());
+        let departure = Departure { number, placement, program: self.clone(), load, needs_own_stream: false };
         self.ipc.gpu.launch(departure, |stream| self.enqueue(number, stream, deadline))
     }
 }

@@ -33,6 +33,18 @@ pub struct Peers {
 pub struct Step {
     pub peers: Peers,
     pub copies: Vec<Copy>,
+    /// Waits that the kernel does itself, by spinning, and the stream therefore need not.
+    pub spinning: Spinning,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Spinning {
+    /// The step before has already waited for this one's slots to be filled.
+    pub is_awaited: bool,
+    /// Peers to outlast, and peers whose next slot to wait for.
+    pub awaited: [u64; 2],
+    /// If not 0, so many copies send, and the rest receive when the wait between is over.
+    pub early_copies: usize,
 }
 
 /// Messages that the receiver copies straight from the sender's buffer, once the first slot says it is ready.
@@ -93,7 +105,45 @@ pub fn lay_out(stages: &[Stage], staging: &Staging, mut direct: Direct) -> Vec<S
         }
     }
     if direct.readers != 0 || steps.is_empty() {
-        steps.push(Step { peers: Peers { outlasting: direct.readers, ..Peers::default() }, copies: Vec::new() });
+        steps.push(Step { peers: Peers { outlasting: direct.readers, ..Peers::default() }, ..Step::default() });
     }
     steps
+}
+
+/// Moves waits from the stream into the end of the kernel before, and makes one launch of a send and its receive.
+/// That saves several microseconds each, but only where the peers' kernels run meanwhile.
+///
+/// Receiving blocks spin from the start. With more than `max_spinning_blocks` they could keep a peer off the GPU.
+pub fn spin(steps: Vec<Step>, max_spinning_blocks: u32) -> Vec<Step> {
+    let mut fused: Vec<Step> = Vec::new();
+    for mut step in steps {
+        let Some(before) = fused.last_mut() else {
+            fused.push(step);
+            continue;
+        };
+        if step.peers.outlasting != 0 {
+            before.spinning.awaited[0] = step.peers.outlasting;
+            continue;
+        }
+        if before.spinning.early_copies > 0 {
+            fused.push(step);
+            continue;
+        }
+        before.spinning.awaited[1] = step.peers.receiving_from;
+        step.spinning.is_awaited = true;
+        let is_small = step.copies.iter().map(|copy| u64::from(copy.blocks)).sum::<u64>() <= max_spinning_blocks.into();
+        if is_small && before.peers.receiving_from == 0 && step.peers.sending_to == 0 && step.peers.receiving_from != 0
+        {
+            // Each half needs a block, to signal from.
+            for copies in [&mut before.copies, &mut step.copies].into_iter().filter(|copies| copies.is_empty()) {
+                copies.push(batch::moving(Side::default(), Side::default(), 0));
+            }
+            before.spinning = Spinning { is_awaited: true, early_copies: before.copies.len(), ..before.spinning };
+            before.peers.receiving_from = step.peers.receiving_from;
+            before.copies.append(&mut step.copies);
+        } else {
+            fused.push(step);
+        }
+    }
+    fused
 }

@@ -1,13 +1,17 @@
-//! Holds back the exit of the process while an abort or destroy is under way: NCCL's and CUDA's exit handlers
-//! would pull their state from under it, and the program would end with a crash instead of its own status.
+//! What becomes of NCCL communicators when the process exits.
+//!
+//! NCCL's and CUDA's exit handlers would pull their state from under an abort or destroy, and the program would end
+//! with a crash instead of its own status. They also wait for exchanges in flight, while the peers hear nothing.
 
+use crate::error::catching;
 use crate::health::Health;
 use crate::{clock, lock, os};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+const LAST_EXCHANGES: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 struct State {
@@ -41,15 +45,32 @@ impl Ending {
 
 /// Call it after NCCL has added its own handlers, so that this one runs before them.
 pub fn hold_exit() {
-    extern "C" fn wait() {
-        let is_under_way = |state: Arc<State>| {
-            (state.has_begun.load(SeqCst) || state.health.is_failing()) && !state.has_finished.load(SeqCst)
-        };
-        // A forked child may have inherited the lock while it was held.
-        let are_over =
-            || ENDINGS.try_lock().is_ok_and(|endings| !endings.iter().filter_map(Weak::upgrade).any(is_under_way));
-        clock::poll_until(Instant::now() + PATIENCE, are_over);
+    static REGISTERED_IN: OnceLock<u32> = OnceLock::new();
+    extern "C" fn at_exit() {
+        // A forked child has the communicators' memory, but is no rank.
+        if REGISTERED_IN.get() == Some(&std::process::id()) {
+            let _ = catching(|| {
+                end_before_exit();
+                Ok(())
+            });
+        }
     }
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| os::at_exit(wait));
+    REGISTERED_IN.get_or_init(|| {
+        os::at_exit(at_exit);
+        std::process::id()
+    });
+}
+
+fn end_before_exit() {
+    let endings = lock(&ENDINGS).clone();
+    let living = || endings.iter().filter_map(Weak::upgrade);
+    // An idle communicator is left alone: a later exit handler may still destroy it in good order.
+    let is_busy = |state: &Arc<State>| !state.has_begun.load(SeqCst) && state.health.has_unfinished();
+    clock::poll_until(Instant::now() + LAST_EXCHANGES, || !living().any(|state| is_busy(&state)));
+    living().filter(is_busy).for_each(|state| state.health.desert());
+
+    let is_under_way = |state: Arc<State>| {
+        (state.has_begun.load(SeqCst) || state.health.is_failing()) && !state.has_finished.load(SeqCst)
+    };
+    clock::poll_until(Instant::now() + PATIENCE, || !living().any(is_under_way));
 }

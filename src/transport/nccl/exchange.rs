@@ -1,7 +1,7 @@
 //! An exchange over NCCL: one pack launch, one NCCL group, one unpack launch. A commit records them as a graph.
 
 use super::plan::Plan;
-use super::session::{Recording, Session};
+use super::session::{GRAPH_LOAD, Recording, Session};
 use crate::error::Result;
 use crate::gpu::kernel::{CLOSE, OPEN};
 use crate::gpu::nccl::Call;
@@ -59,10 +59,20 @@ impl ExchangeProgram {
 }
 
 impl Program for ExchangeProgram {
+    fn clear_for_launch(&self, _: Placement, deadline: Instant) -> Result<()> {
+        if self.recording.is_some() { self.session.gpu.await_room(GRAPH_LOAD, deadline) } else { Ok(()) }
+    }
+
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
         let (gpu, number) = (&self.session.gpu, ticket.number);
         let needs_own_stream = self.recording.is_none() && !self.launches.calls.is_empty();
-        let departure = Departure { number, placement, program: self.clone(), launches: 1, needs_own_stream };
+        let departure = Departure {
+            number,
+            placement,
+            program: self.clone(),
+            load: if self.recording.is_some() { GRAPH_LOAD } else { 0 },
+            needs_own_stream,
+        };
         gpu.launch(departure, |stream| match &self.recording {
             Some(recording) => recording.launch(stream),
             None if needs_own_stream => {
@@ -71,7 +81,7 @@ impl Program for ExchangeProgram {
                 gpu.health.await_with_peers(number, deadline, || job.take())?
             }
             // Only copies within this rank.
-            None => gpu.run(&self.launches.pack, OPEN | CLOSE, stream),
+            None => gpu.run(&self.launches.pack, CLOSE, stream),
         })
     }
 }

@@ -87,9 +87,11 @@ impl NcclTransport {
 }
 
 impl Transport for NcclTransport {
-    fn offer(&self, words: &mut [u64]) -> Result<()> {
-        if self.gpu().health.roster.rank == 0 {
-            words.copy_from_slice(&self.library.unique_id().map_err(|error| error.within("no unique id"))?.0);
+    fn offer(&self, words: &mut [u64], deadline: Instant) -> Result<()> {
+        let (health, library) = (&self.gpu().health, self.library.clone());
+        if health.roster.rank == 0 {
+            let id = await_setup(health, "ncclGetUniqueId", self.session.run(move |_| library.unique_id()), deadline);
+            words.copy_from_slice(&id.map_err(|error| error.within("no unique id"))?.0);
         }
         Ok(())
     }

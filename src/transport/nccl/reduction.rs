@@ -3,9 +3,9 @@
 //! Between hosts no board shows that all ranks agree and that none has aborted. A second sum shows both: that of a
 //! seal, a word which each rank writes after the first sum unless it has failed.
 
-use super::session::{Recording, Session};
+use super::session::{GRAPH_LOAD, Recording, Session};
 use crate::error::Result;
-use crate::gpu::kernel::{Action, CLOSE, Copy, Launch, OPEN};
+use crate::gpu::kernel::{Action, BEYOND_GPU, CLOSE, Copy, OPEN};
 use crate::gpu::nccl::{self, Call};
 use crate::gpu::{DeviceMemory, Stream};
 use crate::group::{Element, Operation, Reduction};
@@ -24,31 +24,38 @@ const CELL_BYTES: u64 = 4096;
 /// The first so many kinds get a graph. Every rank meets them in the same order, and so replays the same capture.
 const MAX_RECORDINGS: usize = 32;
 
-/// What differs between reductions is in an entry of a ring in host memory. The first launch reads its two copies
-/// there: one fills the cell, and one fetches the later launches' copies, which then read device memory.
-const RING_ENTRIES: u64 = MAX_UNFINISHED + 1;
-const OPENING_COPIES: u64 = 2;
-const LATER_COPIES: u64 = 3;
+/// What a reduction's launches do: copy in, seal, copy out, check the seal. They read it from device memory, so a
+/// graph need not change with its buffers. Each graph has its own, which is uploaded only when it differs.
+type Script = [Copy; 4];
 const COPY_BYTES: u64 = size_of::<Copy>() as u64;
-const ENTRY_BYTES: u64 = (OPENING_COPIES + LATER_COPIES) * COPY_BYTES;
+const SCRIPT_BYTES: u64 = size_of::<Script>() as u64;
+/// Scripts wait for their upload in a ring, with an entry for each operation that can be unfinished.
+const RING_ENTRIES: u64 = MAX_UNFINISHED + 1;
 
-/// Offsets in device memory, after the cell.
+/// Offsets in device memory, after the cell. The first script is that of reductions without a graph.
 const SEAL: u64 = CELL_BYTES;
-const FETCHED: u64 = SEAL + 16;
+const SCRIPTS: u64 = SEAL + 16;
+
+struct Recorded {
+    recording: Recording,
+    script_address: u64,
+    /// The buffers, size and seal of the script that was last uploaded there.
+    script: Option<[u64; 4]>,
+}
 
 pub struct Reducer {
     session: Arc<Session>,
     memory: Disposable<DeviceMemory>,
     ring: Table,
-    recordings: Mutex<HashMap<Call, Recording>>,
+    recorded: Mutex<HashMap<Call, Recorded>>,
 }
 
 impl Reducer {
     pub fn new(session: Arc<Session>) -> Result<Arc<Reducer>> {
-        let gpu = &session.gpu;
-        let memory = gpu.disposable(DeviceMemory::new(&gpu.context, FETCHED + LATER_COPIES * COPY_BYTES)?);
-        let ring = gpu.tables.take(RING_ENTRIES * ENTRY_BYTES)?;
-        Ok(Arc::new(Reducer { session, memory, ring, recordings: Mutex::default() }))
+        let (gpu, bytes) = (&session.gpu, SCRIPTS + (1 + MAX_RECORDINGS as u64) * SCRIPT_BYTES);
+        let (memory, ring) =
+            (gpu.disposable(DeviceMemory::new(&gpu.context, bytes)?), gpu.tables.take(RING_ENTRIES * SCRIPT_BYTES)?);
+        Ok(Arc::new(Reducer { session, memory, ring, recorded: Mutex::default() }))
     }
 
     pub fn prepare(self: &Arc<Self>, reduction: &Reduction, signature: u64) -> Arc<dyn Program> {
@@ -67,18 +74,16 @@ impl Reducer {
     }
 
     /// Only for the NCCL thread.
-    fn enqueue(&self, call: Call, stream: Stream) -> Result<()> {
-        let (session, gpu, memory) = (&self.session, &self.session.gpu, self.memory.address);
+    fn enqueue(&self, call: Call, script: u64, stream: Stream) -> Result<()> {
+        let (session, gpu, seal) = (&self.session, &self.session.gpu, self.memory.address + SEAL);
         let is_sealed = gpu.health.roster.spans_hosts();
-        let opening = gpu.batch_at(self.ring.address(), OPENING_COPIES as u32);
-        let (ring_entries, ring_stride) = (RING_ENTRIES as u32, (OPENING_COPIES + LATER_COPIES) as u32);
-        gpu.run_as(&opening, &Launch { marks: OPEN, ring_entries, ring_stride, ..opening.launch }, stream)?;
+        gpu.run(&gpu.batch_at(script, 1), OPEN, stream)?;
         session.submit(&[call], stream)?;
         if is_sealed {
-            gpu.run(&gpu.batch_at(memory + FETCHED, 1), 0, stream)?;
-            session.submit(&[all_reduce(memory + SEAL, memory + SEAL, 1, Element::Uint64, Operation::Sum)], stream)?;
+            gpu.run(&gpu.batch_at(script + COPY_BYTES, 1), 0, stream)?;
+            session.submit(&[all_reduce(seal, seal, 1, Element::Uint64, Operation::Sum)], stream)?;
         }
-        gpu.run(&gpu.batch_at(memory + FETCHED + COPY_BYTES, 1 + u32::from(is_sealed)), CLOSE, stream)
+        gpu.run(&gpu.batch_at(script + 2 * COPY_BYTES, 1 + u32::from(is_sealed)), CLOSE | BEYOND_GPU, stream)
     }
 }
 
@@ -108,44 +113,56 @@ struct ReductionProgram {
 }
 
 impl ReductionProgram {
-    fn fill_ring_entry(&self, ticket: &Ticket) {
-        let Reducer { session, memory, ring, .. } = &*self.reducer;
-        let offset = ticket.number % RING_ENTRIES * ENTRY_BYTES;
-        let later = at(ring.address() + offset + OPENING_COPIES * COPY_BYTES);
-        let fetch = batch::moving(later, at(memory.address + FETCHED), LATER_COPIES * COPY_BYTES);
-        let word = hash::words([self.signature, ticket.collective.unwrap_or(0)]) | 1;
-        let sum = word.wrapping_mul(session.gpu.health.roster.size().into());
+    fn script(&self, word: u64) -> Script {
+        let Reducer { session, memory, .. } = &*self.reducer;
         let seal = |action, word| batch::word(action, memory.address + SEAL, word, 0);
-        let in_block = |first_block, copy| Copy { first_block, blocks: 1, ..copy };
-        let (opening, closing) = (
-            [in_block(0, self.copy_in), in_block(1, fetch)],
-            [in_block(0, self.copy_out), in_block(1, seal(Action::Expect, sum))],
-        );
-        ring.write(offset, &[opening[0], opening[1], seal(Action::Seal, word), closing[0], closing[1]]);
+        let check = seal(Action::Expect, word.wrapping_mul(session.gpu.health.roster.size().into()));
+        let [copy_in, copy_out] = [self.copy_in, self.copy_out].map(|copy| Copy { blocks: 1, ..copy });
+        [copy_in, seal(Action::Seal, word), copy_out, Copy { first_block: 1, ..check }]
     }
 }
 
 impl Program for ReductionProgram {
+    fn clear_for_launch(&self, _: Placement, deadline: Instant) -> Result<()> {
+        if self.is_small { self.reducer.session.gpu.await_room(GRAPH_LOAD, deadline) } else { Ok(()) }
+    }
+
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
-        let (session, call, number) = (&self.reducer.session, self.call, ticket.number);
-        let health = &session.gpu.health;
-        let mut recordings = lock(&self.reducer.recordings);
-        if self.is_small && recordings.len() < MAX_RECORDINGS && !recordings.contains_key(&call) {
-            let reducer = self.reducer.clone();
-            let job = session.run(move |session| session.record(|stream| reducer.enqueue(call, stream)));
-            recordings.insert(call, health.await_with_peers(number, deadline, || job.take())??);
+        let (reducer, call, number) = (&self.reducer, self.call, ticket.number);
+        let (session, health, scripts) =
+            (&reducer.session, &reducer.session.gpu.health, reducer.memory.address + SCRIPTS);
+        let mut recorded = lock(&reducer.recorded);
+        if self.is_small && recorded.len() < MAX_RECORDINGS && !recorded.contains_key(&call) {
+            let (reducer, script_address) = (reducer.clone(), scripts + (1 + recorded.len() as u64) * SCRIPT_BYTES);
+            let job =
+                session.run(move |session| session.record(|stream| reducer.enqueue(call, script_address, stream)));
+            let recording = health.await_with_peers(number, deadline, || job.take())??;
+            recorded.insert(call, Recorded { recording, script_address, script: None });
         }
-        self.fill_ring_entry(ticket);
-        let recording = recordings.get(&call);
-        let departure =
-            Departure { number, placement, program: self.clone(), launches: 1, needs_own_stream: recording.is_none() };
-        session.gpu.launch(departure, |stream| match recording {
-            Some(recording) => recording.launch(stream),
-            None => {
-                let reducer = self.reducer.clone();
-                let job = session.run(move |_| reducer.enqueue(call, stream));
-                health.await_with_peers(number, deadline, || job.take())?
+        let word = if health.roster.spans_hosts() {
+            hash::words([self.signature, ticket.collective.unwrap_or(0)]) | 1
+        } else {
+            0
+        };
+        let upload = |address, stream| {
+            let entry = number % RING_ENTRIES * SCRIPT_BYTES;
+            reducer.ring.write(entry, &self.script(word));
+            reducer.ring.upload_part(entry, SCRIPT_BYTES, address, stream)
+        };
+        let recorded = recorded.get_mut(&call);
+        let (load, needs_own_stream) = if recorded.is_some() { (GRAPH_LOAD, false) } else { (0, true) };
+        session.gpu.launch(Departure { number, placement, program: self.clone(), load, needs_own_stream }, |stream| {
+            let Some(Recorded { recording, script_address, script }) = recorded else {
+                upload(scripts, stream)?;
+                let reducer = reducer.clone();
+                let job = session.run(move |_| reducer.enqueue(call, scripts, stream));
+                return health.await_with_peers(number, deadline, || job.take())?;
+            };
+            let wanted = [self.copy_in.from.address, self.copy_out.to.address, self.copy_in.bytes, word];
+            if script.replace(wanted) != Some(wanted) {
+                upload(*script_address, stream)?;
             }
+            recording.launch(stream)
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::gpu::{Graph, Stream};
 use crate::health::Supervised;
 use crate::lock;
 use crate::os::thread::{Pending, Worker};
-use crate::transport::device::{Disposable, Gpu};
+use crate::transport::device::{Disposable, Gpu, MAX_LOAD};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
@@ -21,6 +21,9 @@ use std::time::{Duration, Instant};
 const LAST_CHANCE: Duration = millis(50);
 /// If the NCCL thread has not begun the abort by then, it is stuck in NCCL, and the janitor aborts instead.
 const STUCK_AFTER: Duration = millis(200);
+
+/// Lets 8 replays be queued. A launch was seen to block behind 10 of them over the network, and 19 over P2P.
+pub const GRAPH_LOAD: usize = MAX_LOAD / 8;
 
 /// Emptied before the communicator ends, which waits for every graph that captured it.
 type GraphSlot = Mutex<Option<Graph>>;
@@ -45,6 +48,8 @@ pub struct Session {
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     this: Weak<Session>,
     is_halted: AtomicBool,
+    /// An init may be under way that has yet to give the handle by which it can be aborted.
+    is_starting: AtomicBool,
     is_polling: AtomicBool,
     /// Last, so that it is dropped when all else has been.
     ending: Ending,
@@ -60,6 +65,7 @@ impl Session {
             graphs: Mutex::default(),
             this: this.clone(),
             is_halted: false.into(),
+            is_starting: false.into(),
             is_polling: false.into(),
         })
     }
@@ -91,7 +97,15 @@ impl Session {
     }
 
     pub fn init(&self, id: UniqueId) -> Result<()> {
-        self.communicator.init(id, self.gpu.health.roster.rank, self.gpu.health.roster.size())?;
+        let roster = &self.gpu.health.roster;
+        self.is_starting.store(true, SeqCst);
+        let begun = if self.is_halted.load(SeqCst) {
+            Err(halted())
+        } else {
+            self.communicator.init(id, roster.rank, roster.size())
+        };
+        self.is_starting.store(false, SeqCst);
+        begun?;
         self.await_ready("ncclCommInitRankConfig", clock::never()).inspect(|()| ending::hold_exit())
     }
 
@@ -170,6 +184,8 @@ impl Supervised for Session {
         self.is_halted.store(true, SeqCst);
         self.on(&self.worker, Session::abort);
         self.on(&self.gpu.janitor, |session| {
+            let has_handle = || !session.is_starting.load(SeqCst) || !session.communicator.is_ended();
+            clock::poll_until(session.gpu.health.timeout().deadline(), has_handle);
             clock::poll_until(Instant::now() + STUCK_AFTER, || session.communicator.is_ended());
             session.abort()
         });
