@@ -56,7 +56,11 @@ fn attempt_together<T>(health: &Health, step: impl FnOnce() -> Result<T>) -> std
         health.report_error(error.clone());
         match health.cause() {
             // Whoever is still in a step when one rank runs out of time in it has run out of time too.
-            Some((cause, origin)) if origin == health.roster.rank || cause.code == Code::Timeout => cause.into(),
+            Some((cause, origin))
+                if origin == health.roster.rank && cause.code != Code::Peer || cause.code == Code::Timeout =>
+            {
+                cause.into()
+            }
             _ => Complaint { error, is_hearsay: true },
         }
     })

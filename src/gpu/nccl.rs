@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::{fmt, ptr};
 
+const REMOTE_ERROR: i32 = 6;
 const IN_PROGRESS: i32 = 7;
 const BYTES: i32 = 1;
 
@@ -126,7 +127,8 @@ impl Nccl {
         };
         // NCCL keeps one text for the whole process and never clears it, so it may be about something else.
         let warning = if warning.is_empty() { warning } else { format!("; NCCL's last warning: {}", warning.trim()) };
-        Err(Error::new(Code::Nccl, format!("{function} failed: {meaning}{warning}")))
+        let code = if status == REMOTE_ERROR { Code::Peer } else { Code::Nccl };
+        Err(Error::new(code, format!("{function} failed: {meaning}{warning}")))
     }
 }
 

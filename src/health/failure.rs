@@ -29,7 +29,9 @@ impl Failure {
     pub fn own(rank: Rank, error: &Error) -> Failure {
         let verb = if error.code == Code::Aborted { "aborted" } else { "failed" };
         let event = Some(if error.text.is_empty() { verb.into() } else { format!("{verb}: {}", error.text) });
-        Failure { origin: rank, code: error.code, culprit: Some(rank), receiver: None, event, lines: Vec::new() }
+        // A peer's fault that is known only by its effect here is not this rank's.
+        let culprit = (error.code != Code::Peer).then_some(rank);
+        Failure { origin: rank, code: error.code, culprit, receiver: None, event, lines: Vec::new() }
     }
 
     pub fn peer(roster: &Roster, culprit: Rank, predicate: &str) -> Failure {

@@ -243,7 +243,7 @@ impl Health {
     pub fn report_error(&self, error: Error) {
         if self.is_failing() {
             // It is an effect of the failure, such as a call that was aborted.
-        } else if error.code == Code::Nccl && self.roster.size() > 1 && self.is_open.load(SeqCst) {
+        } else if matches!(error.code, Code::Nccl | Code::Peer) && self.roster.size() > 1 && self.is_open.load(SeqCst) {
             self.suspect(Suspicion::Transport(error));
         } else {
             self.publish(Failure::own(self.roster.rank, &error));

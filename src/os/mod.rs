@@ -6,6 +6,7 @@ pub mod handover;
 pub mod identity;
 pub mod library;
 pub mod net;
+pub mod peek;
 pub mod segment;
 pub mod thread;
 

@@ -33,6 +33,7 @@ pub struct Stage {
     pub own_copies: Vec<(Layout, Layout)>,
     /// The target may be what is being sent, so no slot is combined before the same slot has been packed.
     pub combine: Option<Combine>,
+    pub is_exchange: bool,
 }
 
 impl Stage {
@@ -45,7 +46,7 @@ impl Stage {
             })
         };
         let (sends, receives) = (flows(Direction::Send).collect(), flows(Direction::Receive).collect());
-        Stage { sends, receives, own_copies: exchange.own_copies.clone(), combine: None }
+        Stage { sends, receives, own_copies: exchange.own_copies.clone(), combine: None, is_exchange: true }
     }
 
     pub fn of_reduction(reduction: &Reduction, rank: Rank, size: Rank) -> Vec<Stage> {
@@ -69,7 +70,7 @@ impl Stage {
             let combine = combines.then_some(Combine { element, operation, own_values, own_first: rank < step.peer() });
             let (sends, receives) = (flow(Direction::Send, own_values), flow(Direction::Receive, output));
             own_values = output;
-            Stage { sends, receives, own_copies: Vec::new(), combine }
+            Stage { sends, receives, combine, ..Stage::default() }
         };
         Step::schedule(rank, size).into_iter().map(stage).collect()
     }
@@ -96,10 +97,27 @@ impl Cursor {
         self.slots > 0 && self.message == flow.layouts.len()
     }
 
+    /// The message that the next slot would begin.
+    pub fn upcoming<'a>(&self, flow: &'a Flow) -> Option<&'a Layout> {
+        flow.layouts.get(self.message).filter(|_| self.skip == 0)
+    }
+
+    pub fn is_at_last(&self, flow: &Flow) -> bool {
+        self.message + 1 == flow.layouts.len()
+    }
+
+    /// Passes over the upcoming message, which has travelled another way.
+    pub fn skip_message(&mut self) {
+        (self.message, self.slots) = (self.message + 1, self.slots + 1);
+    }
+
     /// Visits the pieces of the next slot, whose size is a multiple of `ALIGNMENT`.
-    pub fn take_slot(&mut self, flow: &Flow, slot_bytes: u64, mut visit: impl FnMut(Piece)) {
+    /// A message of `apart_from` bytes or more starts a slot.
+    pub fn take_slot(&mut self, flow: &Flow, slot_bytes: u64, apart_from: u64, mut visit: impl FnMut(Piece)) {
         let mut used = 0;
-        while let Some(layout) = flow.layouts.get(self.message) {
+        while let Some(layout) =
+            flow.layouts.get(self.message).filter(|layout| used == 0 || layout.bytes() < apart_from)
+        {
             let bytes = (layout.bytes() - self.skip).min(slot_bytes - used);
             if bytes > 0 {
                 visit(Piece { layout, skip: self.skip, bytes, offset_in_slot: used });
@@ -130,7 +148,7 @@ mod tests {
             let (flow, mut cursor, mut covered) = (Flow { peer: 0, layouts }, Cursor::default(), vec![0; sizes.len()]);
             while !cursor.is_at_end(&flow) {
                 let mut free_from = 0;
-                cursor.take_slot(&flow, slot_bytes, |piece| {
+                cursor.take_slot(&flow, slot_bytes, u64::MAX, |piece| {
                     assert!(piece.offset_in_slot >= free_from && piece.offset_in_slot + piece.bytes <= slot_bytes);
                     assert_eq!((piece.offset_in_slot | piece.skip) % ALIGNMENT, 0);
                     assert_eq!(piece.skip, covered[piece.layout.address as usize]);

@@ -146,8 +146,7 @@ impl Control {
             Suspicion::Transport(error) => health.publish(Failure::own(health.roster.rank, error)),
             Suspicion::Seal(number) => {
                 let text = format!("operation {number} failed its check: a rank aborted, or posted something else");
-                let failure = Failure::own(health.roster.rank, &Error::new(Code::Peer, text));
-                health.publish(Failure { culprit: None, ..failure });
+                health.publish(Failure::own(health.roster.rank, &Error::new(Code::Peer, text)));
             }
         }
     }

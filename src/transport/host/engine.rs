@@ -1,69 +1,17 @@
 //! Moves the posted operations through the rings, in order, as far as the peers allow. It never waits.
 
 use super::copy;
-use crate::health::{Board, Health};
-use crate::os::segment::Segment;
+use super::loan::{self, Access};
+use super::ring::{Rings, SLOTS};
+use crate::group::Layout;
+use crate::health::Health;
 use crate::transport::slots::{ALIGNMENT, Cursor, Flow, Stage};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-const SLOTS: u64 = 16;
-/// A ring starts with the count of slots that the receiver has freed, on cache lines of its own.
-const RING_HEAD: u64 = 128;
-/// A slot starts with its number, so that a small message arrives in the same cache line as the news of it.
-const SLOT_HEAD: u64 = ALIGNMENT;
 /// Copies within the rank take turns with the rest in pieces of this size, so that a pass stays short.
 const OWN_BYTES_PER_PASS: u64 = 1 << 20;
-
-/// Where the rings lie. They shrink as ranks grow in number, and only those that are used take memory.
-#[derive(Clone, Copy)]
-pub struct Rings {
-    seats: usize,
-    slot_bytes: u64,
-}
-
-impl Rings {
-    pub fn new(seats: usize) -> Rings {
-        let budget = (2 << 20) / (seats as u64 - 1).max(1).next_power_of_two();
-        Rings { seats, slot_bytes: budget.clamp(32 << 10, 512 << 10) / SLOTS }
-    }
-
-    fn slot_stride(&self) -> u64 {
-        self.slot_bytes + 64
-    }
-
-    fn ring_bytes(&self) -> usize {
-        (RING_HEAD + SLOTS * self.slot_stride()) as usize
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.seats * self.seats * self.ring_bytes()
-    }
-
-    fn ring<'a>(&self, segment: &'a Segment, from: usize, to: usize) -> Ring<'a> {
-        Ring { segment, offset: Board::bytes(self.seats) + (from * self.seats + to) * self.ring_bytes(), rings: *self }
-    }
-}
-
-struct Ring<'a> {
-    segment: &'a Segment,
-    offset: usize,
-    rings: Rings,
-}
-
-impl Ring<'_> {
-    fn freed(&self) -> &AtomicU64 {
-        self.segment.at(self.offset)
-    }
-
-    /// The head and the payload's address of the slot that follows `count` earlier ones.
-    fn slot(&self, count: u64) -> (&AtomicU64, u64) {
-        let offset = self.offset + (RING_HEAD + count % SLOTS * self.rings.slot_stride()) as usize;
-        (self.segment.at(offset), self.segment.address(offset + SLOT_HEAD as usize, self.rings.slot_bytes as usize))
-    }
-}
 
 /// Slots, ever, between this rank and one peer.
 #[derive(Clone, Copy, Default)]
@@ -72,6 +20,10 @@ struct Counts {
     /// As last read.
     freed: u64,
     received: u64,
+    /// The last slot sent is a loan that has yet to come back.
+    is_lending: bool,
+    /// Of the loan that is being received.
+    bytes_read: u64,
 }
 
 pub struct Engine {
@@ -105,7 +57,13 @@ impl Engine {
         self.queue.is_empty()
     }
 
-    /// Whether a peer may be kept waiting if nobody advances. Receives that fit their rings can lie there.
+    /// Peers that may not know that this rank is waiting for them to receive.
+    pub fn receivers(&self) -> impl Iterator<Item = usize> {
+        let sends = self.queue.front().into_iter().flat_map(|(_, stages)| &stages[self.stage].sends);
+        sends.zip(&self.cursors).filter(|(flow, cursor)| !cursor.is_at_end(flow)).map(|(flow, _)| flow.peer as usize)
+    }
+
+    /// Whether there is work that is worth waking the mover for. Small receives can lie until someone wants them.
     pub fn is_pressing(&self) -> bool {
         let Some((_, stages)) = self.queue.front() else { return false };
         let stage = &stages[self.stage];
@@ -113,11 +71,14 @@ impl Engine {
             flow.layouts.iter().map(|layout| layout.bytes() + ALIGNMENT).sum::<u64>()
                 <= SLOTS / 2 * self.rings.slot_bytes
         };
+        let is_sent = |(flow, cursor): (&Flow, &Cursor)| {
+            cursor.is_at_end(flow) || cursor.is_at_last(flow) && self.counts[flow.peer as usize].is_lending
+        };
         self.queue.len() > 1
             || self.stage + 1 < stages.len()
             || self.own_progress.0 < stage.own_copies.len()
             || self.cursors.len() < stage.sends.len()
-            || !stage.sends.iter().zip(&self.cursors).all(|(flow, cursor)| cursor.is_at_end(flow))
+            || !stage.sends.iter().zip(&self.cursors).all(is_sent)
             || !stage.receives.iter().all(fits)
     }
 
@@ -130,7 +91,7 @@ impl Engine {
                 health.progress.mark_reached(*number);
                 self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
             }
-            let mut pass = Pass { rings: self.rings, counts: &mut self.counts, board: &health.board, has_moved: false };
+            let mut pass = Pass { rings: self.rings, counts: &mut self.counts, health, has_moved: false };
             let is_complete = pass.run(stage, &mut self.cursors, &mut self.own_progress);
             has_moved |= pass.has_moved || is_complete;
             if !is_complete {
@@ -150,7 +111,7 @@ impl Engine {
 struct Pass<'a> {
     rings: Rings,
     counts: &'a mut [Counts],
-    board: &'a Board,
+    health: &'a Health,
     has_moved: bool,
 }
 
@@ -160,7 +121,7 @@ impl Pass<'_> {
         let (sending, receiving) = cursors.split_at_mut(stage.sends.len());
         let mut is_complete = true;
         for (flow, cursor) in stage.sends.iter().zip(&mut *sending) {
-            self.send(flow, cursor);
+            self.send(stage, flow, cursor);
             is_complete &= cursor.is_at_end(flow);
         }
         is_complete &= self.copy_own(stage, own_progress);
@@ -172,45 +133,75 @@ impl Pass<'_> {
         is_complete
     }
 
-    fn send(&mut self, flow: &Flow, cursor: &mut Cursor) {
-        let peer = flow.peer as usize;
-        let (ring, counts) = (self.rings.ring(self.board.segment(), self.board.own_seat, peer), &mut self.counts[peer]);
+    fn send(&mut self, stage: &Stage, flow: &Flow, cursor: &mut Cursor) {
+        let (board, peer) = (&self.health.board, flow.peer as usize);
+        let (ring, counts) = (self.rings.ring(board.segment(), board.own_seat, peer), &mut self.counts[peer]);
         for _ in 0..SLOTS / 2 {
-            if counts.sent - counts.freed == SLOTS && !cursor.is_at_end(flow) {
+            let must_wait = |counts: &Counts| counts.sent - counts.freed >= if counts.is_lending { 1 } else { SLOTS };
+            if must_wait(counts) && !cursor.is_at_end(flow) {
                 counts.freed = ring.freed().load(Acquire);
             }
-            if counts.sent - counts.freed == SLOTS || cursor.is_at_end(flow) {
+            if must_wait(counts) || cursor.is_at_end(flow) {
                 break;
             }
-            let (head, payload) = ring.slot(counts.sent);
-            cursor.take_slot(flow, self.rings.slot_bytes, |piece| {
-                copy::pack(piece.layout, piece.skip, piece.bytes, payload + piece.offset_in_slot);
-            });
-            counts.sent += 1;
-            head.store(counts.sent, Release);
-            self.board.doorbell(peer).ring();
             self.has_moved = true;
+            if std::mem::take(&mut counts.is_lending) && Access::of(&ring) == Access::Granted {
+                cursor.skip_message();
+                continue;
+            }
+            let slot = ring.slot(counts.sent);
+            let large = cursor.upcoming(flow).filter(|layout| stage.is_exchange && layout.bytes() >= loan::MIN_BYTES);
+            let lent = large.filter(|layout| layout.is_contiguous() && Access::of(&ring) == Access::Granted);
+            counts.is_lending = lent.is_some();
+            if !counts.is_lending {
+                large.inspect(|_| loan::invite(&ring));
+                cursor.take_slot(flow, self.rings.slot_bytes, loan::MIN_BYTES, |piece| {
+                    copy::pack(piece.layout, piece.skip, piece.bytes, slot.payload + piece.offset_in_slot);
+                });
+            }
+            counts.sent += 1;
+            slot.loan.store(lent.map_or(0, |layout| layout.address), Relaxed);
+            slot.number.store(counts.sent, Release);
+            board.doorbell(peer).ring();
         }
     }
 
     fn receive(&mut self, stage: &Stage, flow: &Flow, cursor: &mut Cursor, slot_limit: u64) {
-        let peer = flow.peer as usize;
-        let (ring, counts) = (self.rings.ring(self.board.segment(), peer, self.board.own_seat), &mut self.counts[peer]);
+        let (board, peer) = (&self.health.board, flow.peer as usize);
+        let (ring, counts) = (self.rings.ring(board.segment(), peer, board.own_seat), &mut self.counts[peer]);
         while !cursor.is_at_end(flow) && cursor.slots < slot_limit {
-            let (head, payload) = ring.slot(counts.received);
-            if head.load(Acquire) != counts.received + 1 {
+            let slot = ring.slot(counts.received);
+            if slot.number.load(Acquire) != counts.received + 1 {
                 break;
             }
-            cursor.take_slot(flow, self.rings.slot_bytes, |piece| match &stage.combine {
-                Some(how) => {
-                    copy::combine(how, piece.layout.address, piece.skip, piece.bytes, payload + piece.offset_in_slot)
+            self.has_moved = true;
+            let large = cursor.upcoming(flow).filter(|layout| stage.is_exchange && layout.bytes() >= loan::MIN_BYTES);
+            match (large, slot.loan.load(Relaxed)) {
+                (Some(target), lent @ 1..) => {
+                    let bounce = Layout::contiguous(slot.payload, self.rings.slot_bytes);
+                    match loan::read(self.health, peer, lent, target, counts.bytes_read, bounce) {
+                        Some(bytes) if counts.bytes_read + bytes < target.bytes() => return counts.bytes_read += bytes,
+                        Some(_) => cursor.skip_message(),
+                        None => Access::Denied.record(&ring),
+                    }
+                    counts.bytes_read = 0;
                 }
-                None => copy::unpack(piece.layout, piece.skip, piece.bytes, payload + piece.offset_in_slot),
-            });
+                _ => {
+                    if large.is_some() && Access::of(&ring) == Access::Untried {
+                        loan::try_access(&ring, self.health, peer);
+                    }
+                    cursor.take_slot(flow, self.rings.slot_bytes, loan::MIN_BYTES, |piece| {
+                        let arrived = slot.payload + piece.offset_in_slot;
+                        match &stage.combine {
+                            Some(how) => copy::combine(how, piece.layout.address, piece.skip, piece.bytes, arrived),
+                            None => copy::unpack(piece.layout, piece.skip, piece.bytes, arrived),
+                        }
+                    });
+                }
+            }
             counts.received += 1;
             ring.freed().store(counts.received, Release);
-            self.board.doorbell(peer).ring();
-            self.has_moved = true;
+            board.doorbell(peer).ring();
         }
     }
 

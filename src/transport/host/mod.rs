@@ -4,6 +4,8 @@
 
 mod copy;
 mod engine;
+mod loan;
+mod ring;
 
 use super::slots::Stage;
 use super::{Admitted, Placement, Program, Transport};
@@ -12,13 +14,15 @@ use crate::error::{Error, Result, catching};
 use crate::gpu::{Driver, Residence, Stream};
 use crate::group::{Allocation, Exchange, Layout, Reduction};
 use crate::health::{Health, Itinerary, Supervised, Ticket};
+use crate::os::futex::Doorbell;
 use crate::{lock, os};
-use engine::{Engine, Rings};
+use engine::Engine;
+use ring::Rings;
 use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle, Thread};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// With nothing moving, a thread spins, then yields, then sleeps until a peer rings.
@@ -54,17 +58,18 @@ const SELECT_A_GPU: &str = "but this communicator uses the host transport; to us
 struct Host {
     health: Arc<Health>,
     engine: Mutex<Engine>,
-    mover: OnceLock<Thread>,
+    rings: Rings,
     /// While it is, the mover stands aside.
     is_caller_waiting: AtomicBool,
     is_closed: AtomicBool,
 }
 
 pub fn open(health: &Arc<Health>, threads: &mut Vec<JoinHandle<()>>) -> Result<Arc<dyn Transport>> {
+    let rings = Rings::new(health.roster.seated.len());
     let host = Arc::new(Host {
         health: health.clone(),
-        engine: Mutex::new(Engine::new(Rings::new(health.roster.seated.len()))),
-        mover: OnceLock::new(),
+        engine: Mutex::new(Engine::new(rings)),
+        rings,
         is_caller_waiting: false.into(),
         is_closed: false.into(),
     });
@@ -74,7 +79,6 @@ pub fn open(health: &Arc<Health>, threads: &mut Vec<JoinHandle<()>>) -> Result<A
             shared.health.report_error(bug);
         }
     })?;
-    host.mover.get_or_init(|| mover.thread().clone());
     threads.push(mover);
     health.supervise(host.clone());
     Ok(host)
@@ -85,8 +89,12 @@ impl Host {
         lock(&self.engine).advance(&self.health)
     }
 
+    fn mover_bell(&self, seat: usize) -> &Doorbell {
+        self.rings.mover_bell(self.health.board.segment(), seat)
+    }
+
     fn wake_mover(&self) {
-        self.mover.get().inspect(|mover| mover.unpark());
+        self.mover_bell(self.health.board.own_seat).ring();
     }
 
     /// `has_news` is asked once more when a peer's ring can no longer be missed.
@@ -97,14 +105,18 @@ impl Host {
             thread::yield_now();
         } else {
             let board = &self.health.board;
+            lock(&self.engine).receivers().for_each(|peer| self.mover_bell(peer).ring());
             board.doorbell(board.own_seat).sleep_unless(NAP, || has_news() || self.health.is_failing());
         }
     }
 
     fn move_in_background(&self) -> Result<()> {
+        let has_work =
+            || !self.is_caller_waiting.load(Acquire) && !self.health.is_failing() && !lock(&self.engine).is_idle();
         while !self.is_closed.load(Acquire) {
-            if self.is_caller_waiting.load(Acquire) || self.health.is_failing() || lock(&self.engine).is_idle() {
-                thread::park();
+            if !has_work() {
+                self.mover_bell(self.health.board.own_seat)
+                    .sleep_unless(Duration::from_secs(3600), || self.is_closed.load(Acquire) || has_work());
             } else if !self.advance() {
                 // It never spins: the core is the application's.
                 self.idle(YIELD, || self.is_closed.load(Acquire) || self.advance());

@@ -68,7 +68,7 @@ fn slot(base: &[u64], first_lane: usize, peer: Rank, piece: &Piece) -> Side {
 fn take_slots(flows: &mut [(&Flow, Cursor)], slot_bytes: u64, mut visit: impl FnMut(Rank, Piece)) -> u64 {
     let unfinished = flows.iter_mut().filter(|(flow, cursor)| !cursor.is_at_end(flow));
     unfinished.fold(0, |peers, (flow, cursor)| {
-        cursor.take_slot(flow, slot_bytes, |piece| visit(flow.peer, piece));
+        cursor.take_slot(flow, slot_bytes, u64::MAX, |piece| visit(flow.peer, piece));
         peers | 1 << flow.peer
     })
 }

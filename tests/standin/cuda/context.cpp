@@ -50,6 +50,8 @@ int device_attribute(int attribute, int device) {
     case 88:   // pageable memory access
     case 100:  // the same, through the host's page tables
       return 0;
+    case 133:  // MPS
+      return static_cast<int>(setting("STANDIN_MPS", 0));
     default:
       misuse("device attribute " + std::to_string(attribute) + " is not modelled");
   }

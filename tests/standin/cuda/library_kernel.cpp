@@ -42,7 +42,9 @@ constexpr unsigned most_extra_blocks = 32;
 void run_blocks(const Launch &launch, unsigned blocks) {
   gridDim.x = blocks;
   // Last block first: a GPU promises no order, so the kernel must not lean on the obvious one.
-  for (blockIdx.x = blocks; blockIdx.x-- > 0;) gpuwire_step(launch);
+  // Only those that open the gate go before those that wait at it.
+  for (blockIdx.x = launch.early_blocks; blockIdx.x-- > 0;) gpuwire_step(launch);
+  for (blockIdx.x = blocks; blockIdx.x-- > launch.early_blocks;) gpuwire_step(launch);
 }
 
 // The blocks of a large copy interleave word by word, and running them in turn would miss the cache on every word.
@@ -56,6 +58,10 @@ void run_folded(Launch launch, unsigned blocks) {
     if (index >= copies.size() || blockIdx.x != copies[index].first_block + found[index]++) {
       standin::misuse("a block is outside the range of its copy");
     }
+  }
+  if (launch.early_blocks != 0) {
+    blockIdx.x = launch.early_blocks;
+    launch.early_blocks = static_cast<unsigned>(copy_of_this_block(launch) - table);
   }
   for (unsigned index = 0; index < launch.copies; ++index) {
     if (found[index] != copies[index].blocks) standin::misuse("a copy did not get its number of blocks");

@@ -162,10 +162,13 @@ void tiny_dev_shm(Rank &rank) {
   EXPECT(std::filesystem::is_empty("/dev/shm"), "a killed job would leave files in /dev/shm");
 }
 
-void no_ptrace_rights(Rank &rank) {
+void no_ptrace_rights(Rank &rank, bool had_them) {
+  const Comm earlier = rank.create();
+  if (had_them) exercise(rank, earlier, 2);
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   __user_cap_data_struct none[2] = {};
   EXPECT(syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0, "cannot give up rights");
+  exercise(rank, earlier, 2);
   exercise(rank, rank.create(), 2);
 }
 
@@ -189,7 +192,8 @@ void plan_surroundings(Plan &plan) {
   plan.add("surroundings/one-core", all_ranks_on_one_core).with_at_least(setup.host() ? 12 : 0);
   if (setup.gpu()) return;
   plan.add("surroundings/tiny-dev-shm", tiny_dev_shm).in_own_processes();
-  plan.add("surroundings/no-ptrace-rights", no_ptrace_rights).in_own_processes();
+  plan.add("surroundings/no-ptrace-rights", [](Rank &rank) { no_ptrace_rights(rank, false); }).in_own_processes();
+  plan.add("surroundings/ptrace-rights-lost", [](Rank &rank) { no_ptrace_rights(rank, true); }).in_own_processes();
 }
 
 } // namespace suite

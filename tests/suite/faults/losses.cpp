@@ -125,7 +125,7 @@ void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
   Verdict verdict = verdict_on(scene, Loss::aborts);
   if (slow && !scene.is_victim) verdict.mentions = {text("rank ", scene.victim)};
   // Over its own sockets NCCL sees the break at once, and the notice is too late to explain it.
-  if (slow && rank.setup.nccl_network && status == GPUWIRE_ERR_NCCL) verdict = {status, rank.index, {"NCCL"}};
+  if (slow && rank.setup.nccl_network && gpuwire_culprit(scene.comm) == -1) verdict = {GPUWIRE_ERR_PEER, -1, {"NCCL"}};
   scene.expect(status, verdict, link_delay + one_second);
   rank.barrier();
   if (slow && scene.is_victim) EXPECT(slow->delayed_bytes() > 0, "the control thread's send() was not intercepted");
