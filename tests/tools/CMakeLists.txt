@@ -33,8 +33,10 @@ expect(check.stopped_rank 1 "^FAILED: " "rank 1 .*stopped" "^Remedy: "
 
 # The tool's GPU path, on the stand-ins for the driver and NCCL.
 set(standin env -u CUDA_VISIBLE_DEVICES "LD_LIBRARY_PATH=${GPUWIRE_LIBRARY_DIR}/standin")
-expect(check.standin_shared_gpu 0 "rank 1.*ipc, GPU 0 .CPU stand-in" "^OK: " -- ${ranks} 2 ${standin} ${small} --require-gpu)
-expect(check.standin_gpu_each 0 "rank 1.*nccl, GPU 1.*NCCL 2" "^OK: " -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 ${small})
+expect(check.standin_shared_gpu 0 "rank 1.*ipc, GPU 0 .CPU stand-in" "^OK: "
+  -- ${ranks} 2 ${standin} ${small} --require-gpu)
+expect(check.standin_gpu_each 0 "rank 1.*nccl, GPU 1.*NCCL 2" "^OK: "
+  -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 ${small})
 expect(check.standin_broken_gpu 1 "rank 1 on .*: cuInit failed .*run nvidia-smi" "^FAILED: 1 of 2"
   -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_FAULTS=cuInit ${small})
 expect(check.standin_one_without_gpu 1 "rank 1 on .*: the CUDA driver sees no GPU" "^FAILED: 1 of 2"

@@ -15,6 +15,7 @@ case $MOCK in
   hangs) sleep 100 ;;
   is-silent) exit 0 ;;
 esac
+[ "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}" = 0 ] || exit 0
 echo "over ${GPUWIRE_TRANSPORT:-ipc}"
 echo "checksum 12${GPUWIRE_TRANSPORT:+$MOCK_DIGIT}"
 echo PASSED
