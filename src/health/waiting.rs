@@ -29,7 +29,8 @@ impl Patience {
     }
 
     fn at(&mut self, now: Instant) -> Instant {
-        let was_stopped = self.last_seen.replace(now).is_some_and(|last| now - last > Patience::MOMENT);
+        let was_stopped =
+            self.last_seen.replace(now).map_or(now >= self.deadline, |last| now - last > Patience::MOMENT);
         if was_stopped && !self.is_extended && now + Patience::MOMENT > self.deadline {
             (self.deadline, self.is_extended) = (now + Patience::MOMENT, true);
         }
