@@ -65,3 +65,6 @@ expect(gpu_runner.unknown_part 2 "'fault' is none of" -- ${runner} fault)
 set(need env GPUWIRE_NO_INSTALL=1 "${PROJECT_SOURCE_DIR}/scripts/need")
 expect(need.names_packages 1 "apt-get install g.. gfortran$"
   -- env CXX=no-such-c++ FC=no-such-f90 ${need} compilers fortran)
+
+add_test(NAME trace COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/check_trace.py" 3 ${ranks} 3 $<TARGET_FILE:particles>)
+set_tests_properties(trace PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")

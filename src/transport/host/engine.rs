@@ -5,13 +5,15 @@ use super::loan::{self, Access};
 use super::ring::{Rings, SLOTS};
 use crate::group::Layout;
 use crate::health::Health;
-use crate::transport::slots::{ALIGNMENT, Cursor, Flow, Stage};
+use crate::transport::slots::{Cursor, Flow, Stage};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// Copies within the rank take turns with the rest in pieces of this size, so that a pass stays short.
 const OWN_BYTES_PER_PASS: u64 = 1 << 20;
+/// Waking the mover takes tens of microseconds on a busy core, which a smaller receive would feel.
+const WORTH_WAKING_BYTES: u64 = 4 << 20;
 
 /// Slots, ever, between this rank and one peer.
 #[derive(Clone, Copy, Default)]
@@ -67,10 +69,7 @@ impl Engine {
     pub fn is_pressing(&self) -> bool {
         let Some((_, stages)) = self.queue.front() else { return false };
         let stage = &stages[self.stage];
-        let fits = |flow: &Flow| {
-            flow.layouts.iter().map(|layout| layout.bytes() + ALIGNMENT).sum::<u64>()
-                <= SLOTS / 2 * self.rings.slot_bytes
-        };
+        let can_lie = |flow: &Flow| flow.layouts.iter().map(Layout::bytes).sum::<u64>() < WORTH_WAKING_BYTES;
         let is_sent = |(flow, cursor): (&Flow, &Cursor)| {
             cursor.is_at_end(flow) || cursor.is_at_last(flow) && self.counts[flow.peer as usize].is_lending
         };
@@ -79,7 +78,7 @@ impl Engine {
             || self.own_progress.0 < stage.own_copies.len()
             || self.cursors.len() < stage.sends.len()
             || !stage.sends.iter().zip(&self.cursors).all(is_sent)
-            || !stage.receives.iter().all(fits)
+            || !stage.receives.iter().all(can_lie)
     }
 
     /// One pass, of bounded length. Says whether anything moved.
