@@ -18,7 +18,7 @@ use crate::clock::{self, Timeout, millis};
 use crate::error::{Code, Error, Result, catching};
 use crate::gpu::Stream;
 use crate::health::{Health, OVERTIME};
-use crate::transport::{Kind, Transport};
+use crate::transport::{self, Kind, Transport};
 use crate::{Rank, lock, os, text};
 use settings::Settings;
 use state::State;
@@ -55,6 +55,7 @@ impl Machinery {
         if self.threads.into_iter().filter_map(|thread| (!os::thread::join_by(thread, patience)).then_some(())).count()
             > 0
         {
+            transport::hold_exit();
             log::info!(
                 "rank {}: the transport is still shutting down, and goes on in the background",
                 self.health.roster.rank

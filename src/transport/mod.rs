@@ -7,6 +7,7 @@ mod nccl;
 mod slots;
 
 pub use host::{admit_host_memory, copy_host_memory};
+pub use nccl::hold_exit;
 
 use crate::error::Result;
 use crate::gpu::nccl::Nccl;

@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 const LAST_EXCHANGES: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(2);
+/// On a crowded GPU a destroy takes over 5 s. It may also wait for peers that leave much later, so there is a bound.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 struct State {
     health: Arc<Health>,
@@ -43,22 +44,22 @@ impl Ending {
     }
 }
 
-/// Call it after NCCL has added its own handlers, so that this one runs before them.
+/// Puts our exit handler ahead of those that NCCL has added so far. NCCL adds more as it goes, so this is called
+/// after its first init, and again whenever an abort or destroy is left running.
 pub fn hold_exit() {
-    static REGISTERED_IN: OnceLock<u32> = OnceLock::new();
+    static RANK_PROCESS: OnceLock<u32> = OnceLock::new();
     extern "C" fn at_exit() {
+        static HAS_RUN: AtomicBool = AtomicBool::new(false);
         // A forked child has the communicators' memory, but is no rank.
-        if REGISTERED_IN.get() == Some(&std::process::id()) {
+        if RANK_PROCESS.get() == Some(&std::process::id()) && !HAS_RUN.swap(true, SeqCst) {
             let _ = catching(|| {
                 end_before_exit();
                 Ok(())
             });
         }
     }
-    REGISTERED_IN.get_or_init(|| {
-        os::at_exit(at_exit);
-        std::process::id()
-    });
+    RANK_PROCESS.get_or_init(std::process::id);
+    os::at_exit(at_exit);
 }
 
 fn end_before_exit() {

@@ -6,6 +6,8 @@ mod plan;
 mod reduction;
 mod session;
 
+pub use ending::hold_exit;
+
 use super::device::{Gpu, await_setup, batch};
 use super::slots::Stage;
 use super::{Admitted, Program, Transport};

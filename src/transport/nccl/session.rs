@@ -14,7 +14,7 @@ use crate::os::thread::{Pending, Worker};
 use crate::transport::device::{Disposable, Gpu, MAX_LOAD};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 /// After a failure, a group gets this long to finish being queued, so that a capture can be ended in good order.
@@ -106,7 +106,8 @@ impl Session {
         };
         self.is_starting.store(false, SeqCst);
         begun?;
-        self.await_ready("ncclCommInitRankConfig", clock::never()).inspect(|()| ending::hold_exit())
+        static FIRST_INIT: Once = Once::new();
+        self.await_ready("ncclCommInitRankConfig", clock::never()).inspect(|()| FIRST_INIT.call_once(ending::hold_exit))
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.
@@ -182,6 +183,7 @@ impl Supervised for Session {
 
     fn halt(&self) {
         self.is_halted.store(true, SeqCst);
+        ending::hold_exit();
         self.on(&self.worker, Session::abort);
         self.on(&self.gpu.janitor, |session| {
             let has_handle = || !session.is_starting.load(SeqCst) || !session.communicator.is_ended();

@@ -176,6 +176,13 @@ std::function<void(Job &)> teardown_with(const std::string &fault, bool never_re
   };
 }
 
+void exit_during_a_slow_destroy(Job &job) {
+  script("destroy-is-slow");
+  job.shorten_timeout();
+  job.destroy(GPUWIRE_OK, short_timeout_s + grace_s);
+  std::exit(0);
+}
+
 void add(const std::string &name, const std::vector<Variant> &variants, const std::function<void(Job &)> &body) {
   for (const Variant &variant : variants) {
     add_case("failure/" + name + ", " + variant.name, ranks, [=](Rank &rank) {
@@ -206,6 +213,7 @@ void add_failure_cases() {
   add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
   add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
   add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
+  add("exit during a slow destroy", {graph}, exit_during_a_slow_destroy);
 }
 
 }  // namespace cases

@@ -1,4 +1,8 @@
 // The stand-in NCCL's calls. It starts no thread: what is in progress advances in ncclCommGetAsyncError.
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
 #include <unistd.h>
 
 #include <map>
@@ -361,7 +365,15 @@ ncclResult_t ncclCommDestroy(Comm *comm) {
   const Inside inside(*comm);
   if (comm->in_progress || comm->error != ncclSuccess) return ensure_ready(*comm);
   if (scripted("destroy-blocks")) never_return();
+  static std::atomic<bool> lingering;
+  if (scripted("destroy-is-slow")) {
+    // Like a static that NCCL first constructs late, and whose destructor therefore runs early.
+    lingering = true;
+    std::atexit([] { if (lingering) std::abort(); });
+    std::this_thread::sleep_for(std::chrono::seconds(5));
+  }
   reclaim(*comm);
+  lingering = false;
   return ncclSuccess;
 }
 
