@@ -30,6 +30,8 @@ pub struct Version(pub u32);
 
 impl Version {
     const OLDEST: Version = Version(22200);
+    /// Before it, even a non-blocking communicator connects a collective on the caller's thread.
+    const FIRST_THAT_NEVER_BLOCKS: Version = Version(22300);
 }
 
 impl fmt::Display for Version {
@@ -152,7 +154,8 @@ impl Communicator {
         Communicator { nccl, handle: AtomicPtr::default() }
     }
 
-    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank) -> Result<()> {
+    /// Says whether its later calls may wait for peers, despite the config.
+    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank) -> Result<bool> {
         let config = Config {
             size: size_of::<Config>(),
             magic: 0xcafe_beef,
@@ -166,7 +169,9 @@ impl Communicator {
         // NCCL stores the handle before it blocks, which lets even a blocking init be aborted.
         let (init, handle) = (self.nccl.functions.ncclCommInitRankConfig, self.handle.as_ptr());
         // SAFETY: both pointers outlive the call.
-        self.nccl.checked("ncclCommInitRankConfig", unsafe { init(handle, size as i32, id, rank as i32, &config) })
+        let status = unsafe { init(handle, size as i32, id, rank as i32, &config) };
+        self.nccl.checked("ncclCommInitRankConfig", status)?;
+        Ok(status != IN_PROGRESS || self.nccl.version < Version::FIRST_THAT_NEVER_BLOCKS)
     }
 
     fn live(&self) -> Result<*mut c_void> {

@@ -14,7 +14,7 @@ use crate::os::thread::{Pending, Worker};
 use crate::transport::device::{Disposable, Gpu, MAX_LOAD};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 /// After a failure, a group gets this long to finish being queued, so that a capture can be ended in good order.
@@ -46,6 +46,9 @@ pub struct Session {
     communicator: Communicator,
     worker: Worker,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
+    /// A graph that is never launched. An abort from the janitor waits for it, and so cannot free the communicator
+    /// before the NCCL thread has come out of a blocked call.
+    anchor: OnceLock<Recording>,
     this: Weak<Session>,
     is_halted: AtomicBool,
     /// An init may be under way that has yet to give the handle by which it can be aborted.
@@ -63,6 +66,7 @@ impl Session {
             communicator: Communicator::new(library),
             worker,
             graphs: Mutex::default(),
+            anchor: OnceLock::new(),
             this: this.clone(),
             is_halted: false.into(),
             is_starting: false.into(),
@@ -105,9 +109,18 @@ impl Session {
             self.communicator.init(id, roster.rank, roster.size())
         };
         self.is_starting.store(false, SeqCst);
-        begun?;
+        let may_block = begun?;
         static FIRST_INIT: Once = Once::new();
-        self.await_ready("ncclCommInitRankConfig", clock::never()).inspect(|()| FIRST_INIT.call_once(ending::hold_exit))
+        self.await_ready("ncclCommInitRankConfig", clock::never())?;
+        FIRST_INIT.call_once(ending::hold_exit);
+        if may_block && roster.size() > 1 {
+            let (address, bytes, peer) = (self.gpu.bounce_buffer().address, 16, roster.rank);
+            let to_self =
+                [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
+            let anchor = self.record(|stream| self.submit(&to_self, stream))?;
+            self.anchor.get_or_init(|| anchor);
+        }
+        Ok(())
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.

@@ -14,6 +14,7 @@ struct Variant {
   int32_t transport;
   bool separate_hosts;
   bool committed;
+  std::vector<std::pair<const char *, const char *>> settings{};
 };
 
 // A communicator that has made one good exchange.
@@ -30,6 +31,7 @@ struct Job {
     if (variant.separate_hosts) {
       for (const char *variable : {"GPUWIRE_HOST_ID", "NCCL_HOSTID"}) set(variable, std::to_string(rank.number));
     }
+    for (const auto &[variable, value] : variant.settings) set(variable, value);
     make_context_current();
     before = Holdings::now();
     gpuwire_comm *created = nullptr;
@@ -166,6 +168,18 @@ void group_end_never_returns(Job &job) {
   job.destroy(job.is_guilty() ? GPUWIRE_ERR_TIMEOUT : GPUWIRE_OK, short_timeout_s + grace_s);
 }
 
+// Rank 2 meets only rank 0 first, and then waits for the guilty rank inside NCCL.
+void abort_while_nccl_connects(Job &job) {
+  if (job.is_guilty()) {
+    suite::sleep_for(0.3);
+    CHECK_EQUAL(gpuwire_abort(job.comm, "out of patience"), GPUWIRE_OK);
+  } else {
+    CHECK_EQUAL(gpuwire_barrier(job.comm), GPUWIRE_ERR_PEER);
+  }
+  job.check_failure(GPUWIRE_ERR_ABORTED, {"out of patience"});
+  nothing_fails(job);
+}
+
 // Nothing touches the buffers any more, so destroy succeeds whatever becomes of NCCL.
 std::function<void(Job &)> teardown_with(const std::string &fault, bool never_returns) {
   return [=](Job &job) {
@@ -200,6 +214,8 @@ void add_failure_cases() {
   const Variant network{"NCCL between hosts", GPUWIRE_TRANSPORT_NCCL, true, true};
   const Variant ipc{"IPC", GPUWIRE_TRANSPORT_IPC, false, false};
   const Variant ipc_graph{"IPC committed", GPUWIRE_TRANSPORT_IPC, false, true};
+  const Variant oldest{"NCCL 2.22", GPUWIRE_TRANSPORT_NCCL, true, false, {{"STANDIN_NCCL_VERSION", "22203"}}};
+  const Variant blocking{"NCCL blocking", GPUWIRE_TRANSPORT_NCCL, true, false, {{"NCCL_COMM_BLOCKING", "1"}}};
   const std::vector<Variant> all{nccl, graph, network, ipc, ipc_graph};
 
   add("none", all, nothing_fails);
@@ -210,6 +226,7 @@ void add_failure_cases() {
   add("abort never returns", {nccl, graph}, abort_never_returns);
   add("abort never frees the stream", {network}, abort_never_frees_the_stream);
   add("group end never returns", {nccl}, group_end_never_returns);
+  add("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
   add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
   add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
   add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));

@@ -25,6 +25,7 @@ struct Comm {
   std::function<ncclResult_t()> in_progress;
   std::atomic<std::thread::id> occupant{std::thread::id()};
   std::atomic<bool> occupant_is_blocked{false};
+  std::atomic<bool> occupant_is_connecting{false};
   std::atomic<bool> interrupted{false};
 };
 
@@ -58,6 +59,7 @@ class Inside {
   Inside(const Inside &) = delete;
   ~Inside() {
     comm_.occupant = std::thread::id();
+    comm_.occupant_is_connecting = false;
     comm_.occupant_is_blocked = false;
   }
 
@@ -85,9 +87,9 @@ ncclResult_t poll(Comm &comm) {
   return comm.error;
 }
 
-ncclResult_t begin(Comm &comm, std::function<ncclResult_t()> task) {
+ncclResult_t begin(Comm &comm, std::function<ncclResult_t()> task, bool always_blocks = false) {
   comm.in_progress = std::move(task);
-  if (!comm.blocking) return ncclInProgress;
+  if (!comm.blocking && !always_blocks) return ncclInProgress;
   comm.occupant_is_blocked = true;
   for (Backoff backoff; poll(comm) == ncclInProgress; backoff.pause()) {
     if (comm.interrupted) return fail(ncclInternalError, "aborted");
@@ -101,9 +103,14 @@ void block_if_scripted(Comm &comm, const char *fault) {
   never_return();
 }
 
-// NCCL does not promise that another thread may abort a blocked call, but it works, and nothing else can end one.
+bool kernels_and_graphs_are_gone(const Comm &comm) { return comm.endpoint.use_count() == 1; }
+
+// Nothing else can end a blocked call. Abort does not wait for it to return, only for the graphs.
 void interrupt_blocked_call(Comm &comm) {
   if (!comm.occupant_is_blocked) return;
+  if (comm.occupant_is_connecting && kernels_and_graphs_are_gone(comm)) {
+    misuse("abort frees an NCCL communicator that another thread is connecting");
+  }
   comm.endpoint->aborted = true;
   comm.interrupted = true;
   for (Backoff backoff; comm.occupant_is_blocked;) backoff.pause();
@@ -190,8 +197,9 @@ ncclResult_t end_group() {
   if (!group.comm || group.error != ncclSuccess) return group.error;
   const Inside inside(*group.comm);
   block_if_scripted(*group.comm, "group-blocks");
-  connect(group);
-  return begin(*group.comm, [group] { return launch_when_connected(group); });
+  group.comm->occupant_is_connecting = !connect(group);
+  const bool always_blocks = version() < 22300 && !group.reductions.empty();
+  return begin(*group.comm, [group] { return launch_when_connected(group); }, always_blocks);
 }
 
 // Adds a call to the open group, or makes a group of it.
@@ -234,8 +242,6 @@ ncclResult_t add_transfer(bool is_send, const void *data, size_t count, int type
     return ncclSuccess;
   });
 }
-
-bool kernels_and_graphs_are_gone(const Comm &comm) { return comm.endpoint.use_count() == 1; }
 
 void reclaim(Comm &comm) {
   comm.in_progress = nullptr;
