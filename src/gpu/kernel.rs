@@ -5,6 +5,7 @@ use super::memory::Plain;
 use super::{Context, Stream};
 use crate::error::Result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
+use std::ffi::CStr;
 use std::ptr;
 use std::sync::Arc;
 
@@ -30,10 +31,11 @@ pub const fn first_word_of_signal(signal: usize) -> usize {
 }
 
 #[repr(u8)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Action {
     #[default]
     Move,
+    Stream,
     Combine,
     Stamp,
     Seal,
@@ -66,7 +68,8 @@ pub struct Copy {
     pub word: u8,
     pub element: u8,
     pub operation: u8,
-    pub operand_first: u64,
+    pub operand_first: u32,
+    pub is_beyond_gpu: u32,
 }
 
 // SAFETY: integers only, and the size below leaves no room for padding.
@@ -83,38 +86,73 @@ pub struct Launch {
     pub copies: u32,
     pub marks: u32,
     pub early_blocks: u32,
-    pub gate: u32,
-    pub slot_bytes: u64,
-    pub second_slot: [u64; 2],
+    pub slot_bytes: u32,
+    pub first_copys_blocks: u64,
     pub signal: [u64; 2],
     pub awaited: [u64; 2],
-    pub inline_copies: [Copy; INLINE_COPIES],
+}
+
+pub type Inline = [Copy; INLINE_COPIES];
+
+/// The kinds of batch for which the kernel is compiled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Repertoire {
+    Nothing,
+    Contiguous,
+    OneStream,
+    Anything,
+}
+
+const NAMES: [&CStr; 4] = [c"gpuwire_signal", c"gpuwire_contiguous", c"gpuwire_stream", c"gpuwire_anything"];
+
+impl Repertoire {
+    pub fn of(copies: &[Copy]) -> Repertoire {
+        // It indexes with 32 bits, and steps past the end.
+        let is_simple = |copy: &Copy| copy.from.dims + copy.to.dims == 0 && copy.bytes <= 1 << 31;
+        match copies {
+            [] => Repertoire::Nothing,
+            [only] if only.action == Action::Stream => Repertoire::OneStream,
+            _ if copies.iter().all(|copy| copy.action != Action::Stream && is_simple(copy)) => Repertoire::Contiguous,
+            _ => Repertoire::Anything,
+        }
+    }
 }
 
 pub struct Kernel {
     context: Arc<Context>,
     module: usize,
-    function: usize,
+    functions: [usize; NAMES.len()],
 }
 
 impl Kernel {
     pub fn load(context: &Arc<Context>) -> Result<Kernel> {
         let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the image and the name are C strings, and each result's pointer is alive for its call.
+        // SAFETY: the image and the names are C strings, and each result's pointer is alive for its call.
         context.with(|| unsafe {
             call!(context.driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
-            let mut kernel = Kernel { context: context.clone(), module: module.expose_provenance(), function: 0 };
-            call!(context.driver, cuModuleGetFunction(&mut function, module, c"gpuwire_step".as_ptr()))?;
-            kernel.function = function.expose_provenance();
+            let mut kernel =
+                Kernel { context: context.clone(), module: module.expose_provenance(), functions: [0; NAMES.len()] };
+            for (name, loaded) in NAMES.iter().zip(&mut kernel.functions) {
+                call!(context.driver, cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+                *loaded = function.expose_provenance();
+            }
             Ok(kernel)
         })
     }
 
     /// The context must be current.
-    pub fn launch(&self, launch: &Launch, blocks: u32, stream: Stream) -> Result<()> {
-        let (function, mut parameters) = (self.function as CUfunction, [ptr::from_ref(launch).cast_mut().cast()]);
+    pub fn launch(
+        &self,
+        repertoire: Repertoire,
+        blocks: u32,
+        launch: &Launch,
+        inline: &Inline,
+        stream: Stream,
+    ) -> Result<()> {
+        let function = self.functions[repertoire as usize] as CUfunction;
+        let mut parameters = [ptr::from_ref(launch).cast_mut().cast(), ptr::from_ref(inline).cast_mut().cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        // SAFETY: the one parameter has the kernel's type, and the driver copies it before returning.
+        // SAFETY: the parameters have the kernel's types, and the driver copies them before returning.
         unsafe {
             let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
             call!(
@@ -148,6 +186,7 @@ mod tests {
 
     #[test]
     fn the_launch_has_the_size_that_the_kernel_expects() {
-        assert!(PTX.contains(&format!("gpuwire_step_param_0[{}]", size_of::<Launch>())));
+        assert!(PTX.contains(&format!("gpuwire_anything_param_0[{}]", size_of::<Launch>())));
+        assert!(PTX.contains(&format!("gpuwire_anything_param_1[{}]", size_of::<Inline>())));
     }
 }

@@ -117,14 +117,15 @@ impl OwnStream {
         })
     }
 
-    /// Relaxed, because NCCL adds its work from a thread of its own.
-    pub fn begin_capture(&self) -> Result<()> {
+    /// Makes a graph of what `enqueue` queues. The capture is relaxed, because NCCL adds its work from its own thread.
+    pub fn capture(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Graph> {
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as i32;
         // SAFETY: the stream is ours.
-        unsafe { call!(self.context.driver, cuStreamBeginCapture_v2(self.stream.raw(), mode)) }
+        unsafe { call!(self.context.driver, cuStreamBeginCapture_v2(self.stream.raw(), mode)) }?;
+        enqueue(self.stream).and(self.end_capture())
     }
 
-    pub fn end_capture(&self) -> Result<Graph> {
+    fn end_capture(&self) -> Result<Graph> {
         let driver = self.context.driver;
         let (mut recorded, mut handle): (CUgraph, CUgraphExec) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the stream is ours, and the recording is destroyed once, after its last use.

@@ -4,7 +4,7 @@ use super::Gpu;
 use super::tables::Table;
 use crate::error::Result;
 use crate::gpu::Stream;
-use crate::gpu::kernel::{Action, BEYOND_GPU, Copy, INLINE_COPIES, Launch, Side, THREADS};
+use crate::gpu::kernel::{Action, BEYOND_GPU, Copy, INLINE_COPIES, Inline, Launch, Repertoire, Side, THREADS};
 use crate::group::Layout;
 use crate::transport::slots::Combine;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 const MAX_BLOCKS_PER_COPY: u64 = 4096;
 /// As many as the kernel loads before it stores.
 const WORDS_PER_THREAD: u64 = 4;
+/// From this size, a copy and its source crowd other data out of the cache.
+const STREAM_FROM_BYTES: u64 = 4 << 20;
+const STREAM_WORDS_PER_THREAD: u64 = 8;
+const MAX_BLOCKS_PER_STREAM: u64 = 1 << 16;
 /// Each block reads its copy from the table. With more than these, an upload costs less than reading host memory.
 const MAX_BLOCKS_READING_HOST: u32 = 256;
 
@@ -38,8 +42,14 @@ pub fn moving(from: Side, to: Side, bytes: u64) -> Copy {
     Copy { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word), ..Copy::default() }
 }
 
+/// From one buffer of the callers' to another.
 pub fn whole((from, to): &(Layout, Layout)) -> Copy {
-    moving(side(from, 0), side(to, 0), from.bytes())
+    let copy = moving(side(from, 0), side(to, 0), from.bytes());
+    if copy.bytes < STREAM_FROM_BYTES || copy.word != 16 || copy.from.dims + copy.to.dims != 0 {
+        return copy;
+    }
+    let blocks = (copy.bytes / 16).div_ceil(STREAM_WORDS_PER_THREAD * u64::from(THREADS));
+    Copy { action: Action::Stream, blocks: blocks.min(MAX_BLOCKS_PER_STREAM) as u32, ..copy }
 }
 
 /// Stores at `target + skip` the combination of what has `arrived` with this rank's values from `skip` on.
@@ -69,6 +79,8 @@ fn blocks_for(words: u64) -> u32 {
 
 pub struct Batch {
     pub launch: Launch,
+    inline: Inline,
+    repertoire: Repertoire,
     blocks: u32,
     _table: Option<Table>,
 }
@@ -84,11 +96,16 @@ impl Gpu {
             blocks += copy.blocks;
         }
         let (tally, progress) = (self.tally.address, self.progress.device_address);
-        let marks = self.scope_of(copies);
+        // A launch with no copies may still tell another GPU that a buffer is ready.
+        let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
+        let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
         let mut launch = Launch { copies: copies.len() as u32, marks, tally, progress, ..Launch::default() };
+        let (repertoire, blocks) = (Repertoire::of(copies), blocks.max(1));
+        let mut inline = Inline::default();
         if copies.len() <= INLINE_COPIES {
-            launch.inline_copies[..copies.len()].copy_from_slice(copies);
-            return Ok(Batch { launch, blocks: blocks.max(1), _table: None });
+            inline[..copies.len()].copy_from_slice(copies);
+            launch.first_copys_blocks = inline[0].blocks.into();
+            return Ok(Batch { launch, inline, repertoire, blocks, _table: None });
         }
         let mut owners = Vec::new();
         if blocks > launch.copies {
@@ -105,28 +122,24 @@ impl Gpu {
         }
         launch.table = table.address();
         launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
-        Ok(Batch { launch, blocks, _table: Some(table) })
+        Ok(Batch { launch, inline, repertoire, blocks, _table: Some(table) })
     }
 
-    /// The mark that the copies' targets call for.
-    fn scope_of(&self, copies: &[Copy]) -> u32 {
-        let fills_bounce = copies.iter().any(|copy| self.bounce_buffer().span().contains(&copy.to.address));
-        if fills_bounce || self.reaches_beyond_gpu.load(Relaxed) { BEYOND_GPU } else { 0 }
+    /// Whether the host or another GPU might read what is written there.
+    pub fn is_beyond_gpu(&self, target: u64) -> bool {
+        self.reaches_beyond_gpu.load(Relaxed) || self.bounce_buffer().span().contains(&target)
     }
 
-    /// For a table that the caller keeps and fills, with copies of one block each.
+    /// For a table that the caller keeps and fills, with contiguous copies of one block each.
     pub fn batch_at(&self, table: u64, copies: u32) -> Batch {
         let (tally, progress) = (self.tally.address, self.progress.device_address);
-        Batch { launch: Launch { table, copies, tally, progress, ..Launch::default() }, blocks: copies, _table: None }
+        let launch = Launch { table, copies, tally, progress, ..Launch::default() };
+        Batch { launch, inline: Inline::default(), repertoire: Repertoire::Contiguous, blocks: copies, _table: None }
     }
 
     /// The context must be current.
     pub fn run(&self, batch: &Batch, marks: u32, stream: Stream) -> Result<()> {
-        self.run_as(batch, &Launch { marks: batch.launch.marks | marks, ..batch.launch }, stream)
-    }
-
-    /// Runs the batch with a variation of its own launch.
-    pub fn run_as(&self, batch: &Batch, launch: &Launch, stream: Stream) -> Result<()> {
-        self.kernel.launch(launch, batch.blocks, stream)
+        let launch = Launch { marks: batch.launch.marks | marks, ..batch.launch };
+        self.kernel.launch(batch.repertoire, batch.blocks, &launch, &batch.inline, stream)
     }
 }

@@ -4,10 +4,15 @@
 //! next launch would then wait for a peer.
 
 use super::Gpu;
-use crate::lock;
+use crate::{clock, lock};
 use std::ops::Deref;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// A wait stays for the frees, so that they are over before the application queues more. They take longer than this
+/// only behind its work on other streams.
+const PATIENCE: Duration = Duration::from_millis(50);
 
 pub type Bin = Arc<Mutex<Vec<Box<dyn Send>>>>;
 
@@ -41,11 +46,12 @@ impl Gpu {
         lock(&self.order).forget_finished(self.health.progress.done());
         if !lock(&self.bin).is_empty() && self.is_quiet() && !self.is_tidying.swap(true, SeqCst) {
             let gpu = self.clone();
-            self.janitor.run(move || {
-                gpu.is_tidying.store(false, SeqCst);
+            let job = self.janitor.run(move || {
                 gpu.empty_bin_if_quiet();
+                gpu.is_tidying.store(false, SeqCst);
                 Ok(())
             });
+            clock::poll_until(Instant::now() + PATIENCE, || job.take().is_some());
         }
     }
 

@@ -3,9 +3,11 @@
 mod admission;
 pub mod batch;
 mod disposal;
+mod replay;
 mod tables;
 
 pub use disposal::Disposable;
+pub use replay::Replay;
 pub use tables::Table;
 
 use super::{Admitted, Placement, Program};
@@ -202,12 +204,14 @@ impl Gpu {
         self.context.with(|| enqueue(self.own.stream).and_then(|()| self.uploaded.record(self.own.stream)))
     }
 
-    /// Waits until CUDA's queue has room for `load` more, or is empty. Inside CUDA, that wait would have no bound.
+    /// Waits until CUDA's queue has room for `load` more, or is empty, and no free of ours holds the driver's lock.
+    /// Inside CUDA, those waits would have no bound.
     pub fn await_room(&self, load: usize, deadline: Instant) -> Result<()> {
         let has_room = || {
             let mut order = lock(&self.order);
             order.forget_finished(self.health.progress.done());
-            Ok(order.in_flight.iter().map(|operation| operation.load).sum::<usize>() <= MAX_LOAD.saturating_sub(load))
+            let queued: usize = order.in_flight.iter().map(|operation| operation.load).sum();
+            Ok((load == 0 || queued <= MAX_LOAD.saturating_sub(load)) && !self.is_tidying.load(SeqCst))
         };
         self.health.await_own(deadline, has_room, Gpu::idle)
     }
@@ -233,7 +237,8 @@ impl Gpu {
             self.bridge.record(callers.stream)?;
             self.bridge.hold(target.stream)?;
         }
-        if std::mem::replace(&mut order.last_stream, target.id) != target.id && done + 1 < number {
+        // Even an operation that shows as done may have a last few writes to make.
+        if std::mem::replace(&mut order.last_stream, target.id) != target.id && number > 1 {
             self.ending(number - 1).hold(target.stream)?;
         }
         if std::mem::take(&mut order.has_pending_upload) {

@@ -10,7 +10,7 @@ use crate::group::Allocation;
 use crate::health::Ticket;
 use crate::lock;
 use crate::transport::device::batch::Batch;
-use crate::transport::device::{Departure, Disposable, MAX_LOAD};
+use crate::transport::device::{Departure, Disposable, MAX_LOAD, Replay};
 use crate::transport::slots::Stage;
 use crate::transport::{Placement, Program};
 use std::sync::Arc;
@@ -22,18 +22,24 @@ const SLOTS: u64 = 2;
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
 const MAX_SPINNING_BLOCKS: u32 = 32;
 
-/// Slots that the queued steps will have filled and freed, by peer.
+/// Slots that the queued steps will have filled and freed, by peer. The kernel keeps the same counts as it runs.
 pub struct Counts {
     sent: [u64; MAX_RANKS],
     received: [u64; MAX_RANKS],
-    /// Differs from one launch that has a gate to the next.
-    gate: u32,
     waits: Vec<MemoryOperation>,
 }
 
 impl Default for Counts {
     fn default() -> Counts {
-        Counts { sent: [0; MAX_RANKS], received: [0; MAX_RANKS], gate: 0, waits: Vec::with_capacity(1 + 2 * MAX_RANKS) }
+        Counts { sent: [0; MAX_RANKS], received: [0; MAX_RANKS], waits: Vec::with_capacity(1 + 2 * MAX_RANKS) }
+    }
+}
+
+impl Counts {
+    fn take_slots(&mut self, batch: &Batch) {
+        let [sending_to, receiving_from] = batch.launch.signal;
+        members(sending_to).for_each(|peer| self.sent[peer] += 1);
+        members(receiving_from).for_each(|peer| self.received[peer] += 1);
     }
 }
 
@@ -41,6 +47,8 @@ pub struct IpcProgram {
     ipc: Arc<Ipc>,
     /// Whom the stream waits for, and what it then launches.
     steps: Vec<(Peers, Batch)>,
+    /// If the stream can do all its waiting first: for whom, and the launches that then follow unbroken.
+    unbroken: Option<(Peers, Replay)>,
     lent: Vec<Allocation>,
     _borrowed: Vec<Disposable<Import>>,
 }
@@ -50,31 +58,44 @@ impl IpcProgram {
         ipc: &Arc<Ipc>,
         stages: &[Stage],
         arrangement: Arrangement,
-        is_replayed: bool,
+        is_committed: bool,
     ) -> Result<Arc<dyn Program>> {
         let mut steps = steps::lay_out(stages, ipc.staging(), arrangement.direct);
         if ipc.gpu.context.facts.is_under_mps {
             steps = steps::spin(steps, MAX_SPINNING_BLOCKS / (ipc.gpu.health.roster.size() - 1).max(1));
         }
-        let prepare = |Step { peers, mut copies, spinning }| {
-            let mut batch = ipc.gpu.batch(&mut copies, is_replayed)?;
+        let unbroken = steps::waits_at_the_start(&steps).map(|peers| (peers, Replay::default()));
+        let last = steps.len() - 1;
+        let prepare = |(index, mut step): (usize, Step)| {
+            let mut batch = ipc.gpu.batch(&mut step.copies, is_committed)?;
+            let marks = if index == 0 { OPEN } else { 0 } | if index == last { CLOSE } else { 0 };
             batch.launch = Launch {
-                slot_bytes: ipc.slot_bytes,
-                signal: [peers.sending_to, peers.receiving_from],
-                awaited: spinning.awaited,
-                early_blocks: copies[..spinning.early_copies].iter().map(|copy| copy.blocks).sum(),
+                marks: batch.launch.marks | marks,
+                slot_bytes: ipc.slot_bytes as u32,
+                signal: [step.peers.sending_to, step.peers.receiving_from],
+                awaited: step.spinning.awaited,
+                early_blocks: step.copies[..step.spinning.early_copies].iter().map(|copy| copy.blocks).sum(),
                 ..batch.launch
             };
-            Ok((Peers { receiving_from: if spinning.is_awaited { 0 } else { peers.receiving_from }, ..peers }, batch))
+            Ok((step.stream_waits(), batch))
         };
-        let steps = steps.into_iter().map(prepare).collect::<Result<_>>()?;
-        Ok(Arc::new(IpcProgram { ipc: ipc.clone(), steps, lent: arrangement.lent, _borrowed: arrangement.borrowed }))
+        let steps = steps.into_iter().enumerate().map(prepare).collect::<Result<_>>()?;
+        let Arrangement { lent, borrowed, .. } = arrangement;
+        let program = IpcProgram { ipc: ipc.clone(), steps, unbroken, lent, _borrowed: borrowed };
+        if let Some((_, replay)) = program.unbroken.as_ref().filter(|_| is_committed) {
+            replay.record(&ipc.gpu, |stream| program.run_all(stream));
+        }
+        Ok(Arc::new(program))
     }
 
-    /// Queues the waits that the host cannot already see to be over, and says whether there were any.
-    fn enqueue_waits(&self, peers: Peers, counts: &mut Counts, opening: Option<u64>, stream: Stream) -> Result<bool> {
+    fn run_all(&self, stream: Stream) -> Result<()> {
+        self.steps.iter().try_for_each(|(_, batch)| self.ipc.gpu.run(batch, 0, stream))
+    }
+
+    /// Queues the waits that the host cannot already see to be over.
+    fn enqueue_waits(&self, peers: Peers, counts: &mut Counts, opening: Option<u64>, stream: Stream) -> Result<()> {
         let (ipc, own) = (&self.ipc, self.ipc.own());
-        let Counts { sent, received, waits, .. } = counts;
+        let Counts { sent, received, waits } = counts;
         waits.clear();
         // The watchdog's clock must start before the first wait.
         waits.extend(opening.map(|number| MemoryOperation::write(ipc.gpu.progress.device_address, number)));
@@ -87,39 +108,27 @@ impl IpcProgram {
         members(peers.sending_to).for_each(|peer| need(ipc.freed(own, peer), (sent[peer] + 1).saturating_sub(SLOTS)));
         members(peers.receiving_from).for_each(|peer| need(ipc.filled(peer, own), received[peer] + 1));
         members(peers.outlasting).for_each(|peer| need(ipc.freed(own, peer), sent[peer]));
-        if waits.len() == before { Ok(false) } else { ipc.gpu.context.enqueue(stream, waits).map(|()| true) }
+        if waits.len() == before { Ok(()) } else { ipc.gpu.context.enqueue(stream, waits) }
     }
 
     fn enqueue(&self, number: u64, stream: Stream, deadline: Instant) -> Result<()> {
         let (gpu, mut counts) = (&self.ipc.gpu, lock(&self.ipc.counts));
+        if let Some((peers, replay)) = &self.unbroken {
+            self.enqueue_waits(*peers, &mut counts, Some(number), stream)?;
+            self.steps.iter().for_each(|(_, batch)| counts.take_slots(batch));
+            return replay.launch(gpu, stream, |stream| self.run_all(stream));
+        }
         for (index, (peers, batch)) in self.steps.iter().enumerate() {
             if index > 0 && index % MAX_LOAD == 0 {
                 let has_run_out = || Some(gpu.context.is_idle(stream)).filter(|state| *state != Ok(false));
                 gpu.health.await_with_peers(number, deadline, has_run_out)??;
             }
-            let has_waited = self.enqueue_waits(*peers, &mut counts, (index == 0).then_some(number), stream)?;
-            let marks = if index == 0 && !has_waited { OPEN } else { 0 }
-                | if index + 1 == self.steps.len() { CLOSE } else { 0 };
-            let [sending_to, receiving_from] = batch.launch.signal;
-            let second_slot =
-                [take_slots(sending_to, &mut counts.sent), take_slots(receiving_from, &mut counts.received)];
-            counts.gate = counts.gate.wrapping_add((batch.launch.early_blocks > 0).into());
-            gpu.run_as(
-                batch,
-                &Launch { marks: marks | batch.launch.marks, second_slot, gate: counts.gate, ..batch.launch },
-                stream,
-            )?;
+            self.enqueue_waits(*peers, &mut counts, (index == 0).then_some(number), stream)?;
+            counts.take_slots(batch);
+            gpu.run(batch, 0, stream)?;
         }
         Ok(())
     }
-}
-
-/// Counts one slot for each peer, and gives the peers for which it is the lane's second.
-fn take_slots(peers: u64, counts: &mut [u64]) -> u64 {
-    members(peers).fold(0, |second, peer| {
-        counts[peer] += 1;
-        second | ((counts[peer] - 1) % SLOTS) << peer
-    })
 }
 
 impl Program for IpcProgram {

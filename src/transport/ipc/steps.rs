@@ -37,11 +37,17 @@ pub struct Step {
     pub spinning: Spinning,
 }
 
+impl Step {
+    pub fn stream_waits(&self) -> Peers {
+        Peers { receiving_from: if self.spinning.is_awaited { 0 } else { self.peers.receiving_from }, ..self.peers }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Spinning {
-    /// The step before has already waited for this one's slots to be filled.
+    /// A kernel waits for this step's slots to be filled: its own, or the one before.
     pub is_awaited: bool,
-    /// Peers to outlast, and peers whose next slot to wait for.
+    /// Peers to outlast, and peers whose next slot to wait for, at the end.
     pub awaited: [u64; 2],
     /// If not 0, so many copies send, and the rest receive when the wait between is over.
     pub early_copies: usize,
@@ -125,12 +131,6 @@ pub fn spin(steps: Vec<Step>, max_spinning_blocks: u32) -> Vec<Step> {
             before.spinning.awaited[0] = step.peers.outlasting;
             continue;
         }
-        if before.spinning.early_copies > 0 {
-            fused.push(step);
-            continue;
-        }
-        before.spinning.awaited[1] = step.peers.receiving_from;
-        step.spinning.is_awaited = true;
         let is_small = step.copies.iter().map(|copy| u64::from(copy.blocks)).sum::<u64>() <= max_spinning_blocks.into();
         if is_small && before.peers.receiving_from == 0 && step.peers.sending_to == 0 && step.peers.receiving_from != 0
         {
@@ -138,12 +138,24 @@ pub fn spin(steps: Vec<Step>, max_spinning_blocks: u32) -> Vec<Step> {
             for copies in [&mut before.copies, &mut step.copies].into_iter().filter(|copies| copies.is_empty()) {
                 copies.push(batch::moving(Side::default(), Side::default(), 0));
             }
-            before.spinning = Spinning { is_awaited: true, early_copies: before.copies.len(), ..before.spinning };
+            before.spinning = Spinning { is_awaited: true, early_copies: before.copies.len(), ..Spinning::default() };
             before.peers.receiving_from = step.peers.receiving_from;
             before.copies.append(&mut step.copies);
         } else {
+            (before.spinning.awaited[1], step.spinning.is_awaited) = (step.peers.receiving_from, true);
             fused.push(step);
         }
     }
     fused
+}
+
+/// All that the stream must wait for, if none of it depends on these steps themselves.
+pub fn waits_at_the_start(steps: &[Step]) -> Option<Peers> {
+    let mut waits = steps.iter().map(Step::stream_waits);
+    let first = waits.next()?;
+    waits.try_fold(first, |all, later| {
+        let only_needs_room = later.receiving_from == 0 && later.outlasting == 0;
+        (only_needs_room && all.sending_to & later.sending_to == 0)
+            .then_some(Peers { sending_to: all.sending_to | later.sending_to, ..all })
+    })
 }

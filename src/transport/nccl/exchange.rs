@@ -8,7 +8,7 @@ use crate::gpu::nccl::Call;
 use crate::gpu::{DeviceMemory, Stream};
 use crate::health::Ticket;
 use crate::transport::device::batch::Batch;
-use crate::transport::device::{Departure, Disposable};
+use crate::transport::device::{Departure, Disposable, Replay};
 use crate::transport::{Placement, Program};
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,6 +34,8 @@ pub struct ExchangeProgram {
     session: Arc<Session>,
     launches: Arc<Launches>,
     recording: Option<Recording>,
+    /// For an exchange within this rank, which needs no NCCL.
+    replay: Replay,
 }
 
 impl ExchangeProgram {
@@ -54,13 +56,17 @@ impl ExchangeProgram {
             let job = session.run(move |session| session.record(|stream| launches.enqueue(session, stream)));
             recording = Some(gpu.health.await_with_peers(0, deadline, || job.take())??);
         }
-        Ok(Arc::new(ExchangeProgram { session: session.clone(), launches, recording }))
+        let replay = Replay::default();
+        if commit_by.is_some() && launches.calls.is_empty() {
+            replay.record(gpu, |stream| gpu.run(&launches.pack, CLOSE, stream));
+        }
+        Ok(Arc::new(ExchangeProgram { session: session.clone(), launches, recording, replay }))
     }
 }
 
 impl Program for ExchangeProgram {
     fn clear_for_launch(&self, _: Placement, deadline: Instant) -> Result<()> {
-        if self.recording.is_some() { self.session.gpu.await_room(GRAPH_LOAD, deadline) } else { Ok(()) }
+        self.session.gpu.await_room(if self.recording.is_some() { GRAPH_LOAD } else { 0 }, deadline)
     }
 
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
@@ -80,8 +86,7 @@ impl Program for ExchangeProgram {
                 let job = self.session.run(move |session| launches.enqueue(session, stream));
                 gpu.health.await_with_peers(number, deadline, || job.take())?
             }
-            // Only copies within this rank.
-            None => gpu.run(&self.launches.pack, CLOSE, stream),
+            None => self.replay.launch(gpu, stream, |stream| gpu.run(&self.launches.pack, CLOSE, stream)),
         })
     }
 }

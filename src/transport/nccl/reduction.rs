@@ -5,7 +5,7 @@
 
 use super::session::{GRAPH_LOAD, Recording, Session};
 use crate::error::Result;
-use crate::gpu::kernel::{Action, BEYOND_GPU, CLOSE, Copy, OPEN};
+use crate::gpu::kernel::{Action, CLOSE, Copy, OPEN};
 use crate::gpu::nccl::{self, Call};
 use crate::gpu::{DeviceMemory, Stream};
 use crate::group::{Element, Operation, Reduction};
@@ -39,8 +39,8 @@ const SCRIPTS: u64 = SEAL + 16;
 struct Recorded {
     recording: Recording,
     script_address: u64,
-    /// The buffers, size and seal of the script that was last uploaded there.
-    script: Option<[u64; 4]>,
+    /// The buffers, size, seal and reach of the script that was last uploaded there.
+    script: Option<[u64; 5]>,
 }
 
 pub struct Reducer {
@@ -69,6 +69,7 @@ impl Reducer {
             call: all_reduce(input, output, reduction.count.max(1), reduction.element, reduction.operation),
             is_small,
             copy_out: copy(cell, reduction.output),
+            is_beyond_gpu: self.session.gpu.is_beyond_gpu(reduction.output),
             signature,
         })
     }
@@ -83,7 +84,7 @@ impl Reducer {
             gpu.run(&gpu.batch_at(script + COPY_BYTES, 1), 0, stream)?;
             session.submit(&[all_reduce(seal, seal, 1, Element::Uint64, Operation::Sum)], stream)?;
         }
-        gpu.run(&gpu.batch_at(script + 2 * COPY_BYTES, 1 + u32::from(is_sealed)), CLOSE | BEYOND_GPU, stream)
+        gpu.run(&gpu.batch_at(script + 2 * COPY_BYTES, 1 + u32::from(is_sealed)), CLOSE, stream)
     }
 }
 
@@ -109,6 +110,7 @@ struct ReductionProgram {
     call: Call,
     is_small: bool,
     copy_out: Copy,
+    is_beyond_gpu: bool,
     signature: u64,
 }
 
@@ -118,13 +120,19 @@ impl ReductionProgram {
         let seal = |action, word| batch::word(action, memory.address + SEAL, word, 0);
         let check = seal(Action::Expect, word.wrapping_mul(session.gpu.health.roster.size().into()));
         let [copy_in, copy_out] = [self.copy_in, self.copy_out].map(|copy| Copy { blocks: 1, ..copy });
-        [copy_in, seal(Action::Seal, word), copy_out, Copy { first_block: 1, ..check }]
+        let is_beyond_gpu = self.is_beyond_gpu.into();
+        [
+            copy_in,
+            seal(Action::Seal, word),
+            Copy { is_beyond_gpu, ..copy_out },
+            Copy { first_block: 1, is_beyond_gpu, ..check },
+        ]
     }
 }
 
 impl Program for ReductionProgram {
     fn clear_for_launch(&self, _: Placement, deadline: Instant) -> Result<()> {
-        if self.is_small { self.reducer.session.gpu.await_room(GRAPH_LOAD, deadline) } else { Ok(()) }
+        self.reducer.session.gpu.await_room(if self.is_small { GRAPH_LOAD } else { 0 }, deadline)
     }
 
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
@@ -158,7 +166,13 @@ impl Program for ReductionProgram {
                 let job = session.run(move |_| reducer.enqueue(call, scripts, stream));
                 return health.await_with_peers(number, deadline, || job.take())?;
             };
-            let wanted = [self.copy_in.from.address, self.copy_out.to.address, self.copy_in.bytes, word];
+            let wanted = [
+                self.copy_in.from.address,
+                self.copy_out.to.address,
+                self.copy_in.bytes,
+                word,
+                self.is_beyond_gpu.into(),
+            ];
             if script.replace(wanted) != Some(wanted) {
                 upload(*script_address, stream)?;
             }

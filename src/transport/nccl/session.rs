@@ -131,10 +131,7 @@ impl Session {
 
     /// Captures what `enqueue` queues. Only for the NCCL thread.
     pub fn record(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Recording> {
-        self.gpu.own.begin_capture()?;
-        let enqueued = enqueue(self.gpu.own.stream);
-        let graph = self.gpu.own.end_capture();
-        let slot = Arc::new(Mutex::new(Some(enqueued.and(graph)?)));
+        let slot = Arc::new(Mutex::new(Some(self.gpu.own.capture(enqueue)?)));
         let mut graphs = lock(&self.graphs);
         graphs.retain(|slot| slot.strong_count() > 0);
         graphs.push(Arc::downgrade(&slot));

@@ -11,7 +11,7 @@ namespace standin {
 using Kernel = Work (*)(void **arguments, unsigned blocks);
 
 // `ptx` is the module that the library has loaded.
-Kernel find_library_kernel(const std::string &ptx);
+Kernel find_library_kernel(const std::string &name, const std::string &ptx);
 
 // Null if there is none of that name.
 Kernel find_suite_kernel(const std::string &name);

@@ -39,53 +39,61 @@ namespace {
 
 constexpr unsigned most_extra_blocks = 32;
 
-void run_blocks(const Launch &launch, unsigned blocks) {
+using Entry = void (*)(Launch, Inline);
+
+void run_blocks(Entry entry, const Launch &launch, const Inline &own, unsigned blocks) {
   gridDim.x = blocks;
   // Last block first: a GPU promises no order, so the kernel must not lean on the obvious one.
   // Only those that open the gate go before those that wait at it.
-  for (blockIdx.x = launch.early_blocks; blockIdx.x-- > 0;) gpuwire_step(launch);
-  for (blockIdx.x = blocks; blockIdx.x-- > launch.early_blocks;) gpuwire_step(launch);
+  for (blockIdx.x = launch.early_blocks; blockIdx.x-- > 0;) entry(launch, own);
+  for (blockIdx.x = blocks; blockIdx.x-- > launch.early_blocks;) entry(launch, own);
 }
 
 // The blocks of a large copy interleave word by word, and running them in turn would miss the cache on every word.
 // So check that they cover each copy, and then give it a single block.
-void run_folded(Launch launch, unsigned blocks) {
-  const Copy *table = launch.table ? launch.table : launch.inline_copies;
+void run_folded(Entry entry, Launch launch, Inline own, unsigned blocks) {
+  const Copy *table = launch.table ? launch.table : own.copies;
   std::vector<Copy> copies(table, table + launch.copies);
   std::vector<unsigned> found(copies.size());
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
-    const auto index = static_cast<size_t>(copy_of_this_block(launch) - table);
+    const auto index = static_cast<size_t>(copy_of_this_block(launch, own) - table);
     if (index >= copies.size() || blockIdx.x != copies[index].first_block + found[index]++) {
       standin::misuse("a block is outside the range of its copy");
     }
   }
   if (launch.early_blocks != 0) {
     blockIdx.x = launch.early_blocks;
-    launch.early_blocks = static_cast<unsigned>(copy_of_this_block(launch) - table);
+    launch.early_blocks = static_cast<unsigned>(copy_of_this_block(launch, own) - table);
   }
   for (unsigned index = 0; index < launch.copies; ++index) {
     if (found[index] != copies[index].blocks) standin::misuse("a copy did not get its number of blocks");
     copies[index].first_block = index;
     copies[index].blocks = 1;
   }
+  own.copies[0] = copies[0];
   launch.table = copies.data();
   launch.owners = nullptr;
-  run_blocks(launch, launch.copies);
+  run_blocks(entry, launch, own, launch.copies);
 }
 
-standin::Work step(void **arguments, unsigned blocks) {
-  static_assert(sizeof(Launch) <= 4096, "the most that a kernel's parameters may take");
-  return [blocks, parameters = *static_cast<const Launch *>(arguments[0])] {
-    if (blocks > parameters.copies + most_extra_blocks) return run_folded(parameters, blocks);
-    run_blocks(parameters, blocks);
+template <Entry entry>
+standin::Work work_of(void **arguments, unsigned blocks) {
+  static_assert(sizeof(Launch) + sizeof(Inline) <= 4096, "the most that a kernel's parameters may take");
+  return [blocks, parameters = *static_cast<const Launch *>(arguments[0]),
+          own = *static_cast<const Inline *>(arguments[1])] {
+    if (blocks > parameters.copies + most_extra_blocks) return run_folded(entry, parameters, own, blocks);
+    run_blocks(entry, parameters, own, blocks);
   };
 }
 
 }  // namespace
 
-standin::Kernel standin::find_library_kernel(const std::string &ptx) {
-  if (ptx.find("gpuwire_step_param_0[" + std::to_string(sizeof(Launch)) + "]") == std::string::npos) {
+standin::Kernel standin::find_library_kernel(const std::string &name, const std::string &ptx) {
+  if (ptx.find("gpuwire_anything_param_0[" + std::to_string(sizeof(Launch)) + "]") == std::string::npos) {
     misuse("the library and the stand-in were built from different versions of kernels.cu");
   }
-  return step;
+  if (name == "gpuwire_signal") return work_of<gpuwire_signal>;
+  if (name == "gpuwire_contiguous") return work_of<gpuwire_contiguous>;
+  if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
+  return name == "gpuwire_anything" ? work_of<gpuwire_anything> : nullptr;
 }

@@ -31,7 +31,7 @@ CUresult cuModuleGetFunction(void **function, void *module, const char *c_name) 
     const std::string name = c_name;
     const std::string &ptx = handles<Module>().get(module)->text;
     require(ptx.find(".entry " + name) != std::string::npos, CUDA_ERROR_NOT_FOUND);
-    const Kernel kernel = name == "gpuwire_step" ? find_library_kernel(ptx) : find_suite_kernel(name);
+    const Kernel kernel = name.rfind("gpuwire_", 0) == 0 ? find_library_kernel(name, ptx) : find_suite_kernel(name);
     if (!kernel) misuse("the kernel " + name + " has no CPU version");
     handles<Function>().add(function, std::make_shared<Function>(Function{module, kernel}));
   });

@@ -1,4 +1,5 @@
 // How an exchange is ordered with the caller's other work, and what a post does and does not wait for.
+#include "../harness/reduction.hpp"
 #include "../harness/transfer.hpp"
 #include "../parts.hpp"
 
@@ -102,6 +103,31 @@ void post_waits_for_no_gpu(Rank &rank, bool committed) {
     EXPECT_EQUAL(done, 0);
     rank.device.release();
     EXPECT_OK(ring.finish(1));
+  }
+}
+
+// What repeats is recorded as a graph at some post, and a graph is destroyed with its group.
+void repeats_wait_for_no_gpu(Rank &rank) {
+  const Transfer ring(rank, rank.comm(), 3 * KiB);
+  Reducer sum(rank, rank.comm(), {});
+  ring.run(0);
+  EXPECT_OK(sum.attempt(0));
+  for (int round = 1; round <= 5; ++round) {
+    Transfer spent(rank, rank.comm(), KiB);
+    EXPECT_OK(gpuwire_group_commit(spent.group));
+    spent.run(0);
+    sum.prepare(round);
+    rank.device.hold(rank.stream);
+    EXPECT_OK(gpuwire_group_destroy(&spent.group.handle));
+    for (int repeat = 0; repeat < 4; ++repeat) {
+      EXPECT_OK(ring.post(round));
+      EXPECT_OK(sum.post(rank.stream));
+    }
+    rank.barrier();
+    rank.device.release();
+    EXPECT_OK(gpuwire_wait_stream(rank.comm(), rank.stream));
+    ring.expect_arrived(round);
+    sum.expect_result(round);
   }
 }
 
@@ -217,6 +243,7 @@ void plan_streams(Plan &plan) {
     plan.add_both("streams/order/non-blocking",
                   [](Rank &rank, bool committed) { expect_stream_order(rank, rank.stream, committed); });
     plan.add_both("streams/post-waits-for-no-gpu", post_waits_for_no_gpu);
+    plan.add("streams/repeats-wait-for-no-gpu", repeats_wait_for_no_gpu);
   }
   plan.add("streams/wait-stream", wait_stream_covers_all_work);
   plan.add_both("streams/start-and-join", work_between_start_and_join);
