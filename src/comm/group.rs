@@ -86,8 +86,9 @@ impl Group {
                 .clone()
                 .commit(&exchange, &itinerary, deadline)
                 .map_err(|error| state.health.fail(error))?;
+            let prepared = Prepared { itinerary, program, meets_first: state.transport.meets_first() };
             let contents = &mut state.groups.slots[self.slot];
-            (contents.prepared, contents.is_committed) = (Some(Prepared { itinerary, program }), true);
+            (contents.prepared, contents.is_committed) = (Some(prepared), true);
             state.trace.iter_mut().for_each(|trace| trace.waited("commit", began, 0));
             Ok(())
         })

@@ -99,7 +99,7 @@ impl Communicator {
         settings: &Settings,
         trace: Option<Trace>,
     ) -> Communicator {
-        let state = State::new(machinery.health.clone(), transport, settings.null_peer, trace);
+        let state = State::new(machinery.health.clone(), transport, kind, settings.null_peer, trace);
         let shared = Shared(Arc::new(Mutex::new(Some(state))));
         Communicator { machinery, shared, default_timeout: settings.default_timeout, kind, device, description }
     }

@@ -8,7 +8,7 @@ use crate::Rank;
 use crate::error::{Code, Error, Result};
 use crate::group::{Exchange, Purpose};
 use crate::health::{Health, Itinerary, MAX_UNFINISHED};
-use crate::transport::{Placement, Program, Transport};
+use crate::transport::{self, Kind, Placement, Program, Transport};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
@@ -17,11 +17,20 @@ use std::time::Instant;
 pub struct Prepared {
     pub itinerary: Arc<Itinerary>,
     pub program: Arc<dyn Program>,
+    pub meets_first: bool,
+}
+
+/// Which transport carries an operation: the communicator's own, or the one for host memory, which may be the same.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Own,
+    HostMemory,
 }
 
 pub struct State {
     pub health: Arc<Health>,
     pub transport: Arc<dyn Transport>,
+    host_transport: Arc<dyn Transport>,
     null_peer: Option<i32>,
     pub groups: Groups,
     pub reductions: PreparedReductions,
@@ -33,10 +42,12 @@ impl State {
     pub fn new(
         health: Arc<Health>,
         transport: Arc<dyn Transport>,
+        kind: Kind,
         null_peer: Option<i32>,
         trace: Option<Trace>,
     ) -> State {
         State {
+            host_transport: transport::for_host_memory(&transport, kind, &health),
             health,
             transport,
             null_peer,
@@ -45,6 +56,10 @@ impl State {
             last_posted: 0,
             trace,
         }
+    }
+
+    pub fn transport_of(&self, route: Route) -> &Arc<dyn Transport> {
+        if route == Route::Own { &self.transport } else { &self.host_transport }
     }
 
     /// `None` for no peer.
@@ -72,7 +87,8 @@ impl State {
 
     pub fn prepare(&self, exchange: &Exchange, purpose: Purpose) -> Result<Prepared> {
         let itinerary = self.itinerary(exchange, purpose);
-        Ok(Prepared { program: self.transport.clone().prepare(exchange, &itinerary)?, itinerary })
+        let program = self.transport.clone().prepare(exchange, &itinerary)?;
+        Ok(Prepared { program, itinerary, meets_first: self.transport.meets_first() })
     }
 
     /// Gives the operation's number.
@@ -86,7 +102,7 @@ impl State {
             self.transport.wait(self.last_posted + 1 - MAX_UNFINISHED, deadline)?;
         }
         prepared.program.clear_for_launch(placement, deadline)?;
-        let ticket = self.health.enter(&prepared.itinerary, self.transport.meets_first(), deadline)?;
+        let ticket = self.health.enter(&prepared.itinerary, prepared.meets_first, deadline)?;
         self.last_posted = ticket.number;
         // It has its place now, and the peers expect it, so no error can leave the communicator usable.
         prepared.program.clone().launch(&ticket, placement, deadline).map_err(|error| self.health.fail(error))?;
@@ -98,8 +114,12 @@ impl State {
 
     /// Waits until the operation and all before it have delivered the right bytes.
     pub fn finish(&mut self, number: u64, deadline: Instant) -> Result<()> {
+        self.finish_on(Route::Own, number, deadline)
+    }
+
+    fn finish_on(&mut self, route: Route, number: u64, deadline: Instant) -> Result<()> {
         let began = self.trace.as_ref().map_or(deadline, |_| Instant::now());
-        let waited = self.transport.wait(number, deadline);
+        let waited = self.transport_of(route).wait(number, deadline);
         self.end_wait("wait", began, waited, deadline)
     }
 
@@ -112,9 +132,9 @@ impl State {
     }
 
     /// Waits for an operation that a blocking call has posted, and which calling again would post twice.
-    pub fn finish_or_fail(&mut self, number: u64, deadline: Instant) -> Result<()> {
+    pub fn finish_or_fail(&mut self, route: Route, number: u64, deadline: Instant) -> Result<()> {
         self.health.expect_by(Some((number, deadline)));
-        let outcome = self.finish(number, deadline);
+        let outcome = self.finish_on(route, number, deadline);
         self.health.expect_by(None);
         outcome.map_err(|error| {
             self.health.fail(Error { code: if error.code == Code::Busy { Code::Timeout } else { error.code }, ..error })
@@ -131,7 +151,7 @@ impl State {
         let prepared = self.prepare(&Exchange::greeting(&Vec::from_iter(peers)), Purpose::WarmUp)?;
         let number = self.post(&prepared, Placement::Alone, (Instant::now(), deadline))?;
         if is_next {
-            return self.finish_or_fail(number, deadline);
+            return self.finish_or_fail(Route::Own, number, deadline);
         }
         // Behind this rank's own queued work, it is enough to have met the peers.
         self.transport.poll();

@@ -164,7 +164,7 @@ impl Ledger {
                 None if lane.is_abandoned(board) => ticket.abandoned_by = Some(lane.peer),
                 None => ticket.came_last = false,
             }
-            let is_first = !std::mem::replace(&mut lane.used[usize::from(is_collective)], true);
+            let is_first = meets_first && !std::mem::replace(&mut lane.used[usize::from(is_collective)], true);
             if lane.seat.is_none()
                 && lane.direction == Direction::Receive
                 && !is_collective
@@ -172,7 +172,7 @@ impl Ledger {
             {
                 self.outbox.push((lane.peer, Message::Ping));
             }
-            if is_commit || itinerary.purpose == Purpose::WarmUp || is_first && meets_first {
+            if is_commit || itinerary.purpose == Purpose::WarmUp || is_first {
                 ticket.meetings.push(spot);
                 self.announce(spot);
             }

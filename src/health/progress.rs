@@ -11,6 +11,8 @@ const REACHED: usize = 0;
 const DONE: usize = 1;
 const ALARM: usize = 2;
 const FAILED: usize = 3;
+/// The GPU counts only its own operations. This counts each beginning and each end of one that the CPU carries out.
+const CPU_MARKS: usize = 16;
 
 /// Operations are numbered from 1 and run one at a time.
 pub struct Progress(Segment);
@@ -30,24 +32,26 @@ impl Progress {
     }
 
     pub fn done(&self) -> u64 {
-        self.word(DONE).load(Acquire)
+        self.word(DONE).load(Acquire) + self.word(CPU_MARKS).load(Acquire) / 2
     }
 
     /// The operation that the stream has reached and not finished.
     pub fn running(&self) -> Option<u64> {
-        let reached = self.word(REACHED).load(Acquire);
-        (reached > self.done()).then_some(reached)
+        let (done, marks) = (self.word(DONE).load(Acquire), self.word(CPU_MARKS).load(Acquire));
+        (marks % 2 == 1 || self.word(REACHED).load(Acquire) > done).then_some(done + marks / 2 + 1)
     }
 
-    pub fn mark_reached(&self, number: u64) {
-        self.word(REACHED).store(number, Release);
+    /// The CPU has begun the next operation. One thread at a time makes these marks.
+    pub fn mark_reached(&self) {
+        self.word(CPU_MARKS).store(self.word(CPU_MARKS).load(Acquire) | 1, Release);
     }
 
-    pub fn mark_done(&self, number: u64) {
-        self.word(DONE).store(number, Release);
+    pub fn mark_done(&self) {
+        self.word(CPU_MARKS).store((self.word(CPU_MARKS).load(Acquire) | 1) + 1, Release);
     }
 
     /// The first operation in which the GPU found a wrong check word, and the label of that check.
+    /// There are such words only between hosts, where every operation is the GPU's.
     pub fn alarm(&self) -> Option<(u64, u32)> {
         let alarm = self.word(ALARM).load(Acquire);
         (alarm != 0).then_some((alarm >> LABEL_BITS, alarm as u32 & ((1 << LABEL_BITS) - 1)))

@@ -76,7 +76,7 @@ fn post(health: &Health, direction: Direction, peer: Rank, bytes: u64) -> u64 {
     let leg = (peer, direction, Manifest::new(Purpose::Exchange, vec![(5, bytes)]));
     let itinerary = health.itinerary(Purpose::Exchange, [leg].into_iter());
     let number = health.enter(&itinerary, false, Instant::now() + PATIENCE).unwrap().number;
-    health.progress.mark_reached(number);
+    health.progress.mark_reached();
     number
 }
 

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::gpu::nccl::Nccl;
 use crate::gpu::{Context, Stream};
 use crate::group::{Allocation, Exchange, Layout, Reduction};
-use crate::health::{Board, Health, Itinerary, Ticket};
+use crate::health::{Health, Itinerary, Ticket};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
@@ -45,14 +45,9 @@ impl Kind {
         if self == Kind::Ipc { ipc::MAX_RANKS } else { 4096 }
     }
 
-    /// The size of a host's shared segment: the board, then the transport's own part.
+    /// The size of a host's shared segment: the board, the rings for host memory, and then IPC's counters.
     pub fn segment_bytes(self, seats: usize) -> usize {
-        Board::bytes(seats)
-            + match self {
-                Kind::Nccl => 0,
-                Kind::Ipc => ipc::shared_bytes(seats),
-                Kind::Host => host::shared_bytes(seats),
-            }
+        host::end_of_rings(seats) + if self == Kind::Ipc { ipc::shared_bytes(seats) } else { 0 }
     }
 
     /// How many words the ranks' offers add up to.
@@ -84,6 +79,11 @@ pub fn open(
         Parts::Ipc(context) => ipc::open(context, health, threads, deadline)?,
         Parts::Host => host::open(health, threads)?,
     })
+}
+
+/// What carries barriers and reductions of host memory. On one host they need no GPU, and are 10 times quicker without.
+pub fn for_host_memory(transport: &Arc<dyn Transport>, kind: Kind, health: &Arc<Health>) -> Arc<dyn Transport> {
+    if kind == Kind::Host || health.roster.spans_hosts() { transport.clone() } else { host::open_unattended(health) }
 }
 
 /// A caller's stream that has been checked.

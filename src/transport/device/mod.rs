@@ -29,7 +29,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use tables::Tables;
 
-/// Host reductions pass through the GPU in pieces of this size.
+/// Between hosts, reductions of host memory pass through the GPU in pieces of this size.
 const BOUNCE_BYTES: u64 = 4 << 20;
 /// What may be queued at once, in launches with a wait before each. CUDA's queue holds about 1,000 entries.
 pub const MAX_LOAD: usize = 256;
@@ -45,6 +45,7 @@ struct InFlight {
 
 #[derive(Default)]
 struct Order {
+    last_number: u64,
     last_stream: u64,
     has_pending_upload: bool,
     in_flight: VecDeque<InFlight>,
@@ -224,7 +225,7 @@ impl Gpu {
         // A drain on another thread either sees this, or has seen the failure that stops it.
         self.begun.store(number, SeqCst);
         if self.health.is_failing() {
-            self.begun.store(number - 1, SeqCst);
+            self.begun.store(order.last_number, SeqCst);
             return self.health.verdict();
         }
         let done = self.health.progress.done();
@@ -238,8 +239,9 @@ impl Gpu {
             self.bridge.hold(target.stream)?;
         }
         // Even an operation that shows as done may have a last few writes to make.
-        if std::mem::replace(&mut order.last_stream, target.id) != target.id && number > 1 {
-            self.ending(number - 1).hold(target.stream)?;
+        let previous = std::mem::replace(&mut order.last_number, number);
+        if std::mem::replace(&mut order.last_stream, target.id) != target.id && previous > 0 {
+            self.ending(previous).hold(target.stream)?;
         }
         if std::mem::take(&mut order.has_pending_upload) {
             self.uploaded.hold(target.stream)?;

@@ -31,7 +31,7 @@ struct Counts {
 pub struct Engine {
     rings: Rings,
     counts: Vec<Counts>,
-    queue: VecDeque<(u64, Arc<[Stage]>)>,
+    queue: VecDeque<Arc<[Stage]>>,
     stage: usize,
     /// The stage's sends, then its receives. Empty until it begins.
     cursors: Vec<Cursor>,
@@ -51,8 +51,8 @@ impl Engine {
         }
     }
 
-    pub fn push(&mut self, number: u64, stages: Arc<[Stage]>) {
-        self.queue.push_back((number, stages));
+    pub fn push(&mut self, stages: Arc<[Stage]>) {
+        self.queue.push_back(stages);
     }
 
     pub fn is_idle(&self) -> bool {
@@ -61,13 +61,13 @@ impl Engine {
 
     /// Peers that may not know that this rank is waiting for them to receive.
     pub fn receivers(&self) -> impl Iterator<Item = usize> {
-        let sends = self.queue.front().into_iter().flat_map(|(_, stages)| &stages[self.stage].sends);
+        let sends = self.queue.front().into_iter().flat_map(|stages| &stages[self.stage].sends);
         sends.zip(&self.cursors).filter(|(flow, cursor)| !cursor.is_at_end(flow)).map(|(flow, _)| flow.peer as usize)
     }
 
     /// Whether there is work that is worth waking the mover for. Small receives can lie until someone wants them.
     pub fn is_pressing(&self) -> bool {
-        let Some((_, stages)) = self.queue.front() else { return false };
+        let Some(stages) = self.queue.front() else { return false };
         let stage = &stages[self.stage];
         let can_lie = |flow: &Flow| flow.layouts.iter().map(Layout::bytes).sum::<u64>() < WORTH_WAKING_BYTES;
         let is_sent = |(flow, cursor): (&Flow, &Cursor)| {
@@ -84,10 +84,10 @@ impl Engine {
     /// One pass, of bounded length. Says whether anything moved.
     pub fn advance(&mut self, health: &Health) -> bool {
         let mut has_moved = false;
-        while let Some((number, stages)) = self.queue.front().filter(|_| !health.is_failing()) {
+        while let Some(stages) = self.queue.front().filter(|_| !health.is_failing()) {
             let stage = &stages[self.stage];
             if self.cursors.is_empty() {
-                health.progress.mark_reached(*number);
+                health.progress.mark_reached();
                 self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
             }
             let mut pass = Pass { rings: self.rings, counts: &mut self.counts, health, has_moved: false };
@@ -99,7 +99,7 @@ impl Engine {
             self.cursors.clear();
             (self.stage, self.own_progress) = ((self.stage + 1) % stages.len(), (0, 0));
             if self.stage == 0 {
-                health.progress.mark_done(*number);
+                health.progress.mark_done();
                 self.queue.pop_front();
             }
         }

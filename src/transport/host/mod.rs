@@ -13,8 +13,9 @@ use crate::clock::millis;
 use crate::error::{Error, Result, catching};
 use crate::gpu::{Driver, Residence, Stream};
 use crate::group::{Allocation, Exchange, Layout, Reduction};
-use crate::health::{Health, Itinerary, Supervised, Ticket};
+use crate::health::{Board, Health, Itinerary, Supervised, Ticket};
 use crate::os::futex::Doorbell;
+use crate::os::segment::PAGE;
 use crate::{lock, os};
 use engine::Engine;
 use ring::Rings;
@@ -30,8 +31,9 @@ const SPIN: Duration = Duration::from_micros(4);
 const YIELD: Duration = Duration::from_micros(200);
 const NAP: Duration = millis(20);
 
-pub fn shared_bytes(seats: usize) -> usize {
-    Rings::new(seats).bytes()
+/// Where the rings end in the host's segment, at a whole page.
+pub fn end_of_rings(seats: usize) -> usize {
+    Board::bytes(seats) + Rings::new(seats).bytes().next_multiple_of(PAGE)
 }
 
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
@@ -64,15 +66,13 @@ struct Host {
     is_closed: AtomicBool,
 }
 
+/// With no mover, and so only for operations that the caller waits for at once.
+pub fn open_unattended(health: &Arc<Health>) -> Arc<dyn Transport> {
+    Host::new(health)
+}
+
 pub fn open(health: &Arc<Health>, threads: &mut Vec<JoinHandle<()>>) -> Result<Arc<dyn Transport>> {
-    let rings = Rings::new(health.roster.seated.len());
-    let host = Arc::new(Host {
-        health: health.clone(),
-        engine: Mutex::new(Engine::new(rings)),
-        rings,
-        is_caller_waiting: false.into(),
-        is_closed: false.into(),
-    });
+    let host = Host::new(health);
     let shared = host.clone();
     let mover = os::thread::spawn("gpuwire-mover", move || {
         if let Err(bug) = catching(|| shared.move_in_background()) {
@@ -85,6 +85,17 @@ pub fn open(health: &Arc<Health>, threads: &mut Vec<JoinHandle<()>>) -> Result<A
 }
 
 impl Host {
+    fn new(health: &Arc<Health>) -> Arc<Host> {
+        let rings = Rings::new(health.roster.seated.len());
+        Arc::new(Host {
+            health: health.clone(),
+            engine: Mutex::new(Engine::new(rings)),
+            rings,
+            is_caller_waiting: false.into(),
+            is_closed: false.into(),
+        })
+    }
+
     fn advance(&self) -> bool {
         lock(&self.engine).advance(&self.health)
     }
@@ -218,9 +229,9 @@ struct HostProgram {
 }
 
 impl Program for HostProgram {
-    fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, _: Instant) -> Result<()> {
+    fn launch(self: Arc<Self>, _: &Ticket, placement: Placement, _: Instant) -> Result<()> {
         let mut engine = lock(&self.host.engine);
-        engine.push(ticket.number, self.stages.clone());
+        engine.push(self.stages.clone());
         engine.advance(&self.host.health);
         if placement.stream().is_some() && engine.is_pressing() {
             drop(engine);

@@ -9,13 +9,14 @@ mod program;
 mod steps;
 
 use super::device::{Gpu, await_setup};
+use super::host::end_of_rings;
 use super::slots::Stage;
 use super::{Admitted, Program, Transport};
 use crate::error::{Error, Result};
 use crate::gpu::kernel::SIGNALS;
 use crate::gpu::{Context, DeviceMemory, Import, IpcHandle, Registration, Stream};
 use crate::group::{Allocation, Direction, Exchange, Layout, Reduction};
-use crate::health::{Board, Health, Itinerary, Supervised};
+use crate::health::{Health, Itinerary, Supervised};
 use crate::os::segment::PAGE;
 use crate::{Rank, hash, lock};
 use direct::Arrangement;
@@ -87,7 +88,7 @@ impl Ipc {
         inboxes.push(((roster.token.id(), roster.rank), Arc::downgrade(&inbox)));
         drop(inboxes);
 
-        let (address, bytes) = (segment.address(Board::bytes(seats), shared_bytes(seats)), shared_bytes(seats));
+        let (address, bytes) = (segment.address(end_of_rings(seats), shared_bytes(seats)), shared_bytes(seats));
         let counters = Registration::new(&gpu.context, address, bytes, segment.clone())?;
         Ok(Ipc { gpu, counters, slot_bytes, inbox, connections: OnceLock::new(), counts: Mutex::default() })
     }
@@ -98,7 +99,7 @@ impl Ipc {
 
     fn counter(&self, from: usize, to: usize, which: usize) -> &AtomicU64 {
         let (health, seats) = (&self.gpu.health, self.gpu.health.roster.seated.len());
-        health.board.segment().at(Board::bytes(seats) + (2 * (from * seats + to) + which) * COUNTER_BYTES)
+        health.board.segment().at(end_of_rings(seats) + (2 * (from * seats + to) + which) * COUNTER_BYTES)
     }
 
     fn filled(&self, from: usize, to: usize) -> &AtomicU64 {
@@ -234,10 +235,6 @@ impl Transport for Handle {
             Arrangement::default(),
             false,
         )
-    }
-
-    fn bounce_buffer(&self) -> Option<Layout> {
-        Some(self.0.gpu.bounce_buffer())
     }
 
     fn join(&self, number: u64, stream: Admitted) -> Result<()> {

@@ -97,7 +97,7 @@ impl IpcProgram {
         let (ipc, own) = (&self.ipc, self.ipc.own());
         let Counts { sent, received, waits } = counts;
         waits.clear();
-        // The watchdog's clock must start before the first wait.
+        // The watchdog's clock must start before the first wait. The kernel then corrects the number to its own count.
         waits.extend(opening.map(|number| MemoryOperation::write(ipc.gpu.progress.device_address, number)));
         let before = waits.len();
         let mut need = |counter: &AtomicU64, count: u64| {
