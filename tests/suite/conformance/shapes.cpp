@@ -141,6 +141,22 @@ void halo_of_one_array(Rank &rank, bool committed) {
 }
 
 // More than any staging buffer holds, in elements that straddle its ends.
+// On a GPU these are copied in tiles of 32 KiB, by one kernel if a message is alone and by another if not.
+void large_and_ragged(Rank &rank, bool committed) {
+  const std::vector<std::vector<size_t>> groups{
+      {4 * MiB + 7}, {4 * MiB + 5 * KiB + 16}, {4 * MiB + 31 * KiB, 9, 4 * MiB}};
+  for (const std::vector<size_t> &sizes : groups) {
+    for (const int step : {0, 1}) {
+      Exchange exchange(rank, rank.comm());
+      for (const size_t bytes : sizes) {
+        exchange.send(step ? rank.right : rank.index, 0, {bytes});
+        exchange.receive(step ? rank.left : rank.index, 0, {bytes});
+      }
+      exchange.run(committed, 1);
+    }
+  }
+}
+
 void large_strided(Rank &rank, bool committed) {
   const int64_t rows = static_cast<int64_t>(rank.device.scaled(10007));
   Exchange exchange(rank, rank.comm());
@@ -189,6 +205,7 @@ void plan_shapes(Plan &plan) {
   plan.add_both("shapes/all-to-all", all_to_all);
   plan.add_both("shapes/halo-of-one-array", halo_of_one_array);
   plan.add_both("shapes/large-strided", large_strided);
+  plan.add_both("shapes/large-and-ragged", large_and_ragged);
   plan.add("shapes/over-4-gib", over_4_gib).lasting(180);
 }
 

@@ -131,6 +131,39 @@ void repeats_wait_for_no_gpu(Rank &rank) {
   }
 }
 
+// Freeing what a group held can wait for the whole device, and no launch gets past it meanwhile.
+void post_behind_a_free(Rank &rank) {
+  const Comm comm = rank.create();
+  const OwnStream other(rank.device);
+  const Transfer ring(rank, comm, KiB);
+  Transfer spent(rank, comm, 3 * MiB);
+  EXPECT_OK(gpuwire_group_commit(spent.group));
+  spent.run(0);
+  ring.run(0);
+  ring.out.fill_now(ring.key_out(1));
+  rank.barrier();
+  rank.device.hold(other);
+  EXPECT_OK(gpuwire_group_destroy(&spent.group.handle));
+  EXPECT_OK(gpuwire_set_timeout(comm, rank.options.timeout));
+  const double started = now();
+  EXPECT_OK(gpuwire_wait(ring.group));
+  const gpuwire_status status = TRACED(gpuwire_post(ring.group, rank.stream));
+  EXPECT_OK(gpuwire_set_timeout(comm, rank.patience()));
+  rank.expect_within("returned", started, rank.options.timeout + 1);
+  rank.device.release();
+  EXPECT_OK(status == GPUWIRE_ERR_BUSY ? gpuwire_post(ring.group, rank.stream) : status);
+  EXPECT_OK(ring.finish(1));
+}
+
+// Every replay must carry new bytes, through either slot.
+void many_replays(Rank &rank, bool committed) {
+  for (const size_t bytes : {size_t{24}, 100 * KiB, MiB, 5 * MiB}) {
+    const Transfer ring(rank, rank.comm(), bytes);
+    ring.group.commit_if(committed);
+    for (int round = 0; round < rank.options.rounds(400, 20, 20); ++round) ring.run(round);
+  }
+}
+
 // The others make no call between their post and the end of rank 0's wait.
 void moves_without_calls(Rank &rank, bool committed) {
   const Transfer ring(rank, rank.comm(), 24 * MiB);
@@ -244,6 +277,8 @@ void plan_streams(Plan &plan) {
                   [](Rank &rank, bool committed) { expect_stream_order(rank, rank.stream, committed); });
     plan.add_both("streams/post-waits-for-no-gpu", post_waits_for_no_gpu);
     plan.add("streams/repeats-wait-for-no-gpu", repeats_wait_for_no_gpu);
+    plan.add("streams/post-behind-a-free", post_behind_a_free).with_reports(0);
+    plan.add_both("streams/replays", many_replays);
   }
   plan.add("streams/wait-stream", wait_stream_covers_all_work);
   plan.add_both("streams/start-and-join", work_between_start_and_join);
