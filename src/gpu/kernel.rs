@@ -1,11 +1,11 @@
-//! The host's side of kernels.cu, whose structs these mirror.
+//! The host's side of kernels.cu and its headers, whose structs these mirror.
 
 use super::driver::call;
 use super::memory::Plain;
 use super::{Context, Stream};
 use crate::error::Result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
@@ -38,7 +38,6 @@ pub enum Action {
     Stream,
     Combine,
     Stamp,
-    Seal,
     Expect,
 }
 
@@ -68,8 +67,7 @@ pub struct Copy {
     pub word: u8,
     pub element: u8,
     pub operation: u8,
-    pub operand_first: u32,
-    pub is_beyond_gpu: u32,
+    pub operand_first: u64,
 }
 
 // SAFETY: integers only, and the size below leaves no room for padding.
@@ -103,7 +101,47 @@ pub enum Repertoire {
     Anything,
 }
 
-const NAMES: [&CStr; 4] = [c"gpuwire_signal", c"gpuwire_contiguous", c"gpuwire_stream", c"gpuwire_anything"];
+/// The launches round NCCL's reduction.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    CopyIn = Repertoire::Anything as isize + 1,
+    Seal,
+    CopyOut,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Script {
+    pub input: u64,
+    pub output: u64,
+    pub words: u64,
+    pub seal: u64,
+    pub is_beyond_gpu: u64,
+}
+
+// SAFETY: integers of one size.
+unsafe impl Plain for Script {}
+
+#[repr(C)]
+pub struct Reducing {
+    pub script: u64,
+    pub cell: u64,
+    pub seal: u64,
+    pub ranks: u64,
+    pub tally: u64,
+    pub progress: u64,
+}
+
+/// By `Repertoire`, and then by `Phase`.
+const NAMES: [&CStr; 7] = [
+    c"gpuwire_signal",
+    c"gpuwire_contiguous",
+    c"gpuwire_stream",
+    c"gpuwire_anything",
+    c"gpuwire_copy_in",
+    c"gpuwire_seal",
+    c"gpuwire_copy_out",
+];
 
 impl Repertoire {
     pub fn of(copies: &[Copy]) -> Repertoire {
@@ -149,12 +187,27 @@ impl Kernel {
         inline: &Inline,
         stream: Stream,
     ) -> Result<()> {
-        let function = self.functions[repertoire as usize] as CUfunction;
-        let mut parameters = [ptr::from_ref(launch).cast_mut().cast(), ptr::from_ref(inline).cast_mut().cast()];
+        let parameters = [ptr::from_ref(launch).cast(), ptr::from_ref(inline).cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        // SAFETY: the parameters have the kernel's types, and the driver copies them before returning.
+        self.start(repertoire as usize, [blocks, threads], &parameters, stream)
+    }
+
+    /// The context must be current.
+    pub fn launch_phase(&self, phase: Phase, threads: u32, job: &Reducing, stream: Stream) -> Result<()> {
+        self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], stream)
+    }
+
+    fn start(
+        &self,
+        function: usize,
+        [blocks, threads]: [u32; 2],
+        parameters: &[*const c_void],
+        stream: Stream,
+    ) -> Result<()> {
+        let function = self.functions[function] as CUfunction;
+        // SAFETY: both callers pass parameters of the function's types, which the driver copies before returning.
         unsafe {
-            let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+            let (parameters, extra) = (parameters.as_ptr().cast_mut().cast(), ptr::null_mut());
             call!(
                 self.context.driver,
                 cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw(), parameters, extra)
@@ -176,7 +229,14 @@ mod tests {
 
     #[test]
     fn the_ptx_was_made_from_the_present_source() {
-        let (a, b) = include_bytes!("kernels.cu").iter().fold((1, 0), |(a, b), &byte| {
+        let sources = [
+            include_str!("kernels.cu"),
+            include_str!("copies.cuh"),
+            include_str!("primitives.cuh"),
+            include_str!("progress.cuh"),
+            include_str!("reduction.cuh"),
+        ];
+        let (a, b) = sources.concat().bytes().fold((1, 0), |(a, b), byte| {
             let a = (a + u32::from(byte)) % 65521;
             (a, (b + a) % 65521)
         });
@@ -188,5 +248,6 @@ mod tests {
     fn the_launch_has_the_size_that_the_kernel_expects() {
         assert!(PTX.contains(&format!("gpuwire_anything_param_0[{}]", size_of::<Launch>())));
         assert!(PTX.contains(&format!("gpuwire_anything_param_1[{}]", size_of::<Inline>())));
+        assert!(PTX.contains(&format!("gpuwire_copy_in_param_0[{}]", size_of::<Reducing>())));
     }
 }

@@ -135,7 +135,7 @@ impl Nccl {
 }
 
 /// One call in an NCCL group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {
     Send { address: u64, bytes: u64, peer: Rank },
     Receive { address: u64, bytes: u64, peer: Rank },

@@ -130,13 +130,6 @@ impl Gpu {
         self.reaches_beyond_gpu.load(Relaxed) || self.bounce_buffer().span().contains(&target)
     }
 
-    /// For a table that the caller keeps and fills, with contiguous copies of one block each.
-    pub fn batch_at(&self, table: u64, copies: u32) -> Batch {
-        let (tally, progress) = (self.tally.address, self.progress.device_address);
-        let launch = Launch { table, copies, tally, progress, ..Launch::default() };
-        Batch { launch, inline: Inline::default(), repertoire: Repertoire::Contiguous, blocks: copies, _table: None }
-    }
-
     /// The context must be current.
     pub fn run(&self, batch: &Batch, marks: u32, stream: Stream) -> Result<()> {
         let launch = Launch { marks: batch.launch.marks | marks, ..batch.launch };

@@ -77,8 +77,8 @@ pub struct Gpu {
     /// Makes the CUDA calls that may wait for the device.
     pub janitor: Worker,
     pub progress: Registration,
-    kernel: Kernel,
-    tally: DeviceMemory,
+    pub kernel: Kernel,
+    pub tally: DeviceMemory,
     pub tables: Arc<Tables>,
     /// What the driver has said of plain allocations, by their id.
     allocations: Mutex<HashMap<u64, Range<u64>>>,

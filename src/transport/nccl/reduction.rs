@@ -5,16 +5,14 @@
 
 use super::session::{GRAPH_LOAD, Recording, Session};
 use crate::error::Result;
-use crate::gpu::kernel::{Action, CLOSE, Copy, OPEN};
+use crate::gpu::kernel::{Phase, Reducing, Script, THREADS};
 use crate::gpu::nccl::{self, Call};
 use crate::gpu::{DeviceMemory, Stream};
 use crate::group::{Element, Operation, Reduction};
 use crate::health::{MAX_UNFINISHED, Ticket};
-use crate::transport::device::batch::{self, at};
 use crate::transport::device::{Departure, Disposable, Table};
 use crate::transport::{Placement, Program};
 use crate::{hash, lock};
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -24,10 +22,7 @@ const CELL_BYTES: u64 = 4096;
 /// The first so many kinds get a graph. Every rank meets them in the same order, and so replays the same capture.
 const MAX_RECORDINGS: usize = 32;
 
-/// What a reduction's launches do: copy in, seal, copy out, check the seal. They read it from device memory, so a
-/// graph need not change with its buffers. Each graph has its own, which is uploaded only when it differs.
-type Script = [Copy; 4];
-const COPY_BYTES: u64 = size_of::<Copy>() as u64;
+/// Each graph has a script of its own, which is uploaded only when it differs.
 const SCRIPT_BYTES: u64 = size_of::<Script>() as u64;
 /// Scripts wait for their upload in a ring, with an entry for each operation that can be unfinished.
 const RING_ENTRIES: u64 = MAX_UNFINISHED + 1;
@@ -37,17 +32,18 @@ const SEAL: u64 = CELL_BYTES;
 const SCRIPTS: u64 = SEAL + 16;
 
 struct Recorded {
+    call: Call,
     recording: Recording,
     script_address: u64,
-    /// The buffers, size, seal and reach of the script that was last uploaded there.
-    script: Option<[u64; 5]>,
+    /// What was last uploaded there.
+    script: Option<Script>,
 }
 
 pub struct Reducer {
     session: Arc<Session>,
     memory: Disposable<DeviceMemory>,
     ring: Table,
-    recorded: Mutex<HashMap<Call, Recorded>>,
+    recorded: Mutex<Vec<Recorded>>,
 }
 
 impl Reducer {
@@ -61,30 +57,32 @@ impl Reducer {
     pub fn prepare(self: &Arc<Self>, reduction: &Reduction, signature: u64) -> Arc<dyn Program> {
         let (cell, is_small) = (self.memory.address, reduction.bytes() <= CELL_BYTES);
         let (input, output) = if is_small { (cell, cell) } else { (reduction.input, reduction.output) };
-        let copy = |from, to| batch::moving(at(from), at(to), if is_small { reduction.bytes() } else { 0 });
-        Arc::new(ReductionProgram {
-            reducer: self.clone(),
-            copy_in: copy(reduction.input, cell),
-            // Even a reduction of nothing waits for every rank.
-            call: all_reduce(input, output, reduction.count.max(1), reduction.element, reduction.operation),
-            is_small,
-            copy_out: copy(cell, reduction.output),
-            is_beyond_gpu: self.session.gpu.is_beyond_gpu(reduction.output),
-            signature,
-        })
+        let script = Script {
+            input: reduction.input,
+            output: reduction.output,
+            words: if is_small { reduction.bytes() / 4 } else { 0 },
+            seal: 0,
+            is_beyond_gpu: self.session.gpu.is_beyond_gpu(reduction.output).into(),
+        };
+        // Even a reduction of nothing waits for every rank.
+        let call = all_reduce(input, output, reduction.count.max(1), reduction.element, reduction.operation);
+        Arc::new(ReductionProgram { reducer: self.clone(), script, call, is_small, signature })
     }
 
-    /// Only for the NCCL thread.
-    fn enqueue(&self, call: Call, script: u64, stream: Stream) -> Result<()> {
-        let (session, gpu, seal) = (&self.session, &self.session.gpu, self.memory.address + SEAL);
-        let is_sealed = gpu.health.roster.spans_hosts();
-        gpu.run(&gpu.batch_at(script, 1), OPEN, stream)?;
+    /// Only for the NCCL thread. `words` only sizes the launches.
+    fn enqueue(&self, call: Call, script: u64, words: u64, stream: Stream) -> Result<()> {
+        let (session, gpu, cell) = (&self.session, &self.session.gpu, self.memory.address);
+        let (ranks, tally, progress) =
+            (gpu.health.roster.size().into(), gpu.tally.address, gpu.progress.device_address);
+        let job = Reducing { script, cell, seal: cell + SEAL, ranks, tally, progress };
+        let run = |phase| gpu.kernel.launch_phase(phase, (words as u32).clamp(1, THREADS), &job, stream);
+        run(Phase::CopyIn)?;
         session.submit(&[call], stream)?;
-        if is_sealed {
-            gpu.run(&gpu.batch_at(script + COPY_BYTES, 1), 0, stream)?;
-            session.submit(&[all_reduce(seal, seal, 1, Element::Uint64, Operation::Sum)], stream)?;
+        if gpu.health.roster.spans_hosts() {
+            run(Phase::Seal)?;
+            session.submit(&[all_reduce(job.seal, job.seal, 1, Element::Uint64, Operation::Sum)], stream)?;
         }
-        gpu.run(&gpu.batch_at(script + 2 * COPY_BYTES, 1 + u32::from(is_sealed)), CLOSE, stream)
+        run(Phase::CopyOut)
     }
 }
 
@@ -106,28 +104,10 @@ fn all_reduce(input: u64, output: u64, count: u64, element: Element, operation: 
 
 struct ReductionProgram {
     reducer: Arc<Reducer>,
-    copy_in: Copy,
+    script: Script,
     call: Call,
     is_small: bool,
-    copy_out: Copy,
-    is_beyond_gpu: bool,
     signature: u64,
-}
-
-impl ReductionProgram {
-    fn script(&self, word: u64) -> Script {
-        let Reducer { session, memory, .. } = &*self.reducer;
-        let seal = |action, word| batch::word(action, memory.address + SEAL, word, 0);
-        let check = seal(Action::Expect, word.wrapping_mul(session.gpu.health.roster.size().into()));
-        let [copy_in, copy_out] = [self.copy_in, self.copy_out].map(|copy| Copy { blocks: 1, ..copy });
-        let is_beyond_gpu = self.is_beyond_gpu.into();
-        [
-            copy_in,
-            seal(Action::Seal, word),
-            Copy { is_beyond_gpu, ..copy_out },
-            Copy { first_block: 1, is_beyond_gpu, ..check },
-        ]
-    }
 }
 
 impl Program for ReductionProgram {
@@ -139,40 +119,33 @@ impl Program for ReductionProgram {
         let (reducer, call, number) = (&self.reducer, self.call, ticket.number);
         let (session, health, scripts) =
             (&reducer.session, &reducer.session.gpu.health, reducer.memory.address + SCRIPTS);
-        let mut recorded = lock(&reducer.recorded);
-        if self.is_small && recorded.len() < MAX_RECORDINGS && !recorded.contains_key(&call) {
-            let (reducer, script_address) = (reducer.clone(), scripts + (1 + recorded.len() as u64) * SCRIPT_BYTES);
-            let job =
-                session.run(move |session| session.record(|stream| reducer.enqueue(call, script_address, stream)));
+        let (mut recorded, words) = (lock(&reducer.recorded), self.script.words);
+        let index = recorded.iter().position(|known| known.call == call).unwrap_or(recorded.len());
+        if self.is_small && index == recorded.len() && index < MAX_RECORDINGS {
+            let (reducer, script_address) = (reducer.clone(), scripts + (1 + index as u64) * SCRIPT_BYTES);
+            let job = session
+                .run(move |session| session.record(|stream| reducer.enqueue(call, script_address, words, stream)));
             let recording = health.await_with_peers(number, deadline, || job.take())??;
-            recorded.insert(call, Recorded { recording, script_address, script: None });
+            recorded.push(Recorded { call, recording, script_address, script: None });
         }
-        let word = if health.roster.spans_hosts() {
-            hash::words([self.signature, ticket.collective.unwrap_or(0)]) | 1
-        } else {
-            0
-        };
+        let mut wanted = self.script;
+        if health.roster.spans_hosts() {
+            wanted.seal = hash::words([self.signature, ticket.collective.unwrap_or(0)]) | 1;
+        }
         let upload = |address, stream| {
             let entry = number % RING_ENTRIES * SCRIPT_BYTES;
-            reducer.ring.write(entry, &self.script(word));
+            reducer.ring.write(entry, &[wanted]);
             reducer.ring.upload_part(entry, SCRIPT_BYTES, address, stream)
         };
-        let recorded = recorded.get_mut(&call);
+        let recorded = recorded.get_mut(index);
         let (load, needs_own_stream) = if recorded.is_some() { (GRAPH_LOAD, false) } else { (0, true) };
         session.gpu.launch(Departure { number, placement, program: self.clone(), load, needs_own_stream }, |stream| {
-            let Some(Recorded { recording, script_address, script }) = recorded else {
+            let Some(Recorded { recording, script_address, script, .. }) = recorded else {
                 upload(scripts, stream)?;
                 let reducer = reducer.clone();
-                let job = session.run(move |_| reducer.enqueue(call, scripts, stream));
+                let job = session.run(move |_| reducer.enqueue(call, scripts, words, stream));
                 return health.await_with_peers(number, deadline, || job.take())?;
             };
-            let wanted = [
-                self.copy_in.from.address,
-                self.copy_out.to.address,
-                self.copy_in.bytes,
-                word,
-                self.is_beyond_gpu.into(),
-            ];
             if script.replace(wanted) != Some(wanted) {
                 upload(*script_address, stream)?;
             }

@@ -86,6 +86,12 @@ standin::Work work_of(void **arguments, unsigned blocks) {
   };
 }
 
+template <void (*entry)(Reducing)>
+standin::Work phase_of(void **arguments, unsigned blocks) {
+  if (blocks != 1) standin::misuse("a reduction's launch has several blocks");
+  return [job = *static_cast<const Reducing *>(arguments[0])] { entry(job); };
+}
+
 }  // namespace
 
 standin::Kernel standin::find_library_kernel(const std::string &name, const std::string &ptx) {
@@ -95,5 +101,8 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_signal") return work_of<gpuwire_signal>;
   if (name == "gpuwire_contiguous") return work_of<gpuwire_contiguous>;
   if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
+  if (name == "gpuwire_copy_in") return phase_of<gpuwire_copy_in>;
+  if (name == "gpuwire_seal") return phase_of<gpuwire_seal>;
+  if (name == "gpuwire_copy_out") return phase_of<gpuwire_copy_out>;
   return name == "gpuwire_anything" ? work_of<gpuwire_anything> : nullptr;
 }

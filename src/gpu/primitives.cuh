@@ -1,0 +1,44 @@
+// Integer names, and what a GPU and a CPU spell differently.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+struct alignas(16) Wide {
+  u64 low, high;
+};
+
+#ifdef __CUDA_ARCH__
+constexpr u32 WARP = 32;
+
+static __device__ __forceinline__ u64 acquire(const u64* word) {
+  u64 value;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+// These two leave the cache to data that will be used again.
+static __device__ __forceinline__ Wide load_once(const Wide* from) {
+  Wide word;
+  asm volatile("ld.global.cs.v2.u64 {%0, %1}, [%2];" : "=l"(word.low), "=l"(word.high) : "l"(from) : "memory");
+  return word;
+}
+
+static __device__ __forceinline__ void store_once(Wide* to, Wide word) {
+  asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(word.low), "l"(word.high) : "memory");
+}
+#else
+constexpr u32 WARP = 1;
+static u64 acquire(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+static Wide load_once(const Wide* from) { return *from; }
+static void store_once(Wide* to, Wide word) { *to = word; }
+#endif
+
+// Ordering writes for the host or another GPU takes a microsecond longer.
+static __device__ __forceinline__ void fence(bool is_beyond_gpu) {
+  if (is_beyond_gpu) __threadfence_system();
+  else __threadfence();
+}
