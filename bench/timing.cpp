@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <numeric>
+#include <utility>
 
 #include "platform.hpp"
 #include "ranks.hpp"
@@ -31,20 +32,18 @@ bool moves_right_bytes(const Rig &rig, const Workload &work, Contender &contende
 
 // Warms a contender up with ever longer blocks, and gives the number of runs that last about `block_s`.
 int calibrate(Contender &contender, double block_s) {
-  for (int runs = 1;; runs *= 4) {
-    double fastest_s = block_s;
-    const double began = seconds_now();
-    double before = began;
-    for (int i = 0; i < runs; ++i) {
+  for (int runs = 3;; runs *= 4) {
+    std::vector<double> durations(runs);
+    double before = seconds_now();
+    for (double &duration : durations) {
       contender.run();
       const double after = seconds_now();
-      fastest_s = std::min(fastest_s, after - before);
-      before = after;
+      duration = after - std::exchange(before, after);
     }
-    // One slow run may only be a first one.
-    const double took_s = largest_of_ranks(before - began);
-    const bool enough = runs == 1 ? took_s > 8 * block_s : took_s > block_s / 4;
-    if (enough) return int(std::max(1.0, block_s / largest_of_ranks(std::max(fastest_s, took_s / runs / 2))));
+    // The median, or one hiccup would leave blocks so short that every sample followed a barrier.
+    std::sort(durations.begin(), durations.end());
+    const double typical_s = largest_of_ranks(durations[runs / 2]);
+    if (typical_s * runs > (runs == 3 ? 8 * block_s : block_s / 4)) return int(std::max(1.0, block_s / typical_s));
   }
 }
 
