@@ -4,6 +4,7 @@ use super::Communicator;
 use super::state::{Prepared, Route, State};
 use crate::error::Result;
 use crate::gpu::Stream;
+use crate::gpu::nccl::sizes_for_every_algorithm;
 use crate::group::{Manifest, Purpose, Reduction, Step};
 use crate::transport::{Placement, admit_host_memory, copy_host_memory};
 use std::time::Instant;
@@ -103,12 +104,11 @@ impl State {
         self.finish_or_fail(route, number, deadline)
     }
 
-    /// NCCL connects each of its algorithms on first use, and picks one by size.
     pub(super) fn warm_up_reductions(&mut self, deadline: Instant) -> Result<()> {
         let Some(bounce) = self.transport.bounce_buffer() else {
             return self.reduce_now(Route::HostMemory, Reduction::BARRIER, Purpose::Barrier, deadline);
         };
-        for bytes in [0, bounce.bytes() / 64, bounce.bytes()] {
+        for bytes in sizes_for_every_algorithm(bounce.bytes()) {
             let count = bytes / Reduction::BARRIER.element.bytes();
             let reduction = Reduction { input: bounce.address, output: bounce.address, count, ..Reduction::BARRIER };
             self.reduce_now(Route::Own, reduction, Purpose::Barrier, deadline)?;

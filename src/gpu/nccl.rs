@@ -30,8 +30,16 @@ pub struct Version(pub u32);
 
 impl Version {
     const OLDEST: Version = Version(22200);
-    /// Before it, even a non-blocking communicator connects a collective on the caller's thread.
-    const FIRST_THAT_NEVER_BLOCKS: Version = Version(22300);
+
+    /// 2.22 connects a collective on the caller's thread, and crashes if that fails or is aborted.
+    pub fn connects_collectives_safely(self) -> bool {
+        self >= Version(22300)
+    }
+
+    /// Before 2.24, while any graph exists, a plain launch over the network races with the next and can be lost.
+    pub fn mixes_graphs_safely(self) -> bool {
+        self >= Version(22400)
+    }
 }
 
 impl fmt::Display for Version {
@@ -134,6 +142,11 @@ impl Nccl {
     }
 }
 
+/// NCCL connects each algorithm for reductions on first use, and picks one by size.
+pub fn sizes_for_every_algorithm(largest_bytes: u64) -> [u64; 3] {
+    [4, largest_bytes / 64, largest_bytes]
+}
+
 /// One call in an NCCL group.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {
@@ -154,7 +167,7 @@ impl Communicator {
         Communicator { nccl, handle: AtomicPtr::default() }
     }
 
-    /// Says whether its later calls may wait for peers, despite the config.
+    /// Says whether it is blocking, despite the config.
     pub fn init(&self, id: UniqueId, rank: Rank, size: Rank) -> Result<bool> {
         let config = Config {
             size: size_of::<Config>(),
@@ -171,7 +184,11 @@ impl Communicator {
         // SAFETY: both pointers outlive the call.
         let status = unsafe { init(handle, size as i32, id, rank as i32, &config) };
         self.nccl.checked("ncclCommInitRankConfig", status)?;
-        Ok(status != IN_PROGRESS || self.nccl.version < Version::FIRST_THAT_NEVER_BLOCKS)
+        Ok(status != IN_PROGRESS)
+    }
+
+    pub fn version(&self) -> Version {
+        self.nccl.version
     }
 
     fn live(&self) -> Result<*mut c_void> {

@@ -182,7 +182,8 @@ impl Gpu {
         })
     }
 
-    fn sync_own_stream(&self) -> Result<()> {
+    /// Only for our threads.
+    pub fn sync_own_stream(&self) -> Result<()> {
         let mut state = Ok(false);
         clock::poll_until(clock::never(), || {
             state = self.context.is_idle(self.own.stream);

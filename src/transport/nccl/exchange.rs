@@ -34,6 +34,7 @@ pub struct ExchangeProgram {
     session: Arc<Session>,
     launches: Arc<Launches>,
     recording: Option<Recording>,
+    load: usize,
     /// For an exchange within this rank, which needs no NCCL.
     replay: Replay,
 }
@@ -51,7 +52,9 @@ impl ExchangeProgram {
             (gpu.batch(&mut plan.packs, commit_by.is_some())?, gpu.batch(&mut plan.unpacks, commit_by.is_some())?);
         let launches = Arc::new(Launches { pack, calls: plan.calls, unpack, _scratch: scratch });
         let mut recording = None;
-        if let Some(deadline) = commit_by.filter(|_| !launches.calls.is_empty()) {
+        // The limit on unfinished posts is the same whether or not this NCCL can be given a graph.
+        let load = if commit_by.is_some() && !launches.calls.is_empty() { GRAPH_LOAD } else { 0 };
+        if let Some(deadline) = commit_by.filter(|_| load > 0 && session.may_record()) {
             let launches = launches.clone();
             let job = session.run(move |session| session.record(|stream| launches.enqueue(session, stream)));
             recording = Some(gpu.health.await_with_peers(0, deadline, || job.take())??);
@@ -60,25 +63,19 @@ impl ExchangeProgram {
         if commit_by.is_some() && launches.calls.is_empty() {
             replay.record(gpu, |stream| gpu.run(&launches.pack, CLOSE, stream));
         }
-        Ok(Arc::new(ExchangeProgram { session: session.clone(), launches, recording, replay }))
+        Ok(Arc::new(ExchangeProgram { session: session.clone(), launches, recording, load, replay }))
     }
 }
 
 impl Program for ExchangeProgram {
     fn clear_for_launch(&self, _: Placement, deadline: Instant) -> Result<()> {
-        self.session.gpu.await_room(if self.recording.is_some() { GRAPH_LOAD } else { 0 }, deadline)
+        self.session.gpu.await_room(self.load, deadline)
     }
 
     fn launch(self: Arc<Self>, ticket: &Ticket, placement: Placement, deadline: Instant) -> Result<()> {
         let (gpu, number) = (&self.session.gpu, ticket.number);
         let needs_own_stream = self.recording.is_none() && !self.launches.calls.is_empty();
-        let departure = Departure {
-            number,
-            placement,
-            program: self.clone(),
-            load: if self.recording.is_some() { GRAPH_LOAD } else { 0 },
-            needs_own_stream,
-        };
+        let departure = Departure { number, placement, program: self.clone(), load: self.load, needs_own_stream };
         gpu.launch(departure, |stream| match &self.recording {
             Some(recording) => recording.launch(stream),
             None if needs_own_stream => {

@@ -121,7 +121,7 @@ impl Program for ReductionProgram {
             (&reducer.session, &reducer.session.gpu.health, reducer.memory.address + SCRIPTS);
         let (mut recorded, words) = (lock(&reducer.recorded), self.script.words);
         let index = recorded.iter().position(|known| known.call == call).unwrap_or(recorded.len());
-        if self.is_small && index == recorded.len() && index < MAX_RECORDINGS {
+        if self.is_small && index == recorded.len() && index < MAX_RECORDINGS && session.may_record() {
             let (reducer, script_address) = (reducer.clone(), scripts + (1 + index as u64) * SCRIPT_BYTES);
             let job = session
                 .run(move |session| session.record(|stream| reducer.enqueue(call, script_address, words, stream)));

@@ -6,7 +6,7 @@
 use super::ending::{self, Ending};
 use crate::clock::{self, millis};
 use crate::error::{Code, Error, Result};
-use crate::gpu::nccl::{Call, Communicator, Nccl, UniqueId};
+use crate::gpu::nccl::{Call, Communicator, INT32, Nccl, SUM, UniqueId, sizes_for_every_algorithm};
 use crate::gpu::{Graph, Stream};
 use crate::health::Supervised;
 use crate::lock;
@@ -109,18 +109,39 @@ impl Session {
             self.communicator.init(id, roster.rank, roster.size())
         };
         self.is_starting.store(false, SeqCst);
-        let may_block = begun?;
+        let is_blocking = begun?;
         static FIRST_INIT: Once = Once::new();
         self.await_ready("ncclCommInitRankConfig", clock::never())?;
         FIRST_INIT.call_once(ending::hold_exit);
-        if may_block && roster.size() > 1 {
-            let (address, bytes, peer) = (self.gpu.bounce_buffer().address, 16, roster.rank);
-            let to_self =
-                [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
-            let anchor = self.record(|stream| self.submit(&to_self, stream))?;
-            self.anchor.get_or_init(|| anchor);
+        if roster.size() == 1 {
+            return Ok(());
         }
+        if is_blocking && self.may_record() {
+            self.drop_anchor()?;
+        }
+        if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }
+    }
+
+    fn drop_anchor(&self) -> Result<()> {
+        let (address, bytes, peer) = (self.gpu.bounce_buffer().address, 16, self.gpu.health.roster.rank);
+        let to_self = [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
+        let anchor = self.record(|stream| self.submit(&to_self, stream))?;
+        self.anchor.get_or_init(|| anchor);
         Ok(())
+    }
+
+    /// Now, when every rank is known to be here, rather than in the first reduction.
+    fn connect_collectives(&self) -> Result<()> {
+        let (bounce, stream) = (self.gpu.bounce_buffer(), self.gpu.own.stream);
+        for bytes in sizes_for_every_algorithm(bounce.bytes()) {
+            let (input, output, count) = (bounce.address, bounce.address, bytes / 4);
+            self.submit(&[Call::AllReduce { input, output, count, element: INT32, operation: SUM }], stream)?;
+        }
+        self.gpu.sync_own_stream()
+    }
+
+    pub fn may_record(&self) -> bool {
+        self.communicator.version().mixes_graphs_safely()
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.

@@ -214,10 +214,11 @@ void add_failure_cases() {
   const Variant network{"NCCL between hosts", GPUWIRE_TRANSPORT_NCCL, true, true};
   const Variant ipc{"IPC", GPUWIRE_TRANSPORT_IPC, false, false};
   const Variant ipc_graph{"IPC committed", GPUWIRE_TRANSPORT_IPC, false, true};
-  const Variant oldest{"NCCL 2.22", GPUWIRE_TRANSPORT_NCCL, true, false, {{"STANDIN_NCCL_VERSION", "22203"}}};
+  const Variant oldest{"NCCL 2.22", GPUWIRE_TRANSPORT_NCCL, true, true, {{"STANDIN_NCCL_VERSION", "22203"}}};
   const Variant blocking{"NCCL blocking", GPUWIRE_TRANSPORT_NCCL, true, false, {{"NCCL_COMM_BLOCKING", "1"}}};
   const std::vector<Variant> all{nccl, graph, network, ipc, ipc_graph};
 
+  add("none", {oldest, blocking}, nothing_fails);
   add("none", all, nothing_fails);
   add("NCCL reports an error", {nccl, graph, network}, nccl_error);
   add("sticky CUDA error", all, sticky_cuda_error);

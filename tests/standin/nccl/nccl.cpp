@@ -108,6 +108,7 @@ bool kernels_and_graphs_are_gone(const Comm &comm) { return comm.endpoint.use_co
 // Nothing else can end a blocked call. Abort does not wait for it to return, only for the graphs.
 void interrupt_blocked_call(Comm &comm) {
   if (!comm.occupant_is_blocked) return;
+  if (comm.occupant_is_connecting && version() < 22300) misuse("NCCL 2.22 crashes when a collective cannot connect");
   if (comm.occupant_is_connecting && kernels_and_graphs_are_gone(comm)) {
     misuse("abort frees an NCCL communicator that another thread is connecting");
   }
@@ -182,6 +183,9 @@ ncclResult_t launch_when_connected(const Group &group) {
   }
   if (unmatched != 0) return fail(ncclInvalidUsage, "a send to self has no matching receive");
   cuCtxPushCurrent_v2(group.comm->context);
+  int capturing = 0;
+  cuStreamIsCapturing(group.stream, &capturing);
+  if (capturing && version() < 22400) misuse("before NCCL 2.24, a graph makes plain launches race");
   const CUresult result = launch(group.stream, [group, endpoint = group.comm->endpoint] {
     const std::lock_guard lock(endpoint->one_kernel_at_a_time);
     for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
