@@ -34,6 +34,19 @@ impl Pointer {
 }
 
 impl Driver {
+    /// False for ordinary host memory. It is quicker than `pointer`.
+    pub fn knows(&self, address: u64) -> bool {
+        self.attribute(Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) != 0
+    }
+
+    /// 0 if the address has none.
+    fn attribute(&self, attribute: Attribute, address: u64) -> u64 {
+        let mut value = 0u64;
+        // SAFETY: the result is at least as wide as either attribute that is asked for.
+        unsafe { (self.cuPointerGetAttributes)(1, &attribute, &(&raw mut value).cast(), address) };
+        value
+    }
+
     pub fn pointer(&self, address: u64) -> Pointer {
         let (mut memory_type, mut managed, mut exportable, mut ordinal) = (0u32, 0u64, 0u64, 0i32);
         let (mut device_address, mut start, mut size) = (0u64, 0u64, 0u64);
@@ -70,10 +83,6 @@ impl Context {
 
     /// The id of the allocation that holds `address`, which unlike the address is never reused; or 0.
     pub fn buffer_id(&self, address: u64) -> u64 {
-        let mut id = 0u64;
-        let (attribute, result) = (Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, (&raw mut id).cast());
-        // SAFETY: the result is as wide as the attribute.
-        unsafe { (self.driver.cuPointerGetAttributes)(1, &attribute, &result, address) };
-        id
+        self.driver.attribute(Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID, address)
     }
 }

@@ -39,7 +39,10 @@ pub fn end_of_rings(seats: usize) -> usize {
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
 pub fn admit_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
     // A driver too old to be asked cannot be told apart from none.
-    let Some(driver) = Driver::in_use().ok().flatten().filter(|_| layout.bytes() > 0) else { return Ok(()) };
+    let driver = Driver::in_use().ok().flatten();
+    let Some(driver) = driver.filter(|driver| layout.bytes() > 0 && driver.knows(layout.address)) else {
+        return Ok(());
+    };
     let kind = match driver.pointer(layout.address).residence {
         Residence::Unknown | Residence::Pinned => return Ok(()),
         Residence::Managed => "managed",
