@@ -1,6 +1,11 @@
-//! Small pieces of wording that reports share.
+//! Small pieces of wording that reports share, and their packing for the way to other ranks.
 
 use crate::Rank;
+
+/// Little-endian words, the last filled up with zeros.
+pub fn pack(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.chunks(8).map(|bytes| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+}
 
 /// Exact, since two sizes that differ must not read the same.
 pub fn bytes(count: u64) -> String {

@@ -51,7 +51,7 @@ impl Facts {
         ]
         .concat();
         bytes.resize(24 + HOST_NAME_BYTES, 0);
-        [host, process, thread, self.nccl_host].into_iter().chain(pack(&bytes)).collect()
+        [host, process, thread, self.nccl_host].into_iter().chain(text::pack(&bytes)).collect()
     }
 
     pub fn from_words(&[host, process, thread, nccl_host, ref rest @ ..]: &[u64; Facts::WORDS]) -> Facts {
@@ -73,10 +73,6 @@ impl Facts {
             nccl_may_share_gpu: may_share != 0,
         }
     }
-}
-
-pub fn pack(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.chunks(8).map(|bytes| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)))
 }
 
 pub fn unpack_text(words: &[u64]) -> String {

@@ -1,6 +1,6 @@
 //! Rounds of the caller's allreduce. Every rank makes the same ones, whatever fails where.
 
-use super::agreement::{pack, unpack_text};
+use super::agreement::unpack_text;
 use super::roll_call::{Claim, judge_census};
 use crate::clock::Timeout;
 use crate::error::{Code, Error, Result};
@@ -107,7 +107,7 @@ impl<'a> Rounds<'a> {
             // Of several ranks that run out of time, none can be told to be the one that the rest waited for.
             let culprit = error.culprit.or((error.code != Code::Timeout || faulty.len() == 1).then_some(self.rank()));
             let head = [error.code as u64, culprit.map_or(0, |rank| u64::from(rank) + 1)];
-            let told = head.into_iter().chain(pack(text::clipped(&text, 8 * TEXT_WORDS).as_bytes()));
+            let told = head.into_iter().chain(text::pack(text::clipped(&text, 8 * TEXT_WORDS).as_bytes()));
             words.iter_mut().zip(told).for_each(|(word, told)| *word = told);
         }
         self.sum(&mut words)?;

@@ -3,6 +3,7 @@
 use crate::group::Direction;
 use crate::os::futex::Doorbell;
 use crate::os::segment::{Lifeline, PAGE, Segment};
+use crate::text;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -111,9 +112,7 @@ impl Board {
         }
         let (length, words) = self.record(self.own_seat).split_at(1);
         length[0].store(record.len().min(RECORD_BYTES) as u64, Relaxed);
-        for (word, bytes) in words.iter().zip(record.chunks(8)) {
-            word.store(bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
-        }
+        words.iter().zip(text::pack(record)).for_each(|(word, packed)| word.store(packed, Relaxed));
         let first = self.first_failed().compare_exchange(0, 1 + self.own_seat as u64, SeqCst, SeqCst).is_ok();
         (0..self.seats).for_each(|seat| self.doorbell(seat).ring());
         first
