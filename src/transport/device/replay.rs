@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Recording costs about as much as this many replays save.
+/// What is posted only a few times is spared the cost of a recording.
 const LAUNCHES_BEFORE_RECORDING: u32 = 16;
 
 #[derive(Default)]

@@ -117,12 +117,12 @@ impl Session {
             return Ok(());
         }
         if is_blocking && self.may_record() {
-            self.drop_anchor()?;
+            self.record_anchor()?;
         }
         if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }
     }
 
-    fn drop_anchor(&self) -> Result<()> {
+    fn record_anchor(&self) -> Result<()> {
         let (address, bytes, peer) = (self.gpu.bounce_buffer().address, 16, self.gpu.health.roster.rank);
         let to_self = [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
         let anchor = self.record(|stream| self.submit(&to_self, stream))?;
