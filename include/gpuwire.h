@@ -30,7 +30,7 @@
 
 #define GPUWIRE_VERSION_MAJOR 1
 
-#define GPUWIRE_VERSION_MINOR 0
+#define GPUWIRE_VERSION_MINOR 1
 
 #define GPUWIRE_VERSION_PATCH 0
 
@@ -153,7 +153,7 @@ const char *gpuwire_status_name(gpuwire_status status);
 // "auto", "nccl", "ipc" or "host", as in the variable GPUWIRE_TRANSPORT. Static, and never NULL.
 const char *gpuwire_transport_name(int32_t transport);
 
-// The version of the library that is loaded, such as "1.0.0".
+// The version of the library that is loaded, such as "1.1.0".
 const char *gpuwire_version(void);
 
 // Creates a communicator. Collective. `config` may be NULL, for all defaults.

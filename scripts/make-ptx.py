@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerate src/gpu/kernels.ptx from kernels.cu and its headers, so that building gpuwire needs no CUDA toolkit.
+"""Regenerate src/gpu/kernels/kernels.ptx from kernels.cu and its headers, so that building gpuwire needs no CUDA toolkit.
 
 It uses NVRTC 12.0, which pip puts in a temporary folder: PTX from a later compiler would need a later driver.
 """
@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 NVRTC = "nvidia-cuda-nvrtc-cu12==12.0.140"
-KERNELS = Path(__file__).resolve().parent.parent / "src" / "gpu" / "kernels.cu"
+KERNELS = Path(__file__).resolve().parent.parent / "src" / "gpu" / "kernels" / "kernels.cu"
 OPTIONS = [b"--gpu-architecture=compute_70", b"--std=c++17", b"--include-path=" + bytes(KERNELS.parent)]
 
 

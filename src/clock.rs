@@ -1,19 +1,109 @@
-//! Timeouts, deadlines, and how to pass the time until one.
+//! Time, timeouts, and how to pass the time until a deadline.
+//!
+//! Deadlines are on a clock that stands still while the process is suspended, as by a scheduler or Ctrl-Z.
 
 use crate::error::{Error, Result};
+use crate::timing::{
+    CLOCK_GRANULE, DEFAULT_TIMEOUT, MAX_POLL_SLEEP, NEVER, SPIN_WITH_SPARE_CORES, SUSPENSION, YIELD_LIMIT,
+};
+use nix::time::{ClockId, clock_gettime};
+use std::ops::{Add, Sub};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 use std::{fmt, thread};
 
-/// About 30 years. Anything longer means never, and adding it to the clock cannot overflow.
-const NEVER_S: f64 = 1e9;
+/// Nanoseconds for which the process has been running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(u64);
 
-/// A positive number of seconds, possibly infinite.
+impl Time {
+    pub const NEVER: Time = Time(u64::MAX);
+
+    pub fn now() -> Time {
+        Now::read().time
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Time::now() - self
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Time;
+
+    fn add(self, duration: Duration) -> Time {
+        Time(self.0.saturating_add(duration.as_nanos() as u64))
+    }
+}
+
+impl Sub for Time {
+    type Output = Duration;
+
+    /// Zero if `earlier` is later.
+    fn sub(self, earlier: Time) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// One moment on both clocks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Now {
+    pub time: Time,
+    /// The host's monotonic clock, which runs on through a suspension, as other hosts do.
+    pub monotonic: Duration,
+}
+
+impl Now {
+    pub fn read() -> Now {
+        static CLOCK: RunningClock = RunningClock::new();
+        CLOCK.read(monotonic)
+    }
+}
+
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
+}
+
+/// Takes a long gap between readings for a suspension. Every wait, and every monitor thread, reads it far more often.
+pub struct RunningClock {
+    /// Nanoseconds that the monotonic clock is ahead.
+    suspended: AtomicU64,
+    latest: AtomicU64,
+}
+
+impl RunningClock {
+    pub const fn new() -> RunningClock {
+        RunningClock { suspended: AtomicU64::new(0), latest: AtomicU64::new(0) }
+    }
+
+    pub fn read(&self, monotonic: impl Fn() -> Duration) -> Now {
+        loop {
+            // In this order, a suspension between any two of the three reads is either seen or harmless.
+            let (suspended, monotonic, latest) = (self.suspended.load(SeqCst), monotonic(), self.latest.load(SeqCst));
+            let time = Time((monotonic.as_nanos() as u64).saturating_sub(suspended));
+            let gap = time.0.saturating_sub(latest);
+            if gap > SUSPENSION.as_nanos() as u64 {
+                // If this fails, another thread has accounted for the same gap.
+                let _ = self.suspended.compare_exchange(suspended, suspended + gap, SeqCst, SeqCst);
+                continue;
+            }
+            if gap > CLOCK_GRANULE.as_nanos() as u64 {
+                self.latest.fetch_max(time.0, SeqCst);
+            }
+            return Now { time, monotonic };
+        }
+    }
+}
+
+/// A positive time to wait, possibly for ever.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timeout(f64);
+pub struct Timeout {
+    nanos: u64,
+}
 
 impl Timeout {
-    pub const DEFAULT: Timeout = Timeout(300.0);
+    pub const DEFAULT: Timeout = Timeout::from_nanos(DEFAULT_TIMEOUT.as_nanos() as u64);
 
     /// `None` for zero, whose meaning is the caller's.
     pub fn from_seconds(seconds: f64) -> Result<Option<Timeout>> {
@@ -22,51 +112,45 @@ impl Timeout {
                 "a timeout of {seconds} s: it must not be negative or NaN (INFINITY means never)"
             )));
         }
-        Ok((seconds > 0.0).then_some(Timeout(if seconds < NEVER_S { seconds } else { f64::INFINITY })))
+        let duration = Duration::from_secs_f64(seconds.min(NEVER.as_secs_f64()));
+        Ok((seconds > 0.0).then_some(Timeout::from_nanos((duration.as_nanos() as u64).max(1))))
+    }
+
+    pub const fn from_nanos(nanos: u64) -> Timeout {
+        Timeout { nanos }
+    }
+
+    pub fn nanos(self) -> u64 {
+        self.nanos
+    }
+
+    pub fn is_never(self) -> bool {
+        self.duration() >= NEVER
     }
 
     pub fn seconds(self) -> f64 {
-        self.0
+        if self.is_never() { f64::INFINITY } else { self.nanos as f64 / 1e9 }
     }
 
     pub fn duration(self) -> Duration {
-        Duration::from_secs_f64(self.0.min(NEVER_S))
+        Duration::from_nanos(self.nanos)
     }
 
-    pub fn deadline(self) -> Instant {
-        Instant::now() + self.duration()
+    pub fn deadline(self) -> Time {
+        Time::now() + self.duration()
     }
 
     /// For a step of create: early enough to say why before the other ranks' callbacks give up.
-    pub fn step_deadline(self) -> Instant {
-        Instant::now() + self.duration() / 4 * 3
-    }
-
-    pub fn to_bits(self) -> u64 {
-        self.0.to_bits()
-    }
-
-    pub fn from_bits(bits: u64) -> Timeout {
-        Timeout(f64::from_bits(bits))
+    pub fn step_deadline(self) -> Time {
+        Time::now() + self.duration() / 4 * 3
     }
 }
 
 impl fmt::Display for Timeout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0 < 1.0 { write!(f, "{} s", self.0) } else { write!(f, "{:.1} s", self.0) }
+        let seconds = self.seconds();
+        if seconds < 1.0 { write!(f, "{seconds} s") } else { write!(f, "{seconds:.1} s") }
     }
-}
-
-pub const fn millis(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-pub fn never() -> Instant {
-    Timeout(f64::INFINITY).deadline()
-}
-
-pub fn until(deadline: Instant) -> Duration {
-    deadline.saturating_duration_since(Instant::now())
 }
 
 /// Passes the time in a wait that nothing can signal: it spins, then yields the core, and later sleeps.
@@ -74,27 +158,34 @@ pub fn pause(waited: Duration) {
     // A rank that is bound to a core or two shares them with the very threads that it waits for.
     static HAS_SPARE_CORES: LazyLock<bool> =
         LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() >= 4));
-    if waited < Duration::from_micros(400) && *HAS_SPARE_CORES {
+    if waited < SPIN_WITH_SPARE_CORES && *HAS_SPARE_CORES {
         std::hint::spin_loop();
-    } else if waited < millis(2) {
+    } else if waited < YIELD_LIMIT {
         thread::yield_now();
     } else {
         // Oversleeping then costs under 1% of the wait.
-        thread::sleep((waited / 128).min(millis(1)));
+        thread::sleep((waited / 128).min(MAX_POLL_SLEEP));
+    }
+}
+
+/// Polls until there is a value, or gives `None` at the deadline.
+pub fn poll_for<T>(deadline: Time, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    let began = Time::now();
+    loop {
+        if let Some(value) = poll() {
+            return Some(value);
+        }
+        let now = Time::now();
+        if now >= deadline {
+            return None;
+        }
+        pause(now - began);
     }
 }
 
 /// Polls until `ready` or the deadline, and says which came first.
-pub fn poll_until(deadline: Instant, mut ready: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !ready() {
-        let now = Instant::now();
-        if now >= deadline {
-            return false;
-        }
-        pause(now - began);
-    }
-    true
+pub fn poll_until(deadline: Time, mut ready: impl FnMut() -> bool) -> bool {
+    poll_for(deadline, || ready().then_some(())).is_some()
 }
 
 #[cfg(test)]
@@ -106,11 +197,19 @@ mod tests {
         for huge in [1e9, 1e300, f64::INFINITY] {
             let timeout = Timeout::from_seconds(huge).unwrap().unwrap();
             assert_eq!(timeout.seconds(), f64::INFINITY);
-            assert!(until(timeout.deadline()) > Duration::from_secs(900_000_000));
+            assert!(timeout.deadline() - Time::now() > Duration::from_secs(900_000_000));
         }
         assert_eq!(Timeout::from_seconds(0.0), Ok(None));
         for bad in [-1e-9, f64::NAN, f64::NEG_INFINITY] {
             assert!(Timeout::from_seconds(bad).is_err());
         }
+    }
+
+    #[test]
+    fn suspended_time_does_not_count() {
+        let clock = RunningClock::new();
+        let read = |millis| clock.read(|| Duration::from_millis(millis)).time - Time::default();
+        let running = [7000, 7200, 7450, 60_000, 60_100].map(read);
+        assert_eq!(running, [0, 200, 450, 450, 550].map(Duration::from_millis));
     }
 }

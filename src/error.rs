@@ -25,13 +25,6 @@ pub enum Code {
 }
 
 impl Code {
-    pub fn from_number(number: u64) -> Option<Code> {
-        use Code::*;
-        let all =
-            [Argument, Unsupported, Timeout, Aborted, Peer, Mismatch, Callback, Cuda, Nccl, System, Internal, Busy];
-        all.into_iter().find(|&code| code as u64 == number)
-    }
-
     pub fn leaves_usable(self) -> bool {
         matches!(self, Code::Argument | Code::Unsupported | Code::Busy)
     }
@@ -65,6 +58,13 @@ impl Error {
         Error::new(Code::System, format!("could not {doing}: {cause}{remedy}"))
     }
 
+    fn out_of_memory(entries: usize) -> Self {
+        Error::unsupported(format!(
+            "there is not enough host memory for a list of {entries} messages; use fewer, larger messages, \
+             or raise the memory limit (ulimit -v)"
+        ))
+    }
+
     pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let message = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
         Error::new(Code::Internal, format!("a bug in gpuwire: {}", message.unwrap_or("a panic with no message")))
@@ -77,6 +77,19 @@ impl Error {
     pub fn within(self, context: impl fmt::Display) -> Self {
         Error { text: format!("{context}: {}", self.text), ..self }
     }
+}
+
+/// Makes room in a list whose length a caller controls, where running out of memory must not abort the process.
+pub fn try_reserve<T>(list: &mut Vec<T>, additional: usize) -> Result<()> {
+    list.try_reserve(additional).map_err(|_| Error::out_of_memory(list.len() + additional))
+}
+
+/// Like `try_reserve`, for a new list.
+pub fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(items.len()).map_err(|_| Error::out_of_memory(items.len()))?;
+    list.extend(items);
+    Ok(list)
 }
 
 /// Runs `work`, and turns a panic into an error that keeps its message.

@@ -1,20 +1,28 @@
 //! gpuwire moves GPU buffers between the ranks of an MPI simulation. docs/architecture.md is the map.
 //!
-//! Each module imports only from those below it.
+//! Each folder imports only from those listed below it, which tests/imports.rs checks.
 
 #[allow(unsafe_code)]
 mod capi;
 
 mod comm;
 
-mod transport;
+mod exec;
 
-mod health;
+mod route;
 
-mod group;
+mod monitor;
+
+mod control;
+
+mod matching;
 
 #[allow(unsafe_code)]
 mod gpu;
+
+mod model;
+
+mod logging;
 
 #[allow(unsafe_code)]
 mod os;
@@ -22,16 +30,12 @@ mod os;
 mod clock;
 mod error;
 mod hash;
-mod logging;
+mod sync;
 mod text;
+mod timing;
 
 #[cfg(fuzzing)]
-pub use health::parse_control_bytes;
+pub use monitor::fuzzing::parse_control_bytes;
 
 /// A rank of a communicator.
 type Rank = u32;
-
-/// Locks through poison: after a panic the communicator is already dead, and it must still be torn down.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

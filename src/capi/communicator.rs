@@ -1,8 +1,8 @@
 //! Creating, asking about and destroying communicators.
 
 use super::constants::gpuwire_status;
-use super::gpuwire_comm;
-use super::guard::{array, communicator, copy_out, guard, guard_value, null, output, take};
+use super::guard::{array, communicator, copy_out, guard, guard_bare, guard_value, null, output, take};
+use super::handles::gpuwire_comm;
 use crate::comm::{self, Config};
 use crate::error::{Error, Result};
 use std::ffi::{c_char, c_void};
@@ -70,10 +70,10 @@ pub unsafe extern "C" fn gpuwire_create(
     config: *const gpuwire_config,
     out: *mut *mut gpuwire_comm,
 ) -> gpuwire_status {
-    guard("gpuwire_create", || {
+    guard_bare(|| {
         // SAFETY: the header's contract.
         let (out, config) = unsafe { (output(out, "out", ptr::null_mut()), read_config(config)) };
-        let allreduce = allreduce.ok_or_else(|| null("allreduce"))?;
+        let allreduce = allreduce.ok_or_else(|| null("allreduce").within("gpuwire_create"))?;
         // SAFETY: the callback gets a live array, and the pointer that came with it.
         let mut sum =
             |words: &mut [u64], timeout_s| unsafe { allreduce(words.as_mut_ptr(), words.len(), timeout_s, user) };
@@ -135,7 +135,7 @@ pub unsafe extern "C" fn gpuwire_size(comm: *const gpuwire_comm) -> i32 {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_transport(comm: *const gpuwire_comm) -> i32 {
     // SAFETY: the header's contract.
-    guard_value("gpuwire_transport", -1, || Ok(unsafe { communicator(comm) }?.kind as i32))
+    guard_value("gpuwire_transport", -1, || Ok(unsafe { communicator(comm) }?.transport as i32))
 }
 
 /// This rank's CUDA device, or -1 on the host transport and for a null handle.

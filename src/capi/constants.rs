@@ -1,10 +1,10 @@
 //! The ABI's numbers, and their names.
 
-use crate::transport::Kind;
+use crate::model::Transport;
 use std::ffi::{CStr, c_char};
 
 pub const GPUWIRE_VERSION_MAJOR: i32 = 1;
-pub const GPUWIRE_VERSION_MINOR: i32 = 0;
+pub const GPUWIRE_VERSION_MINOR: i32 = 1;
 pub const GPUWIRE_VERSION_PATCH: i32 = 0;
 
 /// `GPUWIRE_OK` or a `GPUWIRE_ERR_` number. ARGUMENT, UNSUPPORTED and BUSY leave the communicator usable;
@@ -67,12 +67,12 @@ pub const GPUWIRE_MAX: i32 = 3;
 
 // cbindgen needs the numbers spelt out above.
 const _: () = {
-    assert!(GPUWIRE_EXIT_STATUS == crate::health::EXIT_STATUS);
+    assert!(GPUWIRE_EXIT_STATUS == crate::monitor::EXIT_STATUS);
     assert!(GPUWIRE_NO_PEER == crate::comm::NO_PEER);
-    assert!(GPUWIRE_MAX_DIMS as usize == crate::group::MAX_DIMS);
-    assert!(GPUWIRE_MAX_UNFINISHED as u64 == crate::health::MAX_UNFINISHED);
-    assert!(GPUWIRE_TRANSPORT_NCCL == Kind::Nccl as i32 && GPUWIRE_TRANSPORT_IPC == Kind::Ipc as i32);
-    assert!(GPUWIRE_TRANSPORT_HOST == Kind::Host as i32);
+    assert!(GPUWIRE_MAX_DIMS as usize == crate::model::MAX_DIMS);
+    assert!(GPUWIRE_MAX_UNFINISHED as u64 == crate::matching::MAX_UNFINISHED);
+    assert!(GPUWIRE_TRANSPORT_NCCL == Transport::Nccl as i32 && GPUWIRE_TRANSPORT_IPC == Transport::Ipc as i32);
+    assert!(GPUWIRE_TRANSPORT_HOST == Transport::Host as i32);
     assert!(GPUWIRE_ON_FAILURE_RETURN == 0 && GPUWIRE_ON_FAILURE_EXIT == 1);
     assert!(
         GPUWIRE_VERSION_MAJOR == 1 && GPUWIRE_VERSION_MINOR >= 0 && GPUWIRE_VERSION_PATCH >= 0,
@@ -118,7 +118,7 @@ pub extern "C" fn gpuwire_transport_name(transport: i32) -> *const c_char {
     name.as_ptr()
 }
 
-/// The version of the library that is loaded, such as "1.0.0".
+/// The version of the library that is loaded, such as "1.1.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
@@ -131,8 +131,11 @@ mod tests {
 
     #[test]
     fn each_code_has_the_number_of_its_constant() {
-        for status in 1..=GPUWIRE_ERR_BUSY {
-            let code = Code::from_number(status as u64).unwrap();
+        use Code::*;
+        let all =
+            [Argument, Unsupported, Timeout, Aborted, Peer, Mismatch, Callback, Cuda, Nccl, System, Internal, Busy];
+        assert_eq!(all.len(), GPUWIRE_ERR_BUSY as usize);
+        for (status, code) in all.map(|code| (code as gpuwire_status, code)) {
             assert_eq!(status_name(status).to_str().unwrap(), format!("GPUWIRE_ERR_{code:?}").to_uppercase());
         }
     }

@@ -1,8 +1,9 @@
 //! Causing, and asking about, failures.
 
 use super::constants::gpuwire_status;
-use super::gpuwire_comm;
-use super::guard::{communicator, copy_out, guard, guard_value, last_error, remember};
+use super::guard::{communicator, copy_out, guard, guard_value, remember};
+use super::handles::gpuwire_comm;
+use super::last_error;
 use crate::error::Error;
 use crate::os::library::c_text;
 use std::ffi::c_char;
@@ -14,7 +15,7 @@ use std::ffi::c_char;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_abort(comm: *mut gpuwire_comm, reason: *const c_char) -> gpuwire_status {
     // SAFETY: the header's contract.
-    guard("gpuwire_abort", || unsafe { communicator(comm).map(|comm| comm.abort(&c_text(reason))) })
+    guard("gpuwire_abort", || unsafe { communicator(comm).and_then(|comm| comm.abort(&c_text(reason))) })
 }
 
 /// `GPUWIRE_OK`, or what killed the communicator. Any thread.
@@ -34,16 +35,14 @@ pub unsafe extern "C" fn gpuwire_check(comm: *const gpuwire_comm) -> gpuwire_sta
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_culprit(comm: *const gpuwire_comm) -> i32 {
     // SAFETY: the header's contract.
-    guard_value("gpuwire_culprit", -1, || Ok(unsafe { communicator(comm) }?.culprit().map_or(-1, |rank| rank as i32)))
+    guard_value("gpuwire_culprit", -1, || Ok(unsafe { communicator(comm) }?.culprit()?.map_or(-1, |rank| rank as i32)))
 }
 
 /// The failure's report, or a live communicator's last exchanges. Writes and returns as snprintf does. Any thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_report(comm: *const gpuwire_comm, text: *mut c_char, capacity: usize) -> usize {
     // SAFETY: the header's contract.
-    unsafe {
-        copy_out(&guard_value("gpuwire_report", String::new(), || Ok(communicator(comm)?.report())), text, capacity)
-    }
+    unsafe { copy_out(&guard_value("gpuwire_report", String::new(), || communicator(comm)?.report()), text, capacity) }
 }
 
 /// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
@@ -57,13 +56,13 @@ pub unsafe extern "C" fn gpuwire_drain(comm: *mut gpuwire_comm, timeout_s: f64) 
 /// The text of this thread's last error. Never NULL, and valid until the thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_last_error() -> *const c_char {
-    last_error().0
+    last_error::get().0
 }
 
 /// The rank that this thread's last error blames, or -1. It also serves after a failed `gpuwire_create`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_last_culprit() -> i32 {
-    last_error().1.map_or(-1, |rank| rank as i32)
+    last_error::get().1.map_or(-1, |rank| rank as i32)
 }
 
 /// For bindings: makes `reason` this thread's last error, and returns `GPUWIRE_ERR_ARGUMENT`.

@@ -2,10 +2,10 @@
 
 use super::constants::{GPUWIRE_MAX_DIMS, gpuwire_status};
 use super::guard::{array, communicator, group_of, guard, output, take};
-use super::{gpuwire_comm, gpuwire_group};
+use super::handles::{gpuwire_comm, gpuwire_group};
 use crate::error::{Error, Result};
 use crate::gpu::Stream;
-use crate::group::{Direction, Layout};
+use crate::model::{Buffer, Direction, Layout};
 use std::ffi::c_void;
 use std::ptr;
 
@@ -13,20 +13,23 @@ pub(super) fn stream_of(stream: *mut c_void) -> Stream {
     Stream(stream.expose_provenance())
 }
 
-unsafe fn layout_of(
+unsafe fn buffer_of(
+    direction: Direction,
     data: *const c_void,
     element_bytes: usize,
     dims: i32,
     extents: *const i64,
     strides: *const i64,
-) -> Result<Layout> {
+) -> Result<Buffer> {
     if !(0..=GPUWIRE_MAX_DIMS).contains(&dims) {
         return Err(Error::argument(format!("dims is {dims}; it must be from 0 to {GPUWIRE_MAX_DIMS}")));
     }
     // SAFETY: the header's contract.
     let (extents, strides) =
         unsafe { (array(extents, dims as usize, "extents")?, array(strides, dims as usize, "strides")?) };
-    Layout::new(data.expose_provenance() as u64, element_bytes as u64, extents, strides)
+    let layout = Layout::new(data.expose_provenance() as u64, element_bytes as u64, extents, strides)?;
+    // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
+    Ok(unsafe { Buffer::new(layout, direction == Direction::Receive) })
 }
 
 /// Creates an empty group. It may outlive its communicator, but can then only be cleared and destroyed.
@@ -55,7 +58,12 @@ pub unsafe extern "C" fn gpuwire_group_send(
 ) -> gpuwire_status {
     // SAFETY: the header's contract.
     guard("gpuwire_group_send", || unsafe {
-        group_of(group)?.add(Direction::Send, || layout_of(data, bytes, 0, ptr::null(), ptr::null()), peer, tag)
+        group_of(group)?.add(
+            Direction::Send,
+            || buffer_of(Direction::Send, data, bytes, 0, ptr::null(), ptr::null()),
+            peer,
+            tag,
+        )
     })
 }
 
@@ -70,7 +78,12 @@ pub unsafe extern "C" fn gpuwire_group_recv(
 ) -> gpuwire_status {
     // SAFETY: the header's contract.
     guard("gpuwire_group_recv", || unsafe {
-        group_of(group)?.add(Direction::Receive, || layout_of(data, bytes, 0, ptr::null(), ptr::null()), peer, tag)
+        group_of(group)?.add(
+            Direction::Receive,
+            || buffer_of(Direction::Receive, data, bytes, 0, ptr::null(), ptr::null()),
+            peer,
+            tag,
+        )
     })
 }
 
@@ -91,7 +104,12 @@ pub unsafe extern "C" fn gpuwire_group_send_strided(
 ) -> gpuwire_status {
     // SAFETY: the header's contract.
     guard("gpuwire_group_send_strided", || unsafe {
-        group_of(group)?.add(Direction::Send, || layout_of(data, element_bytes, dims, extents, strides), peer, tag)
+        group_of(group)?.add(
+            Direction::Send,
+            || buffer_of(Direction::Send, data, element_bytes, dims, extents, strides),
+            peer,
+            tag,
+        )
     })
 }
 
@@ -109,7 +127,12 @@ pub unsafe extern "C" fn gpuwire_group_recv_strided(
 ) -> gpuwire_status {
     // SAFETY: the header's contract.
     guard("gpuwire_group_recv_strided", || unsafe {
-        group_of(group)?.add(Direction::Receive, || layout_of(data, element_bytes, dims, extents, strides), peer, tag)
+        group_of(group)?.add(
+            Direction::Receive,
+            || buffer_of(Direction::Receive, data, element_bytes, dims, extents, strides),
+            peer,
+            tag,
+        )
     })
 }
 

@@ -1,32 +1,31 @@
 //! Turns results and panics into statuses and this thread's last error, and C's pointers into references.
 
 use super::constants::{GPUWIRE_OK, gpuwire_status};
-use super::{gpuwire_comm, gpuwire_group};
+use super::handles::{gpuwire_comm, gpuwire_group};
+use super::last_error;
 use crate::comm::{Communicator, Group};
 use crate::error::{Error, Result, catching};
-use crate::{Rank, text};
-use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use crate::os::floating_point::DefaultEnvironment;
+use crate::timing::PRINT_PATIENCE;
+use crate::{logging, text};
+use std::ffi::c_char;
 
-thread_local! {
-    static LAST_ERROR: RefCell<(CString, Option<Rank>)> = RefCell::default();
+/// Runs an export whose errors say for themselves where they come from.
+pub fn guard_bare(call: impl FnOnce() -> Result<()>) -> gpuwire_status {
+    let _environment = DefaultEnvironment::enter();
+    catching(call).map_or_else(remember, |()| GPUWIRE_OK)
 }
 
 /// Runs an export. Errors about the call itself are prefixed with its name; a failure's report stands alone.
 pub fn guard(function: &str, call: impl FnOnce() -> Result<()>) -> gpuwire_status {
-    match catching(call) {
-        Ok(()) => GPUWIRE_OK,
-        Err(error) if error.code.leaves_usable() || function == "gpuwire_create" => remember(error.within(function)),
-        Err(error) => remember(error),
-    }
+    guard_bare(|| call().map_err(|error| if error.code.leaves_usable() { error.within(function) } else { error }))
 }
 
 #[cold]
 pub fn remember(error: Error) -> gpuwire_status {
     log::debug!("{}", error.text);
-    let text = CString::new(error.text.replace('\0', " ")).unwrap_or_default();
-    // Thread-local storage is gone when an exit handler calls in, and the status must then do.
-    let _ = LAST_ERROR.try_with(|last| last.replace((text, error.culprit)));
+    logging::flush_unless_blocked(PRINT_PATIENCE);
+    last_error::set(&error.text, error.culprit);
     error.code as gpuwire_status
 }
 
@@ -35,10 +34,6 @@ pub fn guard_value<T>(function: &str, fallback: T, call: impl FnOnce() -> Result
     let mut value = fallback;
     guard(function, || call().map(|result| value = result));
     value
-}
-
-pub fn last_error() -> (*const c_char, Option<Rank>) {
-    LAST_ERROR.try_with(|last| (last.borrow().0.as_ptr(), last.borrow().1)).unwrap_or((c"".as_ptr(), None))
 }
 
 pub fn null(name: &str) -> Error {

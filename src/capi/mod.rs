@@ -10,6 +10,5 @@ mod failure;
 mod group;
 mod guard;
 mod handles;
+mod last_error;
 mod reduction;
-
-use handles::{gpuwire_comm, gpuwire_group};

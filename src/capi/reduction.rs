@@ -1,20 +1,14 @@
 //! Reductions and the barrier.
 
 use super::constants::*;
-use super::gpuwire_comm;
 use super::group::stream_of;
 use super::guard::{communicator, guard};
+use super::handles::gpuwire_comm;
 use crate::error::{Error, Result};
-use crate::group::{Element, Operation, Reduction};
+use crate::model::{Buffer, Element, Operator, Reduction};
 use std::ffi::c_void;
 
-fn reduction_of(
-    input: *const c_void,
-    output: *mut c_void,
-    count: usize,
-    element: i32,
-    operation: i32,
-) -> Result<Reduction> {
+fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Reduction> {
     let element = match element {
         GPUWIRE_INT32 => Element::Int32,
         GPUWIRE_INT64 => Element::Int64,
@@ -27,14 +21,19 @@ fn reduction_of(
             )));
         }
     };
-    let operation = match operation {
-        GPUWIRE_SUM => Operation::Sum,
-        GPUWIRE_MIN => Operation::Min,
-        GPUWIRE_MAX => Operation::Max,
+    let operator = match operator {
+        GPUWIRE_SUM => Operator::Sum,
+        GPUWIRE_MIN => Operator::Min,
+        GPUWIRE_MAX => Operator::Max,
         other => return Err(Error::argument(format!("op is {other}; it must be GPUWIRE_SUM, _MIN or _MAX"))),
     };
-    let (input, output) = (input.expose_provenance() as u64, output.expose_provenance() as u64);
-    Ok(Reduction { input, output, count: count as u64, element, operation })
+    Ok(Reduction { count: count as u64, element, operator })
+}
+
+unsafe fn operands_of(reduction: Reduction, input: *const c_void, output: *mut c_void) -> Result<[Buffer; 2]> {
+    let [input, output] = reduction.layouts(input.expose_provenance() as u64, output.expose_provenance() as u64)?;
+    // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
+    Ok(unsafe { [Buffer::new(input, false), Buffer::new(output, true)] })
 }
 
 /// Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
@@ -55,7 +54,10 @@ pub unsafe extern "C" fn gpuwire_allreduce(
 ) -> gpuwire_status {
     guard("gpuwire_allreduce", || {
         // SAFETY: the header's contract.
-        unsafe { communicator(comm) }?.allreduce(reduction_of(r#in, out, count, r#type, op)?, stream_of(stream))
+        unsafe {
+            let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
+            comm.allreduce(reduction, || operands_of(reduction, r#in, out), stream_of(stream))
+        }
     })
 }
 
@@ -73,7 +75,10 @@ pub unsafe extern "C" fn gpuwire_allreduce_host(
 ) -> gpuwire_status {
     guard("gpuwire_allreduce_host", || {
         // SAFETY: the header's contract.
-        unsafe { communicator(comm) }?.allreduce_host(reduction_of(r#in, out, count, r#type, op)?)
+        unsafe {
+            let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
+            comm.allreduce_host(reduction, || operands_of(reduction, r#in, out))
+        }
     })
 }
 

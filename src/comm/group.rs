@@ -1,32 +1,19 @@
-//! Groups. Their contents live in the communicator, which must be able to free them all when it ends.
+//! Groups: building, committing and posting them.
 
-use super::state::{Prepared, State};
-use super::{Communicator, Shared};
-use crate::error::{Error, Result};
+use super::communicator::Communicator;
+use super::state::{CallState, GroupContents, Preparation, Shared};
+use crate::clock::Time;
+use crate::error::{Code, Error, Result};
+use crate::exec::{Executor, SortedCommit, StreamOrder};
 use crate::gpu::Stream;
-use crate::group::{Direction, Exchange, Layout, Message, Purpose};
-use crate::lock;
-use crate::transport::{Admitted, Placement};
+use crate::model::{Buffer, Direction, Message};
+use crate::route::device::ValidStream;
+use std::sync::Arc;
 
-const MAX_MESSAGES: usize = 1 << 22;
-/// 4 PiB, so that no sum of sizes overflows.
-const MAX_GROUP_BYTES: u64 = 1 << 52;
-
-#[derive(Default)]
-struct Contents {
-    messages: Vec<Message>,
-    bytes: u64,
-    /// Kept from one post to the next while the messages stay the same.
-    prepared: Option<Prepared>,
-    is_committed: bool,
-    last_started: u64,
-}
-
-#[derive(Default)]
-pub struct Groups {
-    slots: Vec<Contents>,
-    free: Vec<usize>,
-}
+/// Planning takes a microsecond or two a message. A group with more is planned in the background, so that its caller
+/// can return in time.
+const MAX_MESSAGES_PLANNED_AT_ONCE: usize = 1 << 17;
+const PLANNING: &str = "a large group is being planned";
 
 pub struct Group {
     shared: Shared,
@@ -35,130 +22,194 @@ pub struct Group {
 
 impl Communicator {
     pub fn group(&self) -> Result<Group> {
-        self.shared.call(|State { groups, .. }| {
-            let slot = groups.free.pop().unwrap_or_else(|| {
-                groups.slots.push(Contents::default());
-                groups.slots.len() - 1
+        self.shared.call(|CallState { groups, free_groups, .. }| {
+            let slot = free_groups.pop().unwrap_or_else(|| {
+                groups.push(GroupContents::default());
+                groups.len() - 1
             });
             Ok(Group { shared: self.shared.clone(), slot })
         })
     }
 }
 
+impl GroupContents {
+    fn is_committed(&self) -> bool {
+        matches!(self.preparation, Preparation::Committing(_) | Preparation::Committed(_))
+    }
+
+    fn is_large(&self) -> bool {
+        self.messages.count() > MAX_MESSAGES_PLANNED_AT_ONCE
+    }
+
+    /// An uncommitted group means whatever memory is at its addresses now. A committed one is tied to its allocations.
+    fn check_allocations(&mut self, executor: &Executor) -> Result<()> {
+        let Some(address) = self.messages.freed_address(&executor.backends)? else { return Ok(()) };
+        if self.is_committed() {
+            return Err(Error::argument(format!(
+                "the buffer at {address:#x} has been freed since the group was committed; \
+                 clear the group and commit it again, here and on its peers"
+            )));
+        }
+        self.messages = Arc::new(self.messages.validated_again(&executor.backends)?);
+        self.preparation = Preparation::None;
+        Ok(())
+    }
+
+    /// Takes in the result of a job in the background, if there is one. After BUSY the job is still there.
+    fn await_plan(&mut self, executor: &Executor, deadline: Time) -> Result<()> {
+        let (Preparation::Planning(job) | Preparation::Committing(job)) = &self.preparation else { return Ok(()) };
+        let (plan, is_committed) =
+            (executor.monitor().await_local(PLANNING, deadline, || job.take())?, self.is_committed());
+        self.preparation = Preparation::None;
+        self.preparation = if is_committed { Preparation::Committed(plan?) } else { Preparation::Planned(plan?) };
+        Ok(())
+    }
+
+    fn plan(&mut self, executor: &Executor, deadline: Time) -> Result<()> {
+        if matches!(self.preparation, Preparation::None | Preparation::Sorting(_)) {
+            self.preparation = if self.is_large() {
+                let messages = self.messages.clone();
+                Preparation::Planning(
+                    executor.plan_in_background(move |backends| backends.plan_exchange(&messages, Time::NEVER))?,
+                )
+            } else {
+                Preparation::Planned(executor.backends.plan_exchange(&self.messages, deadline)?)
+            };
+        }
+        self.await_plan(executor, deadline)
+    }
+
+    fn sort_for_commit(&mut self, executor: &Executor, deadline: Time) -> Result<SortedCommit> {
+        if self.is_large() && !matches!(self.preparation, Preparation::Sorting(_)) {
+            let messages = self.messages.clone();
+            self.preparation =
+                Preparation::Sorting(executor.plan_in_background(move |backends| backends.sort_for_commit(&messages))?);
+        }
+        let Preparation::Sorting(job) = &self.preparation else {
+            return executor.backends.sort_for_commit(&self.messages);
+        };
+        let sorted = executor.monitor().await_local(PLANNING, deadline, || job.take())?;
+        self.preparation = Preparation::None;
+        sorted
+    }
+
+    fn commit(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
+        if !self.is_committed() {
+            self.check_allocations(executor)?;
+            let sorted = self.sort_for_commit(executor, deadline)?;
+            executor.enter_commit(&sorted, deadline)?;
+            self.preparation = if self.is_large() {
+                let deadline = executor.times().deadline;
+                Preparation::Committing(
+                    executor.plan_in_background(move |backends| backends.plan_commit(sorted, deadline))?,
+                )
+            } else {
+                Preparation::Committed(executor.backends.plan_commit(sorted, deadline)?)
+            };
+        }
+        self.await_plan(executor, deadline)
+    }
+}
+
 impl Group {
-    /// `layout` is only asked for if there is a peer: a message to nobody may have any pointer.
+    fn call<T>(&self, work: impl FnOnce(&mut GroupContents, &mut Executor) -> Result<T>) -> Result<T> {
+        self.shared.call(|state| work(&mut state.groups[self.slot], &mut state.executor))
+    }
+
+    /// `buffer` is only asked for if there is a peer: a message to nobody may have any pointer.
     pub fn add(
         &self,
         direction: Direction,
-        layout: impl FnOnce() -> Result<Layout>,
+        buffer: impl FnOnce() -> Result<Buffer>,
         peer: i32,
         tag: i32,
     ) -> Result<()> {
         self.shared.call(|state| {
-            if state.groups.slots[self.slot].is_committed {
+            if state.groups[self.slot].is_committed() {
                 return Err(Error::argument("the group is committed; clear it before adding messages"));
             }
             let Some(peer) = state.peer(peer)? else { return Ok(()) };
-            let (layout, allocation) = state.transport.admit(layout()?)?;
-            let contents = &mut state.groups.slots[self.slot];
-            if contents.messages.len() == MAX_MESSAGES || contents.bytes + layout.bytes() > MAX_GROUP_BYTES {
-                return Err(Error::argument(format!("a group holds at most {MAX_MESSAGES} messages and 4 PiB")));
-            }
-            contents.messages.push(Message { layout, direction, peer, tag, allocation });
-            (contents.bytes, contents.prepared) = (contents.bytes + layout.bytes(), None);
+            let contents = &mut state.groups[self.slot];
+            let messages = Arc::get_mut(&mut contents.messages).ok_or_else(|| {
+                Error::new(Code::Busy, "the group is still being planned for its last post or commit; call again")
+            })?;
+            messages.add(&state.executor.backends, Message { memory: buffer()?, direction, peer, tag })?;
+            contents.preparation = Preparation::None;
             Ok(())
         })
     }
 
     pub fn commit(&self) -> Result<()> {
-        self.shared.call(|state| {
-            let (began, deadline) = state.begin()?;
-            let contents = &state.groups.slots[self.slot];
-            if contents.is_committed {
-                return Ok(());
+        self.call(|contents, executor| {
+            let times = executor.begin()?;
+            if !matches!(contents.preparation, Preparation::Committed(_)) {
+                contents.commit(executor, times.deadline)?;
+                executor.trace_call("commit", times);
             }
-            let exchange = Exchange::new(&contents.messages, state.health.roster.rank, true)?;
-            let commit = state.itinerary(&exchange, Purpose::Commit);
-            state.health.enter(&commit, true, deadline)?;
-            let itinerary = state.health.replay_of(&commit);
-            let program = state
-                .transport
-                .clone()
-                .commit(&exchange, &itinerary, deadline)
-                .map_err(|error| state.health.fail(error))?;
-            let prepared = Prepared { itinerary, program, meets_first: state.transport.meets_first() };
-            let contents = &mut state.groups.slots[self.slot];
-            (contents.prepared, contents.is_committed) = (Some(prepared), true);
-            state.trace.iter_mut().for_each(|trace| trace.waited("commit", began, 0));
             Ok(())
         })
     }
 
     pub fn clear(&self) {
-        if let Some(state) = lock(&self.shared.0).as_mut() {
-            let contents = &mut state.groups.slots[self.slot];
-            contents.messages.clear();
-            (contents.bytes, contents.prepared, contents.is_committed) = (0, None, false);
+        if let Ok(Some(state)) = self.shared.lock().as_deref_mut() {
+            let contents = &mut state.groups[self.slot];
+            contents.preparation = Preparation::None;
+            match Arc::get_mut(&mut contents.messages) {
+                Some(messages) => messages.clear(),
+                None => contents.messages = Arc::default(),
+            }
         }
     }
 
     pub fn start(&self, stream: Stream) -> Result<()> {
-        self.launch(stream, Placement::After)
+        self.launch(stream, StreamOrder::After)
     }
 
     pub fn post(&self, stream: Stream) -> Result<()> {
-        self.launch(stream, Placement::Within)
+        self.launch(stream, StreamOrder::Within)
     }
 
-    fn launch(&self, stream: Stream, place: fn(Admitted) -> Placement) -> Result<()> {
-        self.shared.call(|state| {
-            let times = state.begin()?;
-            let placement = place(state.transport.admit_stream(stream)?);
-            let prepared = match state.groups.slots[self.slot].prepared.take() {
-                Some(prepared) => prepared,
-                None => {
-                    let exchange =
-                        Exchange::new(&state.groups.slots[self.slot].messages, state.health.roster.rank, false)?;
-                    state.prepare(&exchange, Purpose::Exchange)?
-                }
+    fn launch(&self, stream: Stream, order: fn(ValidStream) -> StreamOrder) -> Result<()> {
+        self.call(|contents, executor| {
+            let (times, order) = (executor.begin()?, order(executor.validate_stream(stream)?));
+            contents.check_allocations(executor)?;
+            contents.plan(executor, times.deadline)?;
+            let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &contents.preparation else {
+                unreachable!("it has just been planned")
             };
-            let posted = state.post(&prepared, placement, times);
-            let contents = &mut state.groups.slots[self.slot];
-            contents.prepared = Some(prepared);
-            posted.map(|number| contents.last_started = number)
+            executor.post(plan, order, times).map(|number| contents.last_started = number)
         })
     }
 
     pub fn join(&self, stream: Stream) -> Result<()> {
-        self.shared.call(|state| {
-            state.health.verdict()?;
-            match (state.transport.admit_stream(stream)?, state.groups.slots[self.slot].last_started) {
+        self.call(|contents, executor| {
+            executor.monitor().verdict()?;
+            match (executor.validate_stream(stream)?, contents.last_started) {
                 (_, 0) => Err(Error::argument("the group has not been started, so there is nothing to join")),
-                (stream, number) => state.transport.join(number, stream),
+                (stream, number) => executor.join(number, stream),
             }
         })
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.shared
-            .call(|state| state.finish(state.groups.slots[self.slot].last_started, state.health.timeout().deadline()))
+        self.call(|contents, executor| executor.finish(contents.last_started, executor.times().deadline))
     }
 
     pub fn test(&self) -> Result<bool> {
-        self.shared.call(|state| {
-            state.transport.poll();
-            let is_done = state.health.progress.done() >= state.groups.slots[self.slot].last_started;
-            let is_confirmed = state.health.is_confirmed(&mut None);
-            state.health.verdict().map(|()| is_done && is_confirmed)
-        })
+        self.call(|contents, executor| executor.test(contents.last_started))
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Some(State { groups, .. }) = lock(&self.shared.0).as_mut() {
-            groups.slots[self.slot] = Contents::default();
-            groups.free.push(self.slot);
+        match self.shared.lock().as_deref_mut() {
+            Ok(Some(state)) => {
+                state.groups[self.slot] = GroupContents::default();
+                state.free_groups.push(self.slot);
+            }
+            Ok(None) => {}
+            // In a forked child, the last reference to the parent's state must not be dropped.
+            Err(_) => std::mem::forget(self.shared.clone()),
         }
     }
 }

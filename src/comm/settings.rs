@@ -2,8 +2,8 @@
 
 use crate::clock::Timeout;
 use crate::error::{Error, Result};
+use crate::model::Transport;
 use crate::text::printable;
-use crate::transport::Kind;
 use log::LevelFilter;
 
 /// The fields of `gpuwire_config`, unchecked.
@@ -29,7 +29,7 @@ pub struct Settings {
     /// What a timeout of zero means.
     pub default_timeout: Timeout,
     /// `None` for AUTO.
-    pub transport: Option<Kind>,
+    pub transport: Option<Transport>,
     pub exits_on_failure: bool,
     pub device: Option<i32>,
     pub null_peer: Option<i32>,
@@ -86,9 +86,9 @@ impl Config {
     pub fn settings(&self, environment: Environment) -> Result<Settings> {
         log_level(environment)?;
         let mut transports = vec![("auto", None)];
-        transports.extend(Kind::ALL.map(|kind| (kind.name(), Some(kind))));
+        transports.extend(Transport::ALL.map(|transport| (transport.name(), Some(transport))));
         let by_default = one_of(environment, "GPUWIRE_TRANSPORT", &transports)?.flatten();
-        let transport = Kind::from_number(self.transport.into());
+        let transport = Transport::from_number(self.transport);
         let refuse = |field: &str, value: i32, rule: &str| {
             Err(Error::argument(format!("config.{field} is {value}; it must be {rule}")))
         };
@@ -126,9 +126,9 @@ mod tests {
 
     #[test]
     fn the_environment_stands_in_for_defaults_only() {
-        let explicit = Config { timeout_s: 2.0, transport: Kind::Host as i32, ..Config::default() };
-        assert_eq!(with(Config::default(), "GPUWIRE_TRANSPORT", "NcCl").unwrap().transport, Some(Kind::Nccl));
-        assert_eq!(with(explicit, "GPUWIRE_TRANSPORT", "nccl").unwrap().transport, Some(Kind::Host));
+        let explicit = Config { timeout_s: 2.0, transport: Transport::Host as i32, ..Config::default() };
+        assert_eq!(with(Config::default(), "GPUWIRE_TRANSPORT", "NcCl").unwrap().transport, Some(Transport::Nccl));
+        assert_eq!(with(explicit, "GPUWIRE_TRANSPORT", "nccl").unwrap().transport, Some(Transport::Host));
         assert_eq!(with(explicit, "GPUWIRE_TIMEOUT_S", "7").unwrap().timeout.seconds(), 2.0);
         for (value, seconds) in [("0.5", 0.5), ("1e2", 100.0), ("+7", 7.0), ("0", 300.0), ("Infinity", f64::INFINITY)] {
             assert_eq!(with(Config::default(), "GPUWIRE_TIMEOUT_S", value).unwrap().timeout.seconds(), seconds);

@@ -1,70 +1,54 @@
-//! What the one thread that uses a communicator works on, and the path that every operation takes.
+//! What the one thread that uses a communicator works on. Its groups share it, and may outlive the communicator.
 
-use super::NO_PEER;
-use super::group::Groups;
-use super::reduce::PreparedReductions;
-use super::trace::Trace;
 use crate::Rank;
-use crate::error::{Code, Error, Result};
-use crate::group::{Exchange, Purpose};
-use crate::health::{Health, Itinerary, MAX_UNFINISHED};
-use crate::transport::{self, Kind, Placement, Program, Transport};
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Instant;
+use crate::error::{Error, Result, catching};
+use crate::exec::{Executor, Messages, Plan, SortedCommit};
+use crate::model::{MemoryKind, Purpose, Reduction};
+use crate::os::fork::Generation;
+use crate::os::thread::Pending;
+use crate::sync::lock;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-/// An operation that can be posted any number of times.
-pub struct Prepared {
-    pub itinerary: Arc<Itinerary>,
-    pub program: Arc<dyn Program>,
-    pub meets_first: bool,
+pub const NO_PEER: i32 = -32768;
+
+/// How far a group's messages have been made ready to post. Only a large group is ever left between two steps.
+#[derive(Default)]
+pub enum Preparation {
+    #[default]
+    None,
+    Planning(Pending<Plan>),
+    /// Kept from one post to the next while the messages stay the same.
+    Planned(Plan),
+    Sorting(Pending<SortedCommit>),
+    /// It has met its peers.
+    Committing(Pending<Plan>),
+    Committed(Plan),
 }
 
-/// Which transport carries an operation: the communicator's own, or the one for host memory, which may be the same.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Route {
-    Own,
-    HostMemory,
+/// The communicator holds these, since it must be able to free them all when it ends.
+#[derive(Default)]
+pub struct GroupContents {
+    /// Shared only with a job that is planning them.
+    pub messages: Arc<Messages>,
+    pub preparation: Preparation,
+    pub last_started: u64,
 }
 
-pub struct State {
-    pub health: Arc<Health>,
-    pub transport: Arc<dyn Transport>,
-    host_transport: Arc<dyn Transport>,
-    null_peer: Option<i32>,
-    pub groups: Groups,
-    pub reductions: PreparedReductions,
-    pub last_posted: u64,
-    pub trace: Option<Trace>,
+pub type ReductionKey = (Reduction, Purpose, (MemoryKind, [u64; 2]));
+
+pub struct CallState {
+    pub executor: Executor,
+    pub null_peer: Option<i32>,
+    pub groups: Vec<GroupContents>,
+    pub free_groups: Vec<usize>,
+    /// The most recently used is last.
+    pub reductions: Vec<(ReductionKey, Plan)>,
 }
 
-impl State {
-    pub fn new(
-        health: Arc<Health>,
-        transport: Arc<dyn Transport>,
-        kind: Kind,
-        null_peer: Option<i32>,
-        trace: Option<Trace>,
-    ) -> State {
-        State {
-            host_transport: transport::for_host_memory(&transport, kind, &health),
-            health,
-            transport,
-            null_peer,
-            groups: Groups::default(),
-            reductions: Default::default(),
-            last_posted: 0,
-            trace,
-        }
-    }
-
-    pub fn transport_of(&self, route: Route) -> &Arc<dyn Transport> {
-        if route == Route::Own { &self.transport } else { &self.host_transport }
-    }
-
+impl CallState {
     /// `None` for no peer.
     pub fn peer(&self, peer: i32) -> Result<Option<Rank>> {
-        let size = self.health.roster.size();
+        let size = self.executor.monitor().topology.size();
         match Rank::try_from(peer) {
             Ok(rank) if rank < size => Ok(Some(rank)),
             _ if peer == NO_PEER || Some(peer) == self.null_peer => Ok(None),
@@ -74,99 +58,41 @@ impl State {
             ))),
         }
     }
+}
 
-    /// The start of a call that may block: its time of entry, and its deadline.
-    pub fn begin(&self) -> Result<(Instant, Instant)> {
-        let now = Instant::now();
-        self.health.verdict().map(|()| (now, now + self.health.timeout().duration()))
+#[derive(Clone)]
+pub struct Shared {
+    state: Arc<Mutex<Option<CallState>>>,
+    created_in: Generation,
+}
+
+impl Shared {
+    pub fn new(executor: Executor, null_peer: Option<i32>) -> Shared {
+        let state =
+            CallState { executor, null_peer, groups: Vec::new(), free_groups: Vec::new(), reductions: Vec::new() };
+        Shared { state: Arc::new(Mutex::new(Some(state))), created_in: Generation::current() }
     }
 
-    pub fn itinerary(&self, exchange: &Exchange, purpose: Purpose) -> Arc<Itinerary> {
-        self.health.itinerary(purpose, exchange.legs.iter().map(|leg| (leg.peer, leg.direction, leg.manifest(purpose))))
-    }
-
-    pub fn prepare(&self, exchange: &Exchange, purpose: Purpose) -> Result<Prepared> {
-        let itinerary = self.itinerary(exchange, purpose);
-        let program = self.transport.clone().prepare(exchange, &itinerary)?;
-        Ok(Prepared { program, itinerary, meets_first: self.transport.meets_first() })
-    }
-
-    /// Gives the operation's number.
-    pub fn post(
-        &mut self,
-        prepared: &Prepared,
-        placement: Placement,
-        (began, deadline): (Instant, Instant),
-    ) -> Result<u64> {
-        if self.last_posted - self.health.progress.done() >= MAX_UNFINISHED {
-            self.transport.wait(self.last_posted + 1 - MAX_UNFINISHED, deadline)?;
+    /// A forked child shares its parent's rings and control block, so anything that it did would be in the parent's name.
+    pub fn refuse_in_child(&self) -> Result<()> {
+        match self.created_in.is_current() {
+            true => Ok(()),
+            false => Err(Error::argument(
+                "this process was forked from the one that made the communicator, and is not its rank",
+            )),
         }
-        prepared.program.clear_for_launch(placement, deadline)?;
-        let ticket = self.health.enter(&prepared.itinerary, prepared.meets_first, deadline)?;
-        self.last_posted = ticket.number;
-        // It has its place now, and the peers expect it, so no error can leave the communicator usable.
-        prepared.program.clone().launch(&ticket, placement, deadline).map_err(|error| self.health.fail(error))?;
-        if let Some(trace) = &mut self.trace {
-            trace.posted(began, &ticket, &prepared.itinerary);
-        }
-        Ok(ticket.number)
     }
 
-    /// Waits until the operation and all before it have delivered the right bytes.
-    pub fn finish(&mut self, number: u64, deadline: Instant) -> Result<()> {
-        self.finish_on(Route::Own, number, deadline)
+    /// It holds `None` once the communicator has been destroyed.
+    pub fn lock(&self) -> Result<MutexGuard<'_, Option<CallState>>> {
+        self.refuse_in_child().map(|()| lock(&self.state))
     }
 
-    fn finish_on(&mut self, route: Route, number: u64, deadline: Instant) -> Result<()> {
-        let began = self.trace.as_ref().map_or(deadline, |_| Instant::now());
-        let waited = self.transport_of(route).wait(number, deadline);
-        self.end_wait("wait", began, waited, deadline)
-    }
-
-    pub fn end_wait(&mut self, call: &str, began: Instant, waited: Result<()>, deadline: Instant) -> Result<()> {
-        let outcome = waited.and_then(|()| self.health.confirm(deadline));
-        if let Some(trace) = &mut self.trace {
-            trace.waited(call, began, self.health.progress.done());
-        }
-        outcome
-    }
-
-    /// Waits for an operation that a blocking call has posted, and which calling again would post twice.
-    pub fn finish_or_fail(&mut self, route: Route, number: u64, deadline: Instant) -> Result<()> {
-        self.health.expect_by(Some((number, deadline)));
-        let outcome = self.finish_on(route, number, deadline);
-        self.health.expect_by(None);
-        outcome.map_err(|error| {
-            self.health.fail(Error { code: if error.code == Code::Busy { Code::Timeout } else { error.code }, ..error })
-        })
-    }
-
-    pub fn warm_up(&mut self, mut peers: BTreeSet<Rank>, deadline: Instant) -> Result<()> {
-        self.health.verdict()?;
-        peers.remove(&self.health.roster.rank);
-        if peers.is_empty() {
-            return Ok(());
-        }
-        let is_next = self.health.progress.done() == self.last_posted;
-        let prepared = self.prepare(&Exchange::greeting(&Vec::from_iter(peers)), Purpose::WarmUp)?;
-        let number = self.post(&prepared, Placement::Alone, (Instant::now(), deadline))?;
-        if is_next {
-            return self.finish_or_fail(Route::Own, number, deadline);
-        }
-        // Behind this rank's own queued work, it is enough to have met the peers.
-        self.transport.poll();
-        Ok(())
-    }
-
-    /// Lets this rank's operations finish, and the peers receive what it has sent.
-    pub fn leave(&mut self, deadline: Instant) -> Result<()> {
-        self.health.verdict()?;
-        self.transport.wait(self.last_posted, deadline).map_err(|error| match error.code {
-            Code::Busy => {
-                Error::new(Code::Timeout, "gpuwire_destroy ran out of time with exchanges queued behind other work")
-            }
-            _ => error,
-        })?;
-        self.health.await_delivery(deadline)
+    /// Runs one call. An error that does not leave the communicator usable kills it here, and a panic does too.
+    pub fn call<T>(&self, work: impl FnOnce(&mut CallState) -> Result<T>) -> Result<T> {
+        let mut guard = self.lock()?;
+        let state = guard.as_mut().ok_or_else(|| Error::argument("the group's communicator has been destroyed"))?;
+        catching(|| work(state))
+            .map_err(|error| if error.code.leaves_usable() { error } else { state.executor.monitor().fail(error) })
     }
 }

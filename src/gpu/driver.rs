@@ -3,13 +3,13 @@
 //! cudarc gives the types. Its functions are not used: they panic on a missing library or symbol, and return
 //! a Rust enum, which a newer driver's error code would make undefined.
 
-use super::memory::IpcHandle;
 use crate::error::{Code, Error, Result};
 use crate::os::library::{self, Library, c_text, function_table};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule, CUpointer_attribute,
     CUresult, CUstream, CUstreamBatchMemOpParams,
 };
+use serde::{Deserialize, Serialize};
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use std::sync::OnceLock;
@@ -17,6 +17,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const LIBRARY: &str = "libcuda.so.1";
 pub(super) const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;
+
+/// `CUipcMemHandle`, in a form that can be sent.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct IpcHandle(pub [u64; 8]);
 
 function_table!(Driver {
     cuInit(u32);
@@ -124,6 +129,12 @@ impl Driver {
 
     pub(super) fn checked(&self, function: &str, status: i32) -> Result<()> {
         if status == 0 { Ok(()) } else { Err(self.error(function, status)) }
+    }
+
+    /// Like `checked`, but running out of memory harms nothing, and so is only a refusal.
+    pub(super) fn allocated(&self, function: &str, status: i32) -> Result<()> {
+        let is_refusal = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;
+        self.checked(function, status).map_err(|error| if is_refusal { Error::unsupported(error.text) } else { error })
     }
 
     #[cold]

@@ -1,18 +1,23 @@
-//! The host's side of kernels.cu and its headers, whose structs these mirror.
+//! The host's side of kernels/kernels.cu and its headers, whose structs these mirror.
 
+use super::context::Context;
 use super::driver::call;
 use super::memory::Plain;
-use super::{Context, Stream};
+use super::stream::Stream;
 use crate::error::Result;
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
+const PTX: &str = concat!(include_str!("kernels/kernels.ptx"), "\0");
 pub const THREADS: u32 = 256;
 pub const INLINE_COPIES: usize = 2;
-pub const SIGNALS: usize = 128;
+/// A set of peers is one word. MPS itself takes 48 to 60 clients.
+pub const MAX_SIGNALLED_RANKS: usize = 64;
+/// Signals of channels that receive are numbered from here, and those of channels that send from 0.
+pub const FIRST_RECEIVING_CHANNEL: usize = MAX_SIGNALLED_RANKS;
+pub const SIGNALS: usize = 2 * MAX_SIGNALLED_RANKS;
 
 /// Bits of `Launch::marks`: this launch begins an operation, or ends one.
 pub const OPEN: u32 = 1;
@@ -23,8 +28,8 @@ pub const BEYOND_GPU: u32 = 4;
 /// Bits of an alarm that hold the label; the operation's number is above them.
 pub const LABEL_BITS: u32 = 24;
 
-/// The device's `Tally` in words: its own, then each signal's three addresses and count.
-pub const TALLY_WORDS: usize = first_word_of_signal(SIGNALS);
+/// The device's `Counters` in words: its own, then each signal's three addresses and count.
+pub const COUNTER_WORDS: usize = first_word_of_signal(SIGNALS);
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
     3 + 4 * signal
@@ -32,7 +37,7 @@ pub const fn first_word_of_signal(signal: usize) -> usize {
 
 #[repr(u8)]
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Action {
+pub enum CopyKind {
     #[default]
     Move,
     Stream,
@@ -48,14 +53,14 @@ pub struct Side {
     pub skip: u64,
     pub run: u64,
     pub dims: u32,
-    pub lane: u32,
+    pub channel: u32,
     pub extents: [u64; 7],
     pub strides: [i64; 7],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
-pub struct Copy {
+pub struct CopyTask {
     pub from: Side,
     pub to: Side,
     pub bytes: u64,
@@ -63,23 +68,23 @@ pub struct Copy {
     pub first_block: u32,
     pub blocks: u32,
     pub label: u32,
-    pub action: Action,
+    pub kind: CopyKind,
     pub word: u8,
     pub element: u8,
-    pub operation: u8,
+    pub operator: u8,
     pub operand_first: u64,
 }
 
 // SAFETY: integers only, and the size below leaves no room for padding.
-unsafe impl Plain for Copy {}
-const _: () = assert!(size_of::<Copy>() == 2 * (32 + 112) + 40);
+unsafe impl Plain for CopyTask {}
+const _: () = assert!(size_of::<CopyTask>() == 2 * (32 + 112) + 40);
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Launch {
     pub table: u64,
     pub owners: u64,
-    pub tally: u64,
+    pub counters: u64,
     pub progress: u64,
     pub copies: u32,
     pub marks: u32,
@@ -90,11 +95,11 @@ pub struct Launch {
     pub awaited: [u64; 2],
 }
 
-pub type Inline = [Copy; INLINE_COPIES];
+pub type Inline = [CopyTask; INLINE_COPIES];
 
 /// The kinds of batch for which the kernel is compiled.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Repertoire {
+pub enum Variant {
     Nothing,
     Contiguous,
     OneStream,
@@ -104,54 +109,54 @@ pub enum Repertoire {
 /// The launches round NCCL's reduction.
 #[derive(Clone, Copy)]
 pub enum Phase {
-    CopyIn = Repertoire::Anything as isize + 1,
-    Seal,
+    CopyIn = Variant::Anything as isize + 1,
+    CheckWord,
     CopyOut,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
-pub struct Script {
+pub struct Arguments {
     pub input: u64,
     pub output: u64,
     pub words: u64,
-    pub seal: u64,
+    pub check_word: u64,
     pub is_beyond_gpu: u64,
 }
 
 // SAFETY: integers of one size.
-unsafe impl Plain for Script {}
+unsafe impl Plain for Arguments {}
 
 #[repr(C)]
-pub struct Reducing {
-    pub script: u64,
+pub struct ReductionJob {
+    pub arguments: u64,
     pub cell: u64,
-    pub seal: u64,
+    pub check_word: u64,
     pub ranks: u64,
-    pub tally: u64,
+    pub counters: u64,
     pub progress: u64,
 }
 
-/// By `Repertoire`, and then by `Phase`.
+/// By `Variant`, and then by `Phase`.
 const NAMES: [&CStr; 7] = [
     c"gpuwire_signal",
     c"gpuwire_contiguous",
     c"gpuwire_stream",
     c"gpuwire_anything",
     c"gpuwire_copy_in",
-    c"gpuwire_seal",
+    c"gpuwire_check_word",
     c"gpuwire_copy_out",
 ];
 
-impl Repertoire {
-    pub fn of(copies: &[Copy]) -> Repertoire {
+impl Variant {
+    pub fn of(copies: &[CopyTask]) -> Variant {
         // It indexes with 32 bits, and steps past the end.
-        let is_simple = |copy: &Copy| copy.from.dims + copy.to.dims == 0 && copy.bytes <= 1 << 31;
+        let is_simple = |copy: &CopyTask| copy.from.dims + copy.to.dims == 0 && copy.bytes <= 1 << 31;
         match copies {
-            [] => Repertoire::Nothing,
-            [only] if only.action == Action::Stream => Repertoire::OneStream,
-            _ if copies.iter().all(|copy| copy.action != Action::Stream && is_simple(copy)) => Repertoire::Contiguous,
-            _ => Repertoire::Anything,
+            [] => Variant::Nothing,
+            [only] if only.kind == CopyKind::Stream => Variant::OneStream,
+            _ if copies.iter().all(|copy| copy.kind != CopyKind::Stream && is_simple(copy)) => Variant::Contiguous,
+            _ => Variant::Anything,
         }
     }
 }
@@ -181,7 +186,7 @@ impl Kernel {
     /// The context must be current.
     pub fn launch(
         &self,
-        repertoire: Repertoire,
+        variant: Variant,
         blocks: u32,
         launch: &Launch,
         inline: &Inline,
@@ -189,11 +194,11 @@ impl Kernel {
     ) -> Result<()> {
         let parameters = [ptr::from_ref(launch).cast(), ptr::from_ref(inline).cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        self.start(repertoire as usize, [blocks, threads], &parameters, stream)
+        self.start(variant as usize, [blocks, threads], &parameters, stream)
     }
 
     /// The context must be current.
-    pub fn launch_phase(&self, phase: Phase, threads: u32, job: &Reducing, stream: Stream) -> Result<()> {
+    pub fn launch_phase(&self, phase: Phase, threads: u32, job: &ReductionJob, stream: Stream) -> Result<()> {
         self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], stream)
     }
 
@@ -230,11 +235,11 @@ mod tests {
     #[test]
     fn the_ptx_was_made_from_the_present_source() {
         let sources = [
-            include_str!("kernels.cu"),
-            include_str!("copies.cuh"),
-            include_str!("primitives.cuh"),
-            include_str!("progress.cuh"),
-            include_str!("reduction.cuh"),
+            include_str!("kernels/kernels.cu"),
+            include_str!("kernels/copies.cuh"),
+            include_str!("kernels/primitives.cuh"),
+            include_str!("kernels/progress.cuh"),
+            include_str!("kernels/reduction.cuh"),
         ];
         let (a, b) = sources.concat().bytes().fold((1, 0), |(a, b), byte| {
             let a = (a + u32::from(byte)) % 65521;
@@ -248,6 +253,6 @@ mod tests {
     fn the_launch_has_the_size_that_the_kernel_expects() {
         assert!(PTX.contains(&format!("gpuwire_anything_param_0[{}]", size_of::<Launch>())));
         assert!(PTX.contains(&format!("gpuwire_anything_param_1[{}]", size_of::<Inline>())));
-        assert!(PTX.contains(&format!("gpuwire_copy_in_param_0[{}]", size_of::<Reducing>())));
+        assert!(PTX.contains(&format!("gpuwire_copy_in_param_0[{}]", size_of::<ReductionJob>())));
     }
 }

@@ -1,14 +1,15 @@
 //! Memory of our own that the GPU can address. Dropping any of these may wait for all work on the device.
 
-use super::driver::call;
-use super::{Context, Stream};
+use super::context::Context;
+use super::driver::{IpcHandle, call};
+use super::stream::Stream;
 use crate::error::Result;
+use crate::os::bytes::RawBytes;
 use crate::text;
 use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE,
     CUipcMem_flags,
 };
-use serde::{Deserialize, Serialize};
 use std::any::Any;
 use std::ffi::c_void;
 use std::ptr;
@@ -25,7 +26,11 @@ impl DeviceMemory {
         let mut address = 0;
         context
             // SAFETY: the pointer is alive for the call.
-            .with(|| unsafe { call!(context.driver, cuMemAlloc_v2(&mut address, bytes as usize)) })
+            .with(|| {
+                context
+                    .driver
+                    .allocated("cuMemAlloc", unsafe { (context.driver.cuMemAlloc_v2)(&mut address, bytes as usize) })
+            })
             .map_err(|error| error.within(format!("allocating {} of device memory", text::bytes(bytes))))?;
         Ok(DeviceMemory { context: context.clone(), address, bytes })
     }
@@ -59,8 +64,14 @@ impl PinnedMemory {
     pub fn new(context: &Arc<Context>, bytes: u64) -> Result<PinnedMemory> {
         let (mut address, flags) = (ptr::null_mut(), CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
         // SAFETY: the pointer is alive for the call.
-        context.with(|| unsafe { call!(context.driver, cuMemHostAlloc(&mut address, bytes as usize, flags)) })?;
+        let allocate = || unsafe { (context.driver.cuMemHostAlloc)(&mut address, bytes as usize, flags) };
+        context.with(|| context.driver.allocated("cuMemHostAlloc", { allocate }()))?;
         Ok(PinnedMemory { context: context.clone(), address: address.expose_provenance() as u64, bytes })
+    }
+
+    pub fn raw(&self) -> RawBytes<'_> {
+        // SAFETY: it is the whole allocation, to which Rust holds no reference.
+        unsafe { RawBytes::new(self.address, self.bytes) }
     }
 
     /// Writes to a part that the caller alone is using.
@@ -121,11 +132,6 @@ impl Drop for Registration {
         self.context.release("cuMemHostUnregister", |driver| unsafe { (driver.cuMemHostUnregister)(pages) });
     }
 }
-
-/// `CUipcMemHandle`, in a form that can be sent.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct IpcHandle(pub [u64; 8]);
 
 impl Context {
     /// A handle for the whole plain allocation that starts at `base`.

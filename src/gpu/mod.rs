@@ -11,7 +11,7 @@ mod pointer;
 mod stream;
 
 pub use context::Context;
-pub use driver::Driver;
-pub use memory::{DeviceMemory, Import, IpcHandle, PinnedMemory, Plain, Registration};
+pub use driver::{Driver, IpcHandle};
+pub use memory::{DeviceMemory, Import, PinnedMemory, Plain, Registration};
 pub use pointer::Residence;
-pub use stream::{Event, Graph, MemoryOperation, OwnStream, Stream};
+pub use stream::{CudaEvent, Graph, MemoryOperation, OwnStream, Stream};

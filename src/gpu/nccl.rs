@@ -1,10 +1,11 @@
 //! NCCL, through a function table of our own.
 
-use super::Stream;
+use super::stream::Stream;
 use crate::Rank;
 use crate::error::{Code, Error, Result};
 use crate::os::library::{Library, c_text, function_table};
 use cudarc::driver::sys::CUstream;
+use serde::{Deserialize, Serialize};
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
@@ -25,7 +26,7 @@ pub const MAX: i32 = 2;
 pub const MIN: i32 = 3;
 
 /// As `ncclGetVersion` gives it: 22809 is 2.28.9.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u32);
 
 impl Version {
@@ -56,7 +57,7 @@ pub struct UniqueId(pub [u64; 16]);
 
 /// `ncclConfig_t` as of 2.22, which later versions accept.
 #[repr(C)]
-pub(super) struct Config {
+pub(super) struct NcclConfig {
     size: usize,
     magic: u32,
     version: u32,
@@ -70,7 +71,7 @@ pub(super) struct Config {
 
 function_table!(Functions {
     ncclGetUniqueId(*mut UniqueId);
-    ncclCommInitRankConfig(*mut *mut c_void, i32, UniqueId, i32, *const Config);
+    ncclCommInitRankConfig(*mut *mut c_void, i32, UniqueId, i32, *const NcclConfig);
     ncclCommGetAsyncError(*mut c_void, *mut i32);
     ncclCommFinalize(*mut c_void);
     ncclCommDestroy(*mut c_void);
@@ -156,21 +157,21 @@ pub enum Call {
 }
 
 /// A non-blocking communicator. One thread makes all its calls, though another may abort it as a last resort.
-pub struct Communicator {
+pub struct NcclCommunicator {
     nccl: Arc<Nccl>,
     /// Null before `init` and once it has been handed to abort or destroy.
     handle: AtomicPtr<c_void>,
 }
 
-impl Communicator {
-    pub fn new(nccl: Arc<Nccl>) -> Communicator {
-        Communicator { nccl, handle: AtomicPtr::default() }
+impl NcclCommunicator {
+    pub fn new(nccl: Arc<Nccl>) -> NcclCommunicator {
+        NcclCommunicator { nccl, handle: AtomicPtr::default() }
     }
 
     /// Says whether it is blocking, despite the config.
     pub fn init(&self, id: UniqueId, rank: Rank, size: Rank) -> Result<bool> {
-        let config = Config {
-            size: size_of::<Config>(),
+        let config = NcclConfig {
+            size: size_of::<NcclConfig>(),
             magic: 0xcafe_beef,
             version: 22203,
             blocking: 0,

@@ -1,6 +1,7 @@
 //! What the driver knows of an address.
 
-use super::{Context, Driver};
+use super::context::Context;
+use super::driver::Driver;
 use cudarc::driver::sys::{CUcontext, CUmemorytype, CUpointer_attribute as Attribute};
 use std::ffi::c_void;
 use std::ops::Range;

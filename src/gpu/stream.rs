@@ -1,7 +1,6 @@
 //! Streams, events and graphs. Unless a function enters the context itself, it must be current.
 
-use super::Context;
-use super::context::Entered;
+use super::context::{Context, Entered};
 use super::driver::{NOT_READY, call};
 use crate::error::{Error, Result};
 use cudarc::driver::sys::{
@@ -28,7 +27,7 @@ impl Stream {
 
 impl Entered<'_> {
     /// Checks a caller's stream. Gives its id, which is never reused and tells per-thread streams apart.
-    pub fn admit(&self, stream: Stream) -> Result<u64> {
+    pub fn validate(&self, stream: Stream) -> Result<u64> {
         let (driver, ours) = (self.context.driver, self.context.handle);
         let invalid = |error: Error| Error::argument(format!("the stream is not valid: {}", error.text));
         let (mut capturing, mut owner, mut id) = (0, self.previous, 0);
@@ -65,7 +64,7 @@ impl Context {
     }
 
     pub fn is_idle(&self, stream: Stream) -> Result<bool> {
-        // SAFETY: the stream has been admitted, or is ours.
+        // SAFETY: the stream has been validated, or is ours.
         self.finished("cuStreamQuery", unsafe { (self.driver.cuStreamQuery)(stream.raw()) })
     }
 
@@ -145,21 +144,21 @@ impl Drop for OwnStream {
     }
 }
 
-pub struct Event {
+pub struct CudaEvent {
     context: Arc<Context>,
     handle: usize,
 }
 
-impl Event {
-    pub fn new(context: &Arc<Context>) -> Result<Event> {
+impl CudaEvent {
+    pub fn new(context: &Arc<Context>) -> Result<CudaEvent> {
         let (mut handle, flags) = (ptr::null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
         // SAFETY: the pointer is alive for the call.
         context.with(|| unsafe { call!(context.driver, cuEventCreate(&mut handle, flags)) })?;
-        Ok(Event { context: context.clone(), handle: handle.expose_provenance() })
+        Ok(CudaEvent { context: context.clone(), handle: handle.expose_provenance() })
     }
 
     pub fn record(&self, stream: Stream) -> Result<()> {
-        // SAFETY: the event is ours, and the stream has been admitted or is ours.
+        // SAFETY: the event is ours, and the stream has been validated or is ours.
         unsafe { call!(self.context.driver, cuEventRecord(self.handle as CUevent, stream.raw())) }
     }
 
@@ -175,7 +174,7 @@ impl Event {
     }
 }
 
-impl Drop for Event {
+impl Drop for CudaEvent {
     fn drop(&mut self) {
         // SAFETY: the event is ours.
         self.context.release("cuEventDestroy", |driver| unsafe { (driver.cuEventDestroy_v2)(self.handle as CUevent) });
@@ -190,7 +189,7 @@ pub struct Graph {
 
 impl Graph {
     pub fn launch(&self, stream: Stream) -> Result<()> {
-        // SAFETY: the graph is ours, and the stream has been admitted or is ours.
+        // SAFETY: the graph is ours, and the stream has been validated or is ours.
         unsafe { call!(self.context.driver, cuGraphLaunch(self.handle as CUgraphExec, stream.raw())) }
     }
 }

@@ -1,14 +1,12 @@
 //! Who and where this process is.
 
+use super::fork::PerProcess;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 
 pub fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: the length leaves room for the terminator.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 /// The same for two processes that can reach each other's abstract Unix sockets.
@@ -17,13 +15,16 @@ pub fn host_identity() -> String {
     format!("{} {} {}", boot.trim(), namespace("net"), host_name())
 }
 
-/// The same for the threads of a process, and different for any other process of the host.
-pub fn process_identity() -> u64 {
-    namespace("pid") << 32 | u64::from(std::process::id())
+/// The same for the threads of a process. It is random, since processes in different containers can share a pid.
+pub fn process_identity() -> io::Result<u64> {
+    static IDENTITY: PerProcess<Option<u64>> = PerProcess::new();
+    let [random] = random_words()?;
+    Ok(*IDENTITY.lock().get_or_insert(random))
 }
 
-fn namespace(kind: &str) -> u64 {
-    fs::metadata(format!("/proc/thread-self/ns/{kind}")).map_or(0, |file| file.ino())
+/// 0 if there is no /proc to tell.
+pub fn namespace(kind: &str) -> u32 {
+    fs::metadata(format!("/proc/thread-self/ns/{kind}")).map_or(0, |file| file.ino() as u32)
 }
 
 /// Tells the live threads of a process apart, with no system call.

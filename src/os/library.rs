@@ -47,6 +47,23 @@ pub fn load_count() -> u64 {
     count
 }
 
+/// The thread-local data of the program and its libraries, which glibc takes out of each new thread's stack.
+pub fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, total: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record with so many headers, and `total` is the variable below.
+        unsafe {
+            let headers = (0..(*info).dlpi_phnum).map(|index| *(*info).dlpi_phdr.add(index.into()));
+            let local = headers.filter(|header| header.p_type == libc::PT_TLS);
+            *total.cast::<usize>() += local.map(|header| (header.p_memsz + header.p_align) as usize).sum::<usize>();
+        }
+        0
+    }
+    let mut total = 0usize;
+    // SAFETY: the variable outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut total).cast()) };
+    total
+}
+
 /// # Safety
 /// `text` must be null or a C string.
 pub unsafe fn c_text(text: *const c_char) -> String {

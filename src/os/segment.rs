@@ -2,16 +2,20 @@
 //!
 //! It is a memfd: it has no name that could outlive a killed job, and the size of /dev/shm does not limit it.
 
-use super::checked;
-use super::futex::Doorbell;
-use std::cell::UnsafeCell;
+use super::bytes::RawBytes;
+use super::doorbell::Doorbell;
+use super::fork::CloseOnFork;
+use super::liveness::LivenessMutex;
+use super::process::check_file_size;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::File;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr};
 
-/// A multiple of every page size in use, so that regions can be registered with CUDA on their own.
+/// A multiple of every page size in use, so that parts can be mapped, and registered with CUDA, on their own.
 pub const PAGE: usize = 64 << 10;
 
 /// A type that may be laid over shared memory.
@@ -24,7 +28,49 @@ unsafe impl Shareable for AtomicU64 {}
 // SAFETY: two atomics.
 unsafe impl Shareable for Doorbell {}
 // SAFETY: only pthread's process-shared calls touch it, and zeros are an unlocked mutex.
-unsafe impl Shareable for Lifeline {}
+unsafe impl Shareable for LivenessMutex {}
+
+/// A range of a host's shared file. It costs no memory until it is touched, and no address space until it is mapped.
+#[derive(Clone)]
+pub struct SharedRange {
+    file: Arc<CloseOnFork<File>>,
+    offset: usize,
+    bytes: usize,
+}
+
+impl SharedRange {
+    /// The whole of a new, zeroed file.
+    pub fn create(bytes: usize) -> io::Result<SharedRange> {
+        check_file_size(bytes as u64)?;
+        let range = SharedRange::adopt(memfd_create(c"gpuwire", MFdFlags::MFD_CLOEXEC)?, bytes)?;
+        range.file.set_len(bytes as u64).map(|()| range)
+    }
+
+    /// The whole of a file that another process has created.
+    pub fn adopt(file: OwnedFd, bytes: usize) -> io::Result<SharedRange> {
+        Ok(SharedRange { file: Arc::new(CloseOnFork::open(|| Ok(file.into()))?), offset: 0, bytes })
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    pub fn part(&self, offset: usize, bytes: usize) -> SharedRange {
+        assert!(offset + bytes <= self.bytes);
+        SharedRange { file: self.file.clone(), offset: self.offset + offset, bytes }
+    }
+
+    /// It must start at a multiple of `PAGE`.
+    pub fn map(&self) -> io::Result<Segment> {
+        Segment::mapped(self.bytes, libc::MAP_SHARED, self.file.as_raw_fd(), self.offset)
+    }
+
+    /// Its first `bytes` bytes, read with no mapping.
+    pub fn read(&self, bytes: usize) -> io::Result<Vec<u8>> {
+        let mut contents = vec![0; bytes.min(self.bytes)];
+        self.file.read_exact_at(&mut contents, self.offset as u64).map(|()| contents)
+    }
+}
 
 pub struct Segment {
     base: *mut u8,
@@ -37,33 +83,15 @@ unsafe impl Send for Segment {}
 unsafe impl Sync for Segment {}
 
 impl Segment {
-    /// Zeroed memory for `map`. Pages cost nothing until they are touched.
-    pub fn create_file(bytes: usize) -> io::Result<OwnedFd> {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: the pointer is alive for the call.
-        checked(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
-        if limit.rlim_cur < bytes as u64 {
-            // Going on would raise SIGXFSZ.
-            return Err(io::Error::other(format!("it takes {bytes} bytes; raise the file size limit (ulimit -f)")));
-        }
-        // SAFETY: the name is a C string, and the new descriptor has no other owner.
-        let file = unsafe { File::from_raw_fd(checked(libc::memfd_create(c"gpuwire".as_ptr(), libc::MFD_CLOEXEC))?) };
-        file.set_len(bytes as u64)?;
-        Ok(file.into())
-    }
-
-    pub fn map(file: BorrowedFd, bytes: usize) -> io::Result<Segment> {
-        Segment::mapped(bytes, libc::MAP_SHARED, file.as_raw_fd())
-    }
-
-    /// Zeroed whole pages that no other process maps.
+    /// Zeroed whole pages that no other rank maps.
     pub fn private(bytes: usize) -> io::Result<Segment> {
-        Segment::mapped(bytes, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1)
+        Segment::mapped(bytes, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0)
     }
 
-    fn mapped(bytes: usize, flags: i32, file: i32) -> io::Result<Segment> {
+    fn mapped(bytes: usize, flags: i32, file: i32, offset: usize) -> io::Result<Segment> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let base = unsafe { libc::mmap(ptr::null_mut(), bytes, libc::PROT_READ | libc::PROT_WRITE, flags, file, 0) };
+        let base = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, file, offset as libc::off_t) };
         if base == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
@@ -77,6 +105,11 @@ impl Segment {
     pub fn address(&self, offset: usize, bytes: usize) -> u64 {
         assert!(offset <= self.bytes && bytes <= self.bytes - offset);
         (self.base.expose_provenance() + offset) as u64
+    }
+
+    pub fn raw(&self, offset: usize, bytes: usize) -> RawBytes<'_> {
+        // SAFETY: the range is inside the mapping, and `Shareable` values tolerate writes by others.
+        unsafe { RawBytes::new(self.address(offset, bytes), bytes as u64) }
     }
 
     pub fn slice<T: Shareable>(&self, offset: usize, count: usize) -> &[T] {
@@ -94,48 +127,5 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: every reference into the mapping borrowed `self`.
         unsafe { libc::munmap(self.base.cast(), self.bytes) };
-    }
-}
-
-/// A robust mutex that a thread holds for as long as its rank lives.
-///
-/// The kernel marks it as soon as that thread dies. Unlike a pid or a socket, it works across pid namespaces,
-/// is not kept alive by a forked child, and does not wait for the driver to tear down the GPU's state.
-#[repr(transparent)]
-pub struct Lifeline(UnsafeCell<libc::pthread_mutex_t>);
-
-// SAFETY: a pthread mutex is made to be shared.
-unsafe impl Sync for Lifeline {}
-
-impl Lifeline {
-    /// Runs `work` while holding it. Call it once, before any other rank looks.
-    pub fn hold_during<T>(&self, work: impl FnOnce() -> T) -> T {
-        let mut attributes = MaybeUninit::uninit();
-        // SAFETY: the attributes are initialised before use, and nobody else uses the mutex yet.
-        unsafe {
-            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
-            libc::pthread_mutexattr_setpshared(attributes.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
-            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
-            libc::pthread_mutex_init(self.0.get(), attributes.as_ptr());
-            libc::pthread_mutex_lock(self.0.get());
-        }
-        let result = work();
-        // SAFETY: this thread locked it.
-        unsafe { libc::pthread_mutex_unlock(self.0.get()) };
-        result
-    }
-
-    pub fn is_held(&self) -> bool {
-        // SAFETY: the mutex is initialised, and is unlocked only when this thread has just got it.
-        unsafe {
-            let status = libc::pthread_mutex_trylock(self.0.get());
-            if status == libc::EOWNERDEAD {
-                libc::pthread_mutex_consistent(self.0.get());
-            }
-            if status == 0 || status == libc::EOWNERDEAD {
-                libc::pthread_mutex_unlock(self.0.get());
-            }
-            status == libc::EBUSY
-        }
     }
 }

@@ -1,41 +1,41 @@
 //! Threads of our own, and one that runs jobs which may never return.
 
-use crate::clock;
+use super::floating_point::DefaultEnvironment;
+use super::library::thread_local_bytes;
+use crate::clock::{self, Time};
 use crate::error::{Error, Result, catching};
-use std::mem::MaybeUninit;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+/// What NCCL asks for.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Starts a thread that takes no signals: those are the application's.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read. Faults stay unblocked, or crash handlers would not run.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
-            libc::sigdelset(all.as_mut_ptr(), fault);
-        }
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = thread::Builder::new().name(name.into()).spawn(|| {
-        use_default_floating_point();
-        work();
-    });
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    spawned.map_err(|cause| Error::system("start a thread", cause))
+    let mut blocked = SigSet::all();
+    // Faults stay unblocked, or crash handlers would not run.
+    [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGFPE]
+        .into_iter()
+        .for_each(|fault| blocked.remove(fault));
+    let start = || {
+        let before = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let spawned =
+            thread::Builder::new().name(name.into()).stack_size(STACK_BYTES + thread_local_bytes()).spawn(|| {
+                let _environment = DefaultEnvironment::enter();
+                work();
+            });
+        before.thread_set_mask()?;
+        spawned
+    };
+    start().map_err(|cause| Error::system("start a thread", cause))
 }
 
-/// A new thread inherits the traps that a simulation has enabled, as with gfortran's -ffpe-trap.
-fn use_default_floating_point() {
-    #[link(name = "m")]
-    unsafe extern "C" {
-        fn fesetenv(environment: *const libc::c_void) -> libc::c_int;
-    }
-    const FE_DFL_ENV: *const libc::c_void = usize::MAX as _;
-    // SAFETY: it selects the environment that Rust assumes.
-    unsafe { fesetenv(FE_DFL_ENV) };
+/// Joins the thread if it ends by the deadline, and abandons it otherwise.
+pub fn join_by(thread: JoinHandle<()>, deadline: Time) -> bool {
+    clock::poll_until(deadline, || thread.is_finished()) && thread.join().is_ok()
 }
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -44,30 +44,46 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Clone)]
 pub struct Worker {
     jobs: Sender<Job>,
+    report: Arc<dyn Fn(Error) + Send + Sync>,
 }
 
 impl Worker {
     /// After each job the thread stays awake for `linger`, which spares the next job the wake-up.
-    pub fn start(name: &str, linger: Duration) -> Result<(Worker, JoinHandle<()>)> {
+    /// `report` gets the errors and panics of jobs that nobody waits for.
+    pub fn start(
+        name: &str,
+        linger: Duration,
+        report: impl Fn(Error) + Send + Sync + 'static,
+    ) -> Result<(Worker, JoinHandle<()>)> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let thread = spawn(name, move || {
             while let Some(job) = next(&queue, linger) {
                 job();
             }
         })?;
-        Ok((Worker { jobs }, thread))
+        Ok((Worker { jobs, report: Arc::new(report) }, thread))
     }
 
     pub fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Pending<T> {
-        let (reply, result) = mpsc::sync_channel(1);
-        // Either send fails only when nobody wants the result any more.
-        let _ = self.jobs.send(Box::new(move || drop(reply.send(catching(job)))));
+        let ((reply, result), report) = (mpsc::sync_channel(1), self.report.clone());
+        let job = move || {
+            if let Err(mpsc::SendError(Err(error))) = reply.send(catching(job)) {
+                report(error);
+            }
+        };
+        self.jobs.send(Box::new(job)).expect("the thread lives as long as any handle");
         Pending(result)
+    }
+
+    pub fn run_unattended(&self, job: impl FnOnce() -> Result<()> + Send + 'static) {
+        let report = self.report.clone();
+        let job = move || catching(job).unwrap_or_else(|error| report(error));
+        self.jobs.send(Box::new(job)).expect("the thread lives as long as any handle");
     }
 }
 
 fn next<T>(queue: &Receiver<T>, linger: Duration) -> Option<T> {
-    let began = Instant::now();
+    let began = Time::now();
     loop {
         match queue.try_recv() {
             Err(TryRecvError::Empty) if began.elapsed() < linger => clock::pause(began.elapsed()),
@@ -84,9 +100,4 @@ impl<T> Pending<T> {
     pub fn take(&self) -> Option<Result<T>> {
         self.0.try_recv().ok()
     }
-}
-
-/// Joins the thread if it ends by the deadline, and abandons it otherwise.
-pub fn join_by(thread: JoinHandle<()>, deadline: Instant) -> bool {
-    clock::poll_until(deadline, || thread.is_finished()) && thread.join().is_ok()
 }

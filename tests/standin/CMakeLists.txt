@@ -17,7 +17,7 @@ add_standin(standin-cuda cuda 1
   cuda/suite_kernels.cpp)
 # A misaligned access traps, as it does on a GPU.
 set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
-  INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src/gpu"
+  INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src/gpu/kernels"
   COMPILE_OPTIONS "-fno-strict-aliasing;-Wno-unknown-pragmas;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
 add_standin(standin-nccl nccl 2 nccl/fabric.cpp nccl/nccl.cpp)

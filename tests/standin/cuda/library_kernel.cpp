@@ -1,5 +1,6 @@
 // The library's own kernel source, compiled for the CPU: one thread a block, and one block after another.
 #include <atomic>
+#include <cstring>
 #include <vector>
 
 #include "../support.hpp"
@@ -52,8 +53,8 @@ void run_blocks(Entry entry, const Launch &launch, const Inline &own, unsigned b
 // The blocks of a large copy interleave word by word, and running them in turn would miss the cache on every word.
 // So check that they cover each copy, and then give it a single block.
 void run_folded(Entry entry, Launch launch, Inline own, unsigned blocks) {
-  const Copy *table = launch.table ? launch.table : own.copies;
-  std::vector<Copy> copies(table, table + launch.copies);
+  const CopyTask *table = launch.table ? launch.table : own.copies;
+  std::vector<CopyTask> copies(table, table + launch.copies);
   std::vector<unsigned> found(copies.size());
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     const auto index = static_cast<size_t>(copy_of_this_block(launch, own) - table);
@@ -86,10 +87,10 @@ standin::Work work_of(void **arguments, unsigned blocks) {
   };
 }
 
-template <void (*entry)(Reducing)>
+template <void (*entry)(ReductionJob)>
 standin::Work phase_of(void **arguments, unsigned blocks) {
   if (blocks != 1) standin::misuse("a reduction's launch has several blocks");
-  return [job = *static_cast<const Reducing *>(arguments[0])] { entry(job); };
+  return [job = *static_cast<const ReductionJob *>(arguments[0])] { entry(job); };
 }
 
 }  // namespace
@@ -102,7 +103,7 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_contiguous") return work_of<gpuwire_contiguous>;
   if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
   if (name == "gpuwire_copy_in") return phase_of<gpuwire_copy_in>;
-  if (name == "gpuwire_seal") return phase_of<gpuwire_seal>;
+  if (name == "gpuwire_check_word") return phase_of<gpuwire_check_word>;
   if (name == "gpuwire_copy_out") return phase_of<gpuwire_copy_out>;
   return name == "gpuwire_anything" ? work_of<gpuwire_anything> : nullptr;
 }

@@ -1,0 +1,41 @@
+//! The parts of a communicator that run in the background, and so must be torn down.
+
+use crate::clock::{self, Time};
+use crate::exec::Backends;
+use crate::monitor::Monitor;
+use crate::os::thread::join_by;
+use crate::route::device::hold_exit;
+use crate::timing::{JOIN_PATIENCE, MIN_FINALIZE, OVERTIME};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+pub struct Background {
+    pub monitor: Arc<Monitor>,
+    pub monitor_thread: JoinHandle<()>,
+    /// `None` if create has not got that far.
+    pub backends: Option<Backends>,
+    pub threads: Vec<JoinHandle<()>>,
+}
+
+impl Background {
+    /// Says whether nothing touches the caller's buffers any more.
+    pub fn tear_down(self, deadline: Time) -> bool {
+        let last_moment = deadline + OVERTIME;
+        self.monitor.stop(deadline);
+        join_by(self.monitor_thread, last_moment);
+        let is_quiet = self.backends.is_none_or(|backends| {
+            let is_quiet = clock::poll_until(last_moment, || backends.is_quiet());
+            backends.close(deadline.max(Time::now() + MIN_FINALIZE));
+            is_quiet
+        });
+        let patience = last_moment.min(Time::now() + JOIN_PATIENCE);
+        if self.threads.into_iter().fold(false, |is_left, thread| !join_by(thread, patience) || is_left) {
+            hold_exit();
+            log::info!(
+                "rank {}: the transport is still shutting down, and goes on in the background",
+                self.monitor.topology.rank
+            );
+        }
+        is_quiet
+    }
+}

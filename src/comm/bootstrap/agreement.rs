@@ -1,0 +1,161 @@
+//! The decisions of create. Every rank makes them from the same words, and so reaches the same verdict.
+
+use crate::error::{Error, Result};
+use crate::gpu::nccl::Version;
+use crate::model::{Member, Transport};
+use crate::route::max_ranks_on_a_host;
+use crate::{Rank, text};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::net::SocketAddr;
+
+/// Longer names are cut.
+pub const HOST_NAME_BYTES: usize = 40;
+const SHARES_GPUS_FROM: Version = Version(23003);
+const TELLS_SLICES_APART_FROM: Version = Version(23005);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuFacts {
+    pub uuid: [u8; 16],
+    pub bus_id: u32,
+    pub is_primary_context: bool,
+}
+
+/// What a rank tells the others before a transport is chosen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub member: Member,
+    pub asked_for: Option<Transport>,
+    pub gpu: Option<GpuFacts>,
+    /// NCCL's own idea of which host this is.
+    pub nccl_host: u64,
+    pub nccl_may_share_gpu: bool,
+}
+
+impl Facts {
+    /// Enough for the longest.
+    pub const WORDS: usize = 15;
+}
+
+/// What a rank tells the others once it has prepared for the transport.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Readiness {
+    pub address: Option<SocketAddr>,
+    pub nccl: Version,
+}
+
+impl Readiness {
+    /// Enough for the longest.
+    pub const WORDS: usize = 4;
+}
+
+/// The most common value, a tie going to the lowest rank's, and the ranks that have another.
+pub fn dissenters<T: Copy + Eq + Hash>(values: &[T]) -> Option<(T, Vec<Rank>)> {
+    let mut counts = HashMap::new();
+    values.iter().for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    let usual = *values.iter().rev().max_by_key(|value| counts[value])?;
+    let others: Vec<_> = (0..).zip(values).filter(|&(_, value)| *value != usual).map(|(rank, _)| rank).collect();
+    (!others.is_empty()).then_some((usual, others))
+}
+
+/// The first two ranks with the same key. `None` is no key.
+fn first_clash<K: Eq + Hash>(facts: &[Facts], key: impl Fn(&Facts) -> Option<K>) -> Option<[Rank; 2]> {
+    let mut seen = HashMap::new();
+    (0..).zip(facts).find_map(|(rank, facts)| Some([seen.insert(key(facts)?, rank)?, rank]))
+}
+
+fn introduce(facts: &[Facts], ranks: &[Rank]) -> String {
+    text::listed(ranks.iter().map(|&rank| facts[rank as usize].member.introduce(rank)), 4)
+}
+
+fn refuse<T>(facts: &[Facts], ranks: &[Rank], before: &str, after: &str) -> Result<T> {
+    Err(Error::unsupported(format!("{before} {}{after}", introduce(facts, ranks))).blaming(ranks[0]))
+}
+
+pub fn choose_transport(facts: &[Facts]) -> Result<Transport> {
+    let name = |transport: Option<Transport>| transport.map_or("auto", Transport::name);
+    if let Some((usual, others)) = dissenters(&Vec::from_iter(facts.iter().map(|facts| facts.asked_for))) {
+        let text = format!(
+            "the ranks ask for different transports: {} for most, but {} for {}; set GPUWIRE_TRANSPORT and the config alike on all",
+            name(usual),
+            name(facts[others[0] as usize].asked_for),
+            introduce(facts, &others)
+        );
+        return Err(Error::argument(text).blaming(others[0]));
+    }
+    let elsewhere =
+        dissenters(&Vec::from_iter(facts.iter().map(|facts| facts.member.identity.host))).map(|(_, others)| others);
+    let without_gpu =
+        Vec::from_iter((0..).zip(facts).filter(|(_, facts)| facts.gpu.is_none()).map(|(rank, _): (Rank, _)| rank));
+    let shared = first_clash(facts, |facts| facts.gpu.map(|gpu| gpu.uuid));
+    let transport = match (facts[0].asked_for, shared) {
+        (Some(transport), _) => transport,
+        _ if without_gpu.len() == facts.len() => Transport::Host,
+        _ if !without_gpu.is_empty() => {
+            let remedy = "; call cudaSetDevice on every rank before gpuwire_create, or set device_plus_one";
+            return refuse(facts, &without_gpu, "some ranks have selected a GPU, but not", remedy);
+        }
+        (_, None) => Transport::Nccl,
+        (_, Some([first, second])) if elsewhere.is_some() => {
+            let remedy = "; on several hosts give each rank a GPU of its own, as with cudaSetDevice(local rank)";
+            return refuse(facts, &[second, first], "one GPU is shared by", remedy);
+        }
+        (_, Some(_)) => Transport::Ipc,
+    };
+    if let Some(others) = elsewhere.filter(|_| transport != Transport::Nccl) {
+        let before = format!("the {} transport works on one host, but another host has", transport.name());
+        return refuse(facts, &others, &before, "; several hosts need nccl, with a GPU selected for each rank");
+    }
+    let mut on_host = HashMap::new();
+    for facts in facts {
+        let count = on_host.entry(facts.member.identity.host).and_modify(|count| *count += 1).or_insert(1);
+        if *count > max_ranks_on_a_host(transport) {
+            let (name, limit) = (transport.name(), max_ranks_on_a_host(transport));
+            return Err(Error::unsupported(format!("the {name} transport takes at most {limit} ranks on a host")));
+        }
+    }
+    Ok(transport)
+}
+
+pub fn check_nccl(facts: &[Facts], versions: &[Version]) -> Result<()> {
+    if let Some((usual, others)) = dissenters(versions) {
+        let before = format!(
+            "the ranks have different versions of NCCL: {usual} on most, but {} on",
+            versions[others[0] as usize]
+        );
+        return refuse(facts, &others, &before, "; load the same one everywhere, as with GPUWIRE_NCCL_LIBRARY");
+    }
+    if let Some(rank) = facts.iter().position(|facts| facts.gpu.is_some_and(|gpu| !gpu.is_primary_context)) {
+        let remedy = "; call cudaSetDevice first, or set device_plus_one";
+        return refuse(
+            facts,
+            &[rank as Rank],
+            "NCCL works in the primary CUDA context only, and another is current on",
+            remedy,
+        );
+    }
+    let version = versions[0];
+    if version >= SHARES_GPUS_FROM && facts.iter().all(|facts| facts.nccl_may_share_gpu) {
+        return Ok(());
+    }
+    if let Some([first, second]) = first_clash(facts, |facts| Some((facts.nccl_host, facts.gpu?.uuid))) {
+        let remedy = format!(
+            ", which NCCL refuses; give each rank a GPU of its own, or use the ipc transport (for tests, NCCL takes \
+             a distinct NCCL_HOSTID for each rank, or NCCL_MULTI_RANK_GPU_ENABLE=1 from {SHARES_GPUS_FROM} on)"
+        );
+        return refuse(facts, &[second, first], "one GPU is shared by", &remedy);
+    }
+    match first_clash(facts, |facts| Some((facts.nccl_host, facts.gpu?.bus_id))) {
+        Some([first, second]) if version < TELLS_SLICES_APART_FROM => {
+            let remedy = format!(
+                ", which NCCL {version} takes for the same GPU; use one slice of each GPU, or an NCCL after 2.30.4"
+            );
+            refuse(facts, &[second, first], "MIG slices of one GPU are used by", &remedy)
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

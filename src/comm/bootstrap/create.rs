@@ -1,0 +1,237 @@
+//! Brings a communicator up in steps. After each, the ranks agree whether it worked everywhere.
+
+use super::agreement::{self, Facts, GpuFacts, HOST_NAME_BYTES, Readiness};
+use super::handshake::Claim;
+use super::rounds::{Allreduce, Rounds, StepError, decode, encode};
+use super::shared_memory::SharedMemory;
+use crate::clock::Timeout;
+use crate::comm::background::Background;
+use crate::comm::communicator::Communicator;
+use crate::comm::settings::{self, Config, Settings, process_environment};
+use crate::control::{Listener, LocalSocket, interface};
+use crate::error::{Code, Error, Result, catching};
+use crate::exec::{Backends, Libraries, Trace};
+use crate::gpu::nccl::Nccl;
+use crate::gpu::{Context, Driver};
+use crate::logging::KeepWriter;
+use crate::model::{Identity, Member, MemoryKind, Token, Topology, Transport};
+use crate::monitor::{self, Monitor, MonitorSettings, Sockets};
+use crate::os::identity;
+use crate::route::{RouteKind, routes_for};
+use crate::{hash, logging, text};
+use std::sync::Arc;
+
+/// `config` holds the error if the caller's arguments were bad: this rank must still take part, to say so.
+pub fn create(rank: i32, size: i32, allreduce: Allreduce, config: Result<Config>) -> Result<Communicator> {
+    let environment = &process_environment;
+    logging::set_level(settings::log_level(environment).unwrap_or(log::LevelFilter::Warn));
+    let _log_writer = KeepWriter::new();
+    let readable = config.clone().unwrap_or_default();
+    let timeout = readable.timeout(environment).or_else(|_| Config::default().timeout(environment));
+    let mut rounds = Rounds::new(allreduce, Claim::new(rank, size), timeout.unwrap_or(Timeout::DEFAULT));
+
+    let mut background = None;
+    let settings = config.and_then(|config| config.settings(environment));
+    bring_up(&mut rounds, settings, &mut background).map_err(|error| {
+        if let Some(background) = background.take() {
+            // Peers whose own callback succeeded have no other way to learn of it.
+            background.monitor.report_error(error.clone());
+            background.tear_down(rounds.timeout.deadline());
+        }
+        let exits = readable.exits_on_failure(environment) == Ok(true);
+        let prints = rank == 0 || rounds.has_callback_failed;
+        let error = error.within("gpuwire_create");
+        if prints {
+            monitor::print_failure(&error, exits);
+        }
+        if exits {
+            monitor::exit_after_failure(prints);
+        }
+        error
+    })
+}
+
+fn attempt<T>(step: impl FnOnce() -> Result<T>) -> std::result::Result<T, StepError> {
+    catching(step).map_err(StepError::from)
+}
+
+/// Like `attempt`, once there is a control channel: a failure also ends the peers' wait for this rank.
+fn attempt_together<T>(monitor: &Monitor, step: impl FnOnce() -> Result<T>) -> std::result::Result<T, StepError> {
+    catching(step).map_err(|error| {
+        monitor.report_error(error.clone());
+        match monitor.cause() {
+            // Whoever is still in a step when one rank runs out of time in it has run out of time too.
+            Some((cause, origin))
+                if origin == monitor.topology.rank && cause.code != Code::Peer || cause.code == Code::Timeout =>
+            {
+                cause.into()
+            }
+            _ => StepError { error, is_secondary: true },
+        }
+    })
+}
+
+/// Leaves in `background` whatever must be torn down if it fails.
+fn bring_up(
+    rounds: &mut Rounds,
+    settings: Result<Settings>,
+    background: &mut Option<Background>,
+) -> Result<Communicator> {
+    rounds.handshake()?;
+    let (rank, size, timeout) = (rounds.rank(), rounds.size(), rounds.timeout);
+
+    let local = attempt(|| LocalFacts::probe(settings?));
+    let (local, words) = rounds.agree(local, size * Facts::WORDS + Token::WORDS, |local, words| {
+        encode(&local.facts, &mut words[rank as usize * Facts::WORDS..][..Facts::WORDS]);
+        words[size * Facts::WORDS..].copy_from_slice(&local.random);
+    })?;
+    let (facts, token) = words.split_at(size * Facts::WORDS);
+    let facts = facts.chunks(Facts::WORDS).map(decode).collect::<Result<Vec<Facts>>>()?;
+    let transport = agreement::choose_transport(&facts)?;
+    let members = facts.iter().map(|facts| facts.member.clone()).collect();
+    let mut topology = Topology::new(rank, members, Token(std::array::from_fn(|at| token[at])));
+
+    let resources = attempt(|| HostResources::new(&local, transport, &topology));
+    let (resources, words) = rounds.agree(resources, size * Readiness::WORDS, |resources, words| {
+        encode(&resources.readiness(), &mut words[rank as usize * Readiness::WORDS..][..Readiness::WORDS]);
+    })?;
+    let readiness = words.chunks(Readiness::WORDS).map(decode).collect::<Result<Vec<Readiness>>>()?;
+    if resources.libraries.nccl.is_some() {
+        agreement::check_nccl(&facts, &Vec::from_iter(readiness.iter().map(|ready| ready.nccl)))?;
+    }
+    Arc::make_mut(&mut topology.members)
+        .iter_mut()
+        .zip(readiness)
+        .for_each(|(member, ready)| member.address = ready.address);
+
+    let description = local.describe(&topology, transport, &resources.libraries);
+    let HostResources { libraries, sockets, shared_memory, trace } = resources;
+    let started = attempt(|| {
+        let (monitors_part, routes_part) = shared_memory.share(&topology, timeout.step_deadline())?;
+        let settings = MonitorSettings { timeout, exits_on_failure: local.settings.exits_on_failure };
+        Ok((monitor::start(Arc::new(topology), monitors_part, sockets, settings)?, routes_part))
+    });
+    let opened = started.and_then(|((monitor, monitor_thread), shared)| {
+        let background = background.insert(Background {
+            monitor: monitor.clone(),
+            monitor_thread,
+            backends: None,
+            threads: Vec::new(),
+        });
+        attempt_together(&monitor, || {
+            let deadline = timeout.step_deadline();
+            let opened =
+                Backends::open(&monitor, transport, (libraries, shared, trace), &mut background.threads, deadline)?;
+            background.backends = Some(opened.0.clone());
+            monitor.await_links(deadline).map(|()| opened)
+        })
+    });
+    let ((backends, exchanges), _) = rounds.agree(opened, 0, |_, _| {})?;
+
+    // Only now is NCCL's id made: one that is never used leaks a thread and a socket.
+    for exchange in exchanges {
+        let mut own_part = vec![0; exchange.words()];
+        let published = attempt(|| exchange.publish(&mut own_part, timeout.step_deadline()));
+        let ((), words) = rounds.agree(published, own_part.len(), |(), words| words.copy_from_slice(&own_part))?;
+        let connected = attempt_together(&backends.monitor, || exchange.connect(&words, timeout.step_deadline()));
+        rounds.agree(connected, 0, |(), _| {})?;
+    }
+    backends.monitor.open();
+    log::info!("{description}");
+    let device = local.context.as_ref().map(|context| context.facts.ordinal);
+    Ok(Communicator::new(background.take().expect("set above"), backends, &local.settings, device, description))
+}
+
+/// What a rank can find out alone.
+struct LocalFacts {
+    settings: Settings,
+    context: Option<Arc<Context>>,
+    facts: Facts,
+    random: [u64; Token::WORDS],
+}
+
+impl LocalFacts {
+    fn probe(settings: Settings) -> Result<LocalFacts> {
+        let wants_gpu = match settings.transport {
+            Some(transport) => transport.memory() == MemoryKind::Device,
+            None => settings.device.is_some() || Driver::in_use()?.is_some_and(Driver::has_current_context),
+        };
+        let context = wants_gpu.then(|| Context::select(settings.device)).transpose()?;
+        let host =
+            |overridden: Option<String>| hash::bytes(overridden.unwrap_or_else(identity::host_identity).as_bytes());
+        let unrandom = |cause| Error::system("read /dev/urandom", cause);
+        let (process, thread) = (identity::process_identity().map_err(unrandom)?, identity::thread_identity());
+        let member = Member {
+            identity: Identity { host: host(settings.host_id.clone()), process, thread },
+            host_name: text::clipped(&identity::host_name(), HOST_NAME_BYTES).into(),
+            pid: std::process::id(),
+            pid_namespace: identity::namespace("pid"),
+            address: None,
+        };
+        let facts = Facts {
+            member,
+            asked_for: settings.transport,
+            gpu: context.as_ref().map(|context| &context.facts).map(|gpu| GpuFacts {
+                uuid: gpu.uuid,
+                bus_id: gpu.bus_id,
+                is_primary_context: gpu.is_primary,
+            }),
+            nccl_host: host(process_environment("NCCL_HOSTID")),
+            nccl_may_share_gpu: process_environment("NCCL_MULTI_RANK_GPU_ENABLE").is_some_and(|value| value != "0"),
+        };
+        let random = identity::random_words().map_err(unrandom)?;
+        Ok(LocalFacts { settings, context, facts, random })
+    }
+
+    fn describe(&self, topology: &Topology, transport: Transport, libraries: &Libraries) -> String {
+        let pid = self.facts.member.pid;
+        let mut text = format!(
+            "rank {} of {}: host {}, pid {pid}, transport {}",
+            topology.rank,
+            topology.size(),
+            identity::host_name(),
+            transport.name()
+        );
+        if let Some(gpu) = self.context.as_ref().map(|context| &context.facts) {
+            let [domain_high, domain_low, bus, device] = gpu.bus_id.to_be_bytes();
+            text += &format!(
+                ", GPU {} ({}, {domain_high:02x}{domain_low:02x}:{bus:02x}:{device:02x})",
+                gpu.ordinal, gpu.name
+            );
+            text += &format!(", driver for CUDA {}.{}", gpu.driver_version / 1000, gpu.driver_version % 1000 / 10);
+        }
+        if let Some(nccl) = &libraries.nccl {
+            text += &format!(", NCCL {}", nccl.version);
+        }
+        text.extend(topology.member(topology.rank).address.map(|address| format!(", control link {address}")));
+        text
+    }
+}
+
+/// What a rank makes ready once the transport is known.
+struct HostResources {
+    libraries: Libraries,
+    sockets: Sockets,
+    shared_memory: SharedMemory,
+    trace: Option<Trace>,
+}
+
+impl HostResources {
+    fn new(local: &LocalFacts, transport: Transport, topology: &Topology) -> Result<HostResources> {
+        let (settings, is_one_host) = (&local.settings, topology.is_one_host());
+        let uses_nccl = routes_for(transport, MemoryKind::Device, is_one_host).contains(&RouteKind::Nccl);
+        let nccl = uses_nccl.then(|| Nccl::load(settings.nccl_library.as_deref())).transpose()?;
+        let listener = (!is_one_host).then(|| Listener::open(interface::address(settings.interface.as_deref())?));
+        Ok(HostResources {
+            libraries: Libraries { context: local.context.clone(), nccl },
+            sockets: Sockets { listener: listener.transpose()?, local: LocalSocket::open(topology)? },
+            shared_memory: SharedMemory::prepare(topology, transport)?,
+            trace: settings.trace.as_deref().map(|path| Trace::open(path, topology)).transpose()?,
+        })
+    }
+
+    fn readiness(&self) -> Readiness {
+        let nccl = self.libraries.nccl.as_ref().map(|nccl| nccl.version).unwrap_or_default();
+        Readiness { address: self.sockets.listener.as_ref().and_then(|listener| listener.address), nccl }
+    }
+}

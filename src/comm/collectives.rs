@@ -1,0 +1,138 @@
+//! Reductions, the barrier, and warming up every pair.
+
+use super::communicator::Communicator;
+use super::state::CallState;
+use crate::clock::Time;
+use crate::error::Result;
+use crate::exec::{Executor, Operands, Plan, StreamOrder};
+use crate::gpu::Stream;
+use crate::gpu::nccl::sizes_for_every_algorithm;
+use crate::model::{Buffer, Memory, Purpose, Reduction};
+use crate::route::device::{Device, validate_host_memory};
+use crate::route::host_copy;
+
+/// A time loop repeats the same few reductions, which are then planned only once.
+const REMEMBERED: usize = 8;
+
+impl Communicator {
+    /// `operands` is asked for only on a live communicator, whose failure is the more important news.
+    pub fn allreduce(
+        &self,
+        reduction: Reduction,
+        operands: impl FnOnce() -> Result<[Buffer; 2]>,
+        stream: Stream,
+    ) -> Result<()> {
+        self.shared.call(|state| {
+            let times = state.executor.begin()?;
+            let operands = state.executor.backends.validate_operands(operands()?)?;
+            let order = StreamOrder::Within(state.executor.validate_stream(stream)?);
+            let purpose = Purpose::Reduction { reduction, host_part: None };
+            let (executor, plan) = state.plan_reduction(reduction, &operands, purpose, times.deadline)?;
+            executor.post(plan, order, times).map(drop)
+        })
+    }
+
+    pub fn allreduce_host(&self, reduction: Reduction, operands: impl FnOnce() -> Result<[Buffer; 2]>) -> Result<()> {
+        self.shared.call(|state| {
+            let (deadline, buffers) = (state.executor.begin()?.deadline, operands()?);
+            for buffer in &buffers {
+                validate_host_memory(buffer.layout(), "but this call takes host memory; use gpuwire_allreduce")?;
+            }
+            state.reduce_host_memory(
+                reduction,
+                buffers,
+                |part| Purpose::Reduction { reduction, host_part: Some(part) },
+                deadline,
+            )
+        })
+    }
+
+    pub fn barrier(&self) -> Result<()> {
+        self.shared.call(|state| state.barrier(state.executor.begin()?.deadline))
+    }
+
+    pub fn warm_up_all(&self) -> Result<()> {
+        self.shared.call(|state| {
+            let deadline = state.executor.times().deadline;
+            // BUSY must come before the first part is posted, or calling again would post that part twice.
+            state.executor.finish(state.executor.last_posted, deadline)?;
+            state.executor.warm_up((0..self.size()).collect(), deadline)?;
+            let Some(device) = state.executor.backends.reducing_device() else { return state.barrier(deadline) };
+            sizes_for_every_algorithm(device.bounce.bytes).into_iter().try_for_each(|bytes| {
+                let reduction = Reduction { count: bytes / Reduction::BARRIER.element.bytes(), ..Reduction::BARRIER };
+                state.reduce_in_bounce_buffer(&device, reduction, Purpose::Barrier, deadline)
+            })
+        })
+    }
+}
+
+impl CallState {
+    fn plan_reduction(
+        &mut self,
+        reduction: Reduction,
+        operands: &Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<(&mut Executor, &Plan)> {
+        let key = (reduction, purpose, operands.key());
+        match self.reductions.iter().rposition(|(known, _)| *known == key) {
+            Some(index) => self.reductions[index..].rotate_left(1),
+            None => {
+                self.reductions
+                    .push((key, self.executor.backends.plan_reduction(reduction, *operands, purpose, deadline)?));
+                self.reductions.drain(..self.reductions.len().saturating_sub(REMEMBERED));
+            }
+        }
+        Ok((&mut self.executor, &self.reductions[self.reductions.len() - 1].1))
+    }
+
+    fn reduce_now(
+        &mut self,
+        reduction: Reduction,
+        operands: &Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<()> {
+        let (executor, plan) = self.plan_reduction(reduction, operands, purpose, deadline)?;
+        executor.post_and_finish(plan, deadline)
+    }
+
+    fn reduce_in_bounce_buffer(
+        &mut self,
+        device: &Device,
+        reduction: Reduction,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<()> {
+        self.reduce_now(reduction, &Operands::Device([device.bounce_buffer(reduction.bytes()); 2]), purpose, deadline)
+    }
+
+    fn barrier(&mut self, deadline: Time) -> Result<()> {
+        self.reduce_host_memory(Reduction::BARRIER, [Buffer::default(); 2], |_| Purpose::Barrier, deadline)
+    }
+
+    /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
+    fn reduce_host_memory(
+        &mut self,
+        reduction: Reduction,
+        buffers: [Buffer; 2],
+        purpose: impl Fn(u64) -> Purpose,
+        deadline: Time,
+    ) -> Result<()> {
+        // Until something has been posted, running out of time is only BUSY.
+        self.executor.finish(self.executor.last_posted, deadline)?;
+        let Some(device) = self.executor.backends.staging_device() else {
+            return self.reduce_now(reduction, &Operands::Host(buffers), purpose(0), deadline);
+        };
+        let bounce = device.bounce.raw();
+        for part in 0..reduction.bytes().div_ceil(bounce.bytes()).max(1) {
+            let skip = part * bounce.bytes();
+            let staged = bounce.slice(0, (reduction.bytes() - skip).min(bounce.bytes()));
+            host_copy::pack(&buffers[0], skip, staged);
+            let piece = Reduction { count: staged.bytes() / reduction.element.bytes(), ..reduction };
+            self.reduce_in_bounce_buffer(&device, piece, purpose(part), deadline)?;
+            host_copy::unpack(staged, &buffers[1], skip);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! The calls on a communicator as a whole.
+
+use super::background::Background;
+use super::settings::Settings;
+use super::state::Shared;
+use crate::clock::{self, Time, Timeout};
+use crate::error::{Code, Error, Result};
+use crate::exec::{Backends, Executor};
+use crate::gpu::Stream;
+use crate::logging::KeepWriter;
+use crate::model::Transport;
+use crate::monitor::Monitor;
+use crate::{Rank, text};
+
+/// Longer reasons for an abort are cut.
+const MAX_REASON_BYTES: usize = 4096;
+
+pub struct Communicator {
+    pub(super) shared: Shared,
+    /// Other threads reach these without the lock, while one is inside a wait.
+    background: Background,
+    default_timeout: Timeout,
+    pub transport: Transport,
+    pub device: Option<i32>,
+    pub description: String,
+    _log_writer: KeepWriter,
+}
+
+impl Communicator {
+    pub(super) fn new(
+        background: Background,
+        backends: Backends,
+        settings: &Settings,
+        device: Option<i32>,
+        description: String,
+    ) -> Communicator {
+        Communicator {
+            transport: backends.transport,
+            shared: Shared::new(Executor::new(backends), settings.null_peer),
+            background,
+            default_timeout: settings.default_timeout,
+            device,
+            description,
+            _log_writer: KeepWriter::new(),
+        }
+    }
+
+    fn monitor(&self) -> Result<&Monitor> {
+        self.shared.refuse_in_child().map(|()| &*self.background.monitor)
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.background.monitor.topology.rank
+    }
+
+    pub fn size(&self) -> Rank {
+        self.background.monitor.topology.size()
+    }
+
+    pub fn set_timeout(&self, seconds: f64) -> Result<()> {
+        self.monitor()?.set_timeout(Timeout::from_seconds(seconds)?.unwrap_or(self.default_timeout));
+        Ok(())
+    }
+
+    pub fn warm_up(&self, peers: &[i32]) -> Result<()> {
+        self.shared.call(|state| {
+            let peers = peers.iter().filter_map(|&peer| state.peer(peer).transpose()).collect::<Result<_>>()?;
+            state.executor.warm_up(peers, state.executor.times().deadline)
+        })
+    }
+
+    pub fn wait_stream(&self, stream: Stream) -> Result<()> {
+        self.shared.call(|state| state.executor.wait_stream(stream))
+    }
+
+    pub fn abort(&self, reason: &str) -> Result<()> {
+        self.monitor().map(|monitor| monitor.abort(text::printable(text::clipped(reason, MAX_REASON_BYTES))))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.monitor().and_then(|monitor| monitor.confirm(monitor.timeout().deadline()))
+    }
+
+    pub fn culprit(&self) -> Result<Option<Rank>> {
+        self.monitor().map(|monitor| monitor.verdict().err()?.culprit)
+    }
+
+    pub fn report(&self) -> Result<String> {
+        self.monitor().map(Monitor::report)
+    }
+
+    pub fn drain(&self, seconds: f64) -> Result<()> {
+        self.shared.refuse_in_child()?;
+        let deadline = Timeout::from_seconds(seconds)?.map_or_else(Time::now, Timeout::deadline);
+        let is_quiet = |backends: &Backends| {
+            backends.poll();
+            backends.is_quiet()
+        };
+        match clock::poll_until(deadline, || self.background.backends.iter().all(is_quiet)) {
+            true => Ok(()),
+            false => Err(Error::new(
+                Code::Busy,
+                format!("rank {}: exchanges still use its buffers; call again", self.rank()),
+            )),
+        }
+    }
+
+    pub fn destroy(self) -> Result<()> {
+        let Ok(timeout) = self.monitor().map(Monitor::timeout) else {
+            // A forked child runs its parent's destructors when it exits. All that it holds is the parent's to end.
+            std::mem::forget(self);
+            return Ok(());
+        };
+        let (rank, deadline) = (self.rank(), timeout.deadline());
+        // A failure here has been reported, and changes nothing about what is returned.
+        let _ = self.shared.call(|state| state.executor.leave(deadline));
+        let state = self.shared.lock()?.take();
+        state.into_iter().for_each(|state| state.executor.backends.close_trace());
+        if self.background.tear_down(deadline) {
+            return Ok(());
+        }
+        let text = format!(
+            "rank {rank}: after {timeout} its stream still holds exchanges; synchronise it before freeing their buffers"
+        );
+        Err(Error::new(Code::Timeout, text))
+    }
+}

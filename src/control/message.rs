@@ -1,0 +1,79 @@
+//! What ranks say to each other. Directions are those of the rank that speaks.
+//!
+//! A link that breaks loses messages, so each may be repeated, and must do no harm when it is.
+
+use super::failure::Failure;
+use super::wait_state::WaitState;
+use crate::Rank;
+use crate::model::{Direction, Envelope, Identity};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ControlMessage {
+    Notice(Failure),
+    /// The speaker's waits no longer succeed.
+    NoticeHeard,
+    /// The speaker's process has called `exit`.
+    Exiting,
+
+    Announce {
+        direction: Direction,
+        sequence: u64,
+        signature: u64,
+    },
+    Describe {
+        direction: Direction,
+        sequence: u64,
+    },
+    Description(Option<Arc<Envelope>>),
+
+    /// Each holds the time of the request, on the asker's clock.
+    LeaseRequest(Duration),
+    LeaseGrant(Duration),
+
+    Question,
+    Answer(WaitState),
+    Probe(Probe),
+    /// Asks a rank to search on in the communicator where it waits. It lists where searches have started so far.
+    FollowOn(Vec<(u64, Rank)>),
+    Finding(Finding),
+
+    /// Asks to be told when the receive with this sequence number has finished.
+    Leaving(u64),
+    Received,
+    Goodbye {
+        sent: u64,
+        received: u64,
+    },
+    GoodbyeHeard,
+
+    /// From one rank's route to another's, on the same host, where nothing is lost or repeated.
+    Note(Vec<u8>),
+}
+
+/// Asks a rank that waits in the same collective to question its own partners: one rank cannot ask them all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Probe {
+    pub collective: u64,
+    /// Who timed out.
+    pub line: String,
+}
+
+/// The end of a search.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub lines: Vec<String>,
+    pub culprit: Option<Identity>,
+}
+
+impl ControlMessage {
+    pub fn names_only_ranks_below(&self, size: Rank) -> bool {
+        match self {
+            ControlMessage::Notice(failure) => failure.names_only_ranks_below(size),
+            ControlMessage::Answer(state) => state.names_only_ranks_below(size),
+            _ => true,
+        }
+    }
+}

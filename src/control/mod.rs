@@ -1,0 +1,26 @@
+//! How ranks reach each other outside the payload, and what they can say. The monitor decides what to say.
+//!
+//! The ranks of a host share a control block and exchange datagrams. Between hosts there are TCP links.
+
+mod block;
+mod failure;
+mod frame;
+pub mod interface;
+mod link;
+mod links;
+mod local;
+mod message;
+mod wait_state;
+
+pub use block::ControlBlock;
+pub use failure::{Cause, Failure};
+pub use link::tolerated_silence;
+pub use links::{LinkEvent, LinkLoss, Links, Listener};
+pub use local::LocalSocket;
+pub use message::{ControlMessage, Finding, Probe};
+pub use wait_state::{ChannelState, Edge, WaitState};
+
+#[cfg(test)]
+pub use frame::MAX_FRAME_BYTES;
+#[cfg(any(test, fuzzing))]
+pub use {frame::Greeting, frame::encode as encode_frame, link::Link};

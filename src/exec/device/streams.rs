@@ -1,0 +1,151 @@
+//! Orders each operation behind the one before it, and with the caller's work.
+
+use crate::clock::{self, Time};
+use crate::error::Result;
+use crate::gpu::CudaEvent;
+use crate::matching::{MAX_UNFINISHED, Request};
+use crate::route::device::{Device, ValidStream};
+use crate::route::{DevicePlan, Footprint};
+use crate::sync::lock;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+/// How an operation is ordered with the caller's work.
+#[derive(Clone, Copy, Debug)]
+pub enum StreamOrder {
+    /// After the stream's earlier work, and before its later work.
+    Within(ValidStream),
+    /// After the stream's earlier work.
+    After(ValidStream),
+    /// With no stream: the caller waits for it at once.
+    Alone,
+}
+
+impl StreamOrder {
+    pub fn stream(self) -> Option<ValidStream> {
+        if let StreamOrder::Within(stream) | StreamOrder::After(stream) = self { Some(stream) } else { None }
+    }
+}
+
+struct InFlight {
+    number: u64,
+    load: usize,
+    /// Its tables and buffers are in use.
+    _plan: Arc<dyn DevicePlan>,
+}
+
+struct Launched {
+    last_number: u64,
+    last_stream: u64,
+    in_flight: VecDeque<InFlight>,
+}
+
+impl Launched {
+    fn forget_finished(&mut self, done: u64) {
+        while self.in_flight.front().is_some_and(|oldest| oldest.number <= done) {
+            self.in_flight.pop_front();
+        }
+    }
+}
+
+pub struct Streams {
+    /// Operation n ends with event n modulo their number, which is more than can be unfinished.
+    endings: Vec<CudaEvent>,
+    bridge: CudaEvent,
+    launched: Mutex<Launched>,
+    device: Arc<Device>,
+}
+
+impl Streams {
+    pub fn new(device: &Arc<Device>) -> Result<Streams> {
+        let in_flight = VecDeque::with_capacity(MAX_UNFINISHED as usize + 1);
+        Ok(Streams {
+            endings: (0..=MAX_UNFINISHED).map(|_| CudaEvent::new(&device.context)).collect::<Result<_>>()?,
+            bridge: CudaEvent::new(&device.context)?,
+            launched: Mutex::new(Launched { last_number: 0, last_stream: 0, in_flight }),
+            device: device.clone(),
+        })
+    }
+
+    fn ending(&self, number: u64) -> &CudaEvent {
+        &self.endings[(number % self.endings.len() as u64) as usize]
+    }
+
+    /// Lets go of the plans that have finished, and gives the load of the rest.
+    pub fn queued_load(&self) -> usize {
+        let mut launched = lock(&self.launched);
+        launched.forget_finished(self.device.monitor.progress.done());
+        launched.in_flight.iter().map(|operation| operation.load).sum()
+    }
+
+    pub fn launch(
+        &self,
+        plan: &Arc<dyn DevicePlan>,
+        request: &Request,
+        order: StreamOrder,
+        deadline: Time,
+    ) -> Result<()> {
+        let (device, number) = (&self.device, request.number);
+        let Footprint { load, needs_own_stream } = plan.before_launch(request, deadline)?;
+        let _entered = device.context.enter()?;
+        let mut launched = lock(&self.launched);
+        // A drain on another thread either sees this, or has seen the failure that stops it.
+        device.begun.store(number, SeqCst);
+        if device.monitor.is_failing() {
+            device.begun.store(launched.last_number, SeqCst);
+            return device.monitor.verdict();
+        }
+        let target = match order {
+            StreamOrder::Within(callers) if !needs_own_stream => callers,
+            _ => ValidStream { stream: device.own.stream, id: device.own.id },
+        };
+        let other = order.stream().filter(|callers| callers.id != target.id);
+        if let Some(callers) = other {
+            self.bridge.record(callers.stream)?;
+            self.bridge.hold(target.stream)?;
+        }
+        // Even an operation that shows as done may have a last few writes to make.
+        let previous = std::mem::replace(&mut launched.last_number, number);
+        if std::mem::replace(&mut launched.last_stream, target.id) != target.id && previous > 0 {
+            self.ending(previous).hold(target.stream)?;
+        }
+        device.await_uploads(target.stream)?;
+        let enqueued = plan.enqueue(request, target.stream, deadline);
+        launched.in_flight.push_back(InFlight { number, load, _plan: plan.clone() });
+        enqueued.and(self.ending(number).record(target.stream))?;
+        match (order, other) {
+            (StreamOrder::Within(_), Some(callers)) => self.ending(number).hold(callers.stream),
+            _ => Ok(()),
+        }
+    }
+
+    /// Holds the stream's later work until the operation is done.
+    pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
+        if self.device.monitor.progress.done() >= number {
+            return Ok(());
+        }
+        let _entered = self.device.context.enter()?;
+        self.ending(number).hold(stream.stream)
+    }
+
+    /// Gives an error if the context has a fault, as from one of the application's kernels.
+    pub fn has_run_out(&self) -> Result<bool> {
+        self.device.context.with(|| self.ending(self.device.begun.load(SeqCst)).has_happened())
+    }
+
+    /// Waits until the streams have run out, when nothing holds them and no more will be launched. Only for our threads.
+    pub fn settle(&self) {
+        drop(lock(&self.launched));
+        // An error means that the context is dead, and then nothing runs either.
+        clock::poll_until(Time::NEVER, || self.has_run_out() != Ok(false));
+        let _ = self.device.context.with(|| self.device.sync_own_stream());
+        self.device.has_settled.store(true, SeqCst);
+    }
+
+    /// Only once it has settled.
+    pub fn forget_all(&self) {
+        let in_flight = std::mem::take(&mut lock(&self.launched).in_flight);
+        drop(in_flight);
+    }
+}

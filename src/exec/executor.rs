@@ -1,0 +1,204 @@
+//! The path that every operation takes: make room, take a number, launch, wait, and confirm.
+
+use super::backends::Backends;
+use super::device::StreamOrder;
+use super::messages::SELECT_A_GPU;
+use super::planning::{Plan, SortedCommit, Work};
+use crate::Rank;
+use crate::clock::{self, Now, Time};
+use crate::error::{Code, Error, Result};
+use crate::gpu::Stream;
+use crate::matching::MAX_UNFINISHED;
+use crate::model::MemoryKind;
+use crate::monitor::Monitor;
+use crate::os::thread::Pending;
+use crate::route::device::ValidStream;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Of a call that may block.
+#[derive(Clone, Copy)]
+pub struct CallTimes {
+    /// On the monotonic clock, for the trace.
+    began: Duration,
+    pub deadline: Time,
+}
+
+/// One thread at a time uses it.
+pub struct Executor {
+    pub backends: Backends,
+    pub last_posted: u64,
+    /// Each job that is planning in the background holds a reference.
+    planners: Arc<()>,
+}
+
+impl Executor {
+    pub fn new(backends: Backends) -> Executor {
+        Executor { backends, last_posted: 0, planners: Arc::default() }
+    }
+
+    pub fn monitor(&self) -> &Monitor {
+        &self.backends.monitor
+    }
+
+    pub fn times(&self) -> CallTimes {
+        let now = Now::read();
+        CallTimes { began: now.monotonic, deadline: now.time + self.monitor().timeout().duration() }
+    }
+
+    /// The start of a call that posts.
+    pub fn begin(&self) -> Result<CallTimes> {
+        let times = self.times();
+        self.monitor().verdict().map(|()| times)
+    }
+
+    pub fn validate_stream(&self, stream: Stream) -> Result<ValidStream> {
+        match &self.backends.device {
+            Some(queue) => queue.device.validate_stream(stream),
+            None if stream == Stream::NULL => Ok(ValidStream { stream, id: 0 }),
+            None => Err(Error::argument(format!("the stream is not NULL, {SELECT_A_GPU}"))),
+        }
+    }
+
+    /// Plans on a thread of its own, for a group so large that its caller may have to return before that is done.
+    pub fn plan_in_background<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Backends) -> Result<T> + Send + 'static,
+    ) -> Result<Pending<T>> {
+        let (worker, _) = self.backends.monitor.start_worker("gpuwire-plan", Duration::ZERO)?;
+        let held = (self.backends.clone(), self.planners.clone());
+        Ok(worker.run(move || {
+            let (backends, _planner) = held;
+            job(&backends)
+        }))
+    }
+
+    /// A commit that is still being planned may be talking to its peers, so nothing may be posted meanwhile.
+    fn await_planners(&self, deadline: Time) -> Result<()> {
+        if Arc::strong_count(&self.planners) == 1 {
+            return Ok(());
+        }
+        self.monitor().await_local("a large group is being planned", deadline, || {
+            (Arc::strong_count(&self.planners) == 1).then_some(())
+        })
+    }
+
+    /// Meets the peers, and checks that their groups match. `Backends::plan_commit` must follow.
+    pub fn enter_commit(&mut self, commit: &SortedCommit, deadline: Time) -> Result<()> {
+        self.await_planners(deadline)?;
+        self.monitor().enter(&commit.operation, deadline).map(drop)
+    }
+
+    /// Gives the operation's number.
+    pub fn post(&mut self, plan: &Plan, order: StreamOrder, CallTimes { began, deadline }: CallTimes) -> Result<u64> {
+        self.await_planners(deadline)?;
+        if self.last_posted - self.monitor().progress.done() >= MAX_UNFINISHED {
+            self.await_done(self.backends.transport.memory(), self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
+        }
+        if let Work::Device(work) = &plan.work {
+            self.backends.device_queue().await_room(&**work, order, deadline)?;
+        }
+        let request = self.monitor().enter(&plan.operation, deadline)?;
+        self.last_posted = request.number;
+        match &plan.work {
+            Work::Host(stages) => self.backends.host_queue().launch(stages, order.stream().is_none()),
+            Work::Device(work) => {
+                // The peers expect it now, so no error can leave the communicator usable.
+                let launched = self.backends.device_queue().streams.launch(work, &request, order, deadline);
+                launched.map_err(|error| self.monitor().fail(error))?;
+            }
+        }
+        self.backends.trace.iter().for_each(|trace| trace.posted(began, &request, &plan.operation));
+        Ok(request.number)
+    }
+
+    /// Posts an operation and waits for it. Calling again would post it twice, so running out of time is a failure.
+    pub fn post_and_finish(&mut self, plan: &Plan, deadline: Time) -> Result<()> {
+        let number = self.post(plan, StreamOrder::Alone, self.part_of_call(deadline))?;
+        let memory = if matches!(plan.work, Work::Host(_)) { MemoryKind::Host } else { MemoryKind::Device };
+        let times = self.part_of_call(deadline);
+        self.confirm("wait", times, self.await_done(memory, number, Some(number), deadline))
+            .map_err(|error| self.monitor().fail(error))
+    }
+
+    fn part_of_call(&self, deadline: Time) -> CallTimes {
+        CallTimes { began: self.backends.trace.as_ref().map_or(Duration::ZERO, |_| clock::monotonic()), deadline }
+    }
+
+    fn await_done(&self, memory: MemoryKind, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
+        match memory {
+            MemoryKind::Host => self.backends.host_queue().wait(number, expected, deadline),
+            MemoryKind::Device => self.backends.device_queue().wait(number, expected, deadline),
+        }
+    }
+
+    /// Ends a wait: OK only if all that has completed delivered the right bytes.
+    fn confirm(&self, call: &str, times: CallTimes, waited: Result<()>) -> Result<()> {
+        let outcome = waited.and_then(|()| self.monitor().confirm(times.deadline));
+        self.trace_call(call, times);
+        outcome
+    }
+
+    pub fn trace_call(&self, call: &str, times: CallTimes) {
+        self.backends.trace.iter().for_each(|trace| trace.waited(call, times.began, self.monitor().progress.done()));
+    }
+
+    /// Waits until the operation and all before it have delivered the right bytes.
+    pub fn finish(&self, number: u64, deadline: Time) -> Result<()> {
+        let times = self.part_of_call(deadline);
+        self.confirm("wait", times, self.await_done(self.backends.transport.memory(), number, None, deadline))
+    }
+
+    /// Whether `finish` would give OK at once.
+    pub fn test(&self, number: u64) -> Result<bool> {
+        self.backends.poll();
+        let done = self.monitor().progress.done();
+        let is_confirmed = self.monitor().is_confirmed(&mut None);
+        self.backends.trace.iter().for_each(|trace| trace.saw_done(done));
+        self.monitor().verdict().map(|()| done >= number && is_confirmed)
+    }
+
+    pub fn wait_stream(&self, stream: Stream) -> Result<()> {
+        let (times, stream) = (self.begin()?, self.validate_stream(stream)?);
+        let waited = match &self.backends.device {
+            Some(queue) => queue.wait_stream(stream, times.deadline),
+            None => self.await_done(MemoryKind::Host, self.last_posted, None, times.deadline),
+        };
+        self.confirm("wait_stream", times, waited)
+    }
+
+    /// Holds the stream's later work until the operation is done. Nothing holds the host's.
+    pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
+        self.backends.device.as_ref().map_or(Ok(()), |queue| queue.streams.join(number, stream))
+    }
+
+    pub fn warm_up(&mut self, mut peers: BTreeSet<Rank>, deadline: Time) -> Result<()> {
+        self.monitor().verdict()?;
+        peers.remove(&self.monitor().topology.rank);
+        if peers.is_empty() {
+            return Ok(());
+        }
+        let plan = self.backends.plan_warm_up(peers, deadline)?;
+        if self.monitor().progress.done() == self.last_posted {
+            return self.post_and_finish(&plan, deadline);
+        }
+        // Behind this rank's own queued work, it is enough to have met the peers.
+        self.post(&plan, StreamOrder::Alone, self.part_of_call(deadline)).map(|_| self.backends.poll())
+    }
+
+    /// Lets this rank's operations finish, and the peers receive what it has sent.
+    pub fn leave(&mut self, deadline: Time) -> Result<()> {
+        self.monitor().verdict()?;
+        let finished = self
+            .await_planners(deadline)
+            .and_then(|()| self.await_done(self.backends.transport.memory(), self.last_posted, None, deadline));
+        finished.map_err(|error| match error.code {
+            Code::Busy => {
+                Error::new(Code::Timeout, "gpuwire_destroy ran out of time with exchanges queued behind other work")
+            }
+            _ => error,
+        })?;
+        self.monitor().await_delivery(deadline)
+    }
+}

@@ -1,0 +1,106 @@
+//! Moves the posted operations, in order, as far as the peers allow. It never waits.
+
+use crate::matching::MAX_UNFINISHED;
+use crate::model::{Cursor, Memory};
+use crate::monitor::Monitor;
+use crate::route::{HostFlow, HostStage, host_copy};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Copies within the rank take turns with the rest in pieces of this size, so that a pass stays short.
+const OWN_BYTES_PER_PASS: u64 = 1 << 20;
+
+pub struct Engine {
+    queue: VecDeque<Arc<[HostStage]>>,
+    stage: usize,
+    /// The stage's sends, then its receives. Empty until it begins.
+    cursors: Vec<Cursor>,
+    /// Which of the stage's own copies is under way, and how many of its bytes are done.
+    own_progress: (usize, u64),
+}
+
+impl Engine {
+    /// It has room for `flows` at once, so that a post allocates nothing.
+    pub fn new(flows: usize) -> Engine {
+        let (queue, cursors) = (VecDeque::with_capacity(MAX_UNFINISHED as usize), Vec::with_capacity(flows));
+        Engine { queue, stage: 0, cursors, own_progress: (0, 0) }
+    }
+
+    pub fn push(&mut self, stages: Arc<[HostStage]>) {
+        self.queue.push_back(stages);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    fn flows(&self) -> impl Iterator<Item = (&HostFlow, &Cursor)> {
+        let stage = self.queue.front().map(|stages| &stages[self.stage]);
+        stage.into_iter().flat_map(|stage| stage.sends.iter().chain(&stage.receives)).zip(&self.cursors)
+    }
+
+    /// For peers that may not know that this rank is waiting for them.
+    pub fn wake_peers(&self) {
+        self.flows()
+            .filter(|(next, cursor)| !cursor.is_at_end(&next.flow))
+            .for_each(|(next, _)| next.channel.wake_peer());
+    }
+
+    /// Whether there is work that is worth waking the progress thread for.
+    pub fn is_pressing(&self) -> bool {
+        let Some(stages) = self.queue.front() else { return false };
+        self.queue.len() > 1
+            || self.stage + 1 < stages.len()
+            || self.own_progress.0 < stages[self.stage].own_copies.len()
+            || self.cursors.is_empty()
+            || self.flows().any(|(flow, cursor)| flow.channel.is_pressing(flow, cursor))
+    }
+
+    /// One pass, of bounded length. Says whether anything moved.
+    pub fn advance(&mut self, monitor: &Monitor) -> bool {
+        let mut has_moved = false;
+        while let Some(stages) = self.queue.front().filter(|_| !monitor.is_failing()) {
+            let stage = &stages[self.stage];
+            if self.cursors.is_empty() {
+                monitor.progress.mark_reached();
+                self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
+            }
+            let mut is_complete = true;
+            let mut advance = |flows: &[HostFlow], cursors: &mut [Cursor], slot_limit| {
+                for (HostFlow { flow, channel, .. }, cursor) in flows.iter().zip(cursors) {
+                    has_moved |= channel.advance(flow, cursor, stage, slot_limit);
+                    is_complete &= cursor.is_at_end(flow);
+                }
+            };
+            let (sending, receiving) = self.cursors.split_at_mut(stage.sends.len());
+            advance(&stage.sends, sending, u64::MAX);
+            let has_copied = copy_own(stage, &mut self.own_progress);
+            // A combination may overwrite what is being sent, so it keeps behind the packing.
+            let packed = sending.first().filter(|_| stage.combine.is_some()).map_or(u64::MAX, |cursor| cursor.slots);
+            advance(&stage.receives, receiving, packed);
+            if !is_complete || self.own_progress.0 < stage.own_copies.len() {
+                return has_moved || has_copied;
+            }
+            has_moved = true;
+            self.cursors.clear();
+            (self.stage, self.own_progress) = ((self.stage + 1) % stages.len(), (0, 0));
+            if self.stage == 0 {
+                monitor.progress.mark_done();
+                self.queue.pop_front();
+            }
+        }
+        has_moved
+    }
+}
+
+/// Says whether it copied anything.
+fn copy_own(stage: &HostStage, (index, skip): &mut (usize, u64)) -> bool {
+    let mut allowance = OWN_BYTES_PER_PASS;
+    while let Some((from, to)) = stage.own_copies.get(*index).filter(|_| allowance > 0) {
+        let bytes = (from.bytes() - *skip).min(allowance);
+        host_copy::between(from, to, *skip, bytes);
+        allowance -= bytes;
+        (*index, *skip) = if *skip + bytes == from.bytes() { (*index + 1, 0) } else { (*index, *skip + bytes) };
+    }
+    allowance < OWN_BYTES_PER_PASS
+}

@@ -1,0 +1,7 @@
+//! Runs operations on host memory. The caller's own thread moves the bytes while it is in a call, and a progress
+//! thread takes over when it is not.
+
+mod engine;
+mod queue;
+
+pub use queue::HostQueue;

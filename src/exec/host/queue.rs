@@ -1,0 +1,167 @@
+//! Decides which thread drives the engine, and how each passes the time.
+
+use super::engine::Engine;
+use crate::clock::Time;
+use crate::error::{Result, catching};
+use crate::model::{Buffer, Stage};
+use crate::monitor::Monitor;
+use crate::os;
+use crate::os::doorbell::Doorbell;
+use crate::route::{HostPart, HostStage, Planning, Routes};
+use crate::sync::lock;
+use crate::timing::{HOST_SLEEP, HOST_SPIN, HOST_YIELD, NEVER};
+use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub struct HostQueue {
+    monitor: Arc<Monitor>,
+    pub routes: Routes<Buffer, HostPart>,
+    engine: Mutex<Engine>,
+    /// While it is, the progress thread stands aside.
+    is_caller_waiting: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+impl HostQueue {
+    /// Until it has a progress thread, it serves only operations that the caller waits for at once.
+    pub fn new(monitor: &Arc<Monitor>, routes: Routes<Buffer, HostPart>) -> Arc<HostQueue> {
+        let engine = Mutex::new(Engine::new(2 * monitor.topology.local_size()));
+        Arc::new(HostQueue {
+            monitor: monitor.clone(),
+            routes,
+            engine,
+            is_caller_waiting: false.into(),
+            is_closed: false.into(),
+        })
+    }
+
+    pub fn start_progress_thread(self: &Arc<Self>) -> Result<JoinHandle<()>> {
+        let queue = self.clone();
+        os::thread::spawn("gpuwire-shm", move || {
+            catching(|| Ok(queue.make_progress())).unwrap_or_else(|bug| queue.monitor.report_error(bug));
+        })
+    }
+
+    /// Merges the routes' parts, stage by stage.
+    pub fn plan(&self, mut stages: Vec<Stage<Buffer>>, planning: Planning) -> Result<Arc<[HostStage]>> {
+        let shares = self.routes.split(&mut stages);
+        let without_flows = |Stage { own_copies, combine, is_exchange, .. }| HostStage {
+            own_copies,
+            combine,
+            is_exchange,
+            ..HostStage::default()
+        };
+        let mut merged: Vec<_> = stages.into_iter().map(without_flows).collect();
+        for (route, share) in shares {
+            for (stage, mut part) in merged.iter_mut().zip(route.plan(share, planning)?) {
+                stage.sends.append(&mut part.sends);
+                stage.receives.append(&mut part.receives);
+            }
+        }
+        Ok(merged.into())
+    }
+
+    /// With `is_awaited` the caller waits for it at once.
+    pub fn launch(&self, stages: &Arc<[HostStage]>, is_awaited: bool) {
+        let mut engine = lock(&self.engine);
+        engine.push(stages.clone());
+        engine.advance(&self.monitor);
+        if !is_awaited && engine.is_pressing() {
+            drop(engine);
+            self.wake_progress_thread();
+        }
+    }
+
+    fn advance(&self) -> bool {
+        lock(&self.engine).advance(&self.monitor)
+    }
+
+    fn doorbell(&self) -> &Doorbell {
+        self.monitor.block.doorbell(self.monitor.topology.local_rank)
+    }
+
+    fn progress_doorbell(&self) -> &Doorbell {
+        self.monitor.block.progress_doorbell(self.monitor.topology.local_rank)
+    }
+
+    pub fn wake_progress_thread(&self) {
+        self.progress_doorbell().ring();
+    }
+
+    /// `has_news` is asked once more when a peer's ring can no longer be missed.
+    fn idle(&self, still_for: Duration, has_news: impl FnOnce() -> bool) {
+        if still_for < HOST_SPIN {
+            std::hint::spin_loop();
+        } else if still_for < HOST_YIELD {
+            thread::yield_now();
+        } else {
+            lock(&self.engine).wake_peers();
+            self.doorbell().sleep_unless(HOST_SLEEP, || has_news() || self.monitor.is_failing());
+        }
+    }
+
+    fn make_progress(&self) {
+        let has_work =
+            || !self.is_caller_waiting.load(Acquire) && !self.monitor.is_failing() && !lock(&self.engine).is_idle();
+        while !self.is_closed.load(Acquire) {
+            if !has_work() {
+                self.progress_doorbell().sleep_unless(NEVER, || self.is_closed.load(Acquire) || has_work());
+            } else if !self.advance() {
+                // It never spins: the core is the application's.
+                self.idle(HOST_YIELD, || self.is_closed.load(Acquire) || self.advance());
+            }
+        }
+    }
+
+    /// Moves what it can without waiting.
+    pub fn poll(&self) {
+        if let Ok(mut engine) = self.engine.try_lock() {
+            engine.advance(&self.monitor);
+            if engine.is_pressing() {
+                self.wake_progress_thread();
+            }
+        }
+    }
+
+    /// `expected` is as for `Monitor::await_operation`.
+    pub fn wait(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
+        let is_done = || self.monitor.progress.done() >= number;
+        if is_done() {
+            return self.monitor.verdict();
+        }
+        self.is_caller_waiting.store(true, Release);
+        let (has_moved, last_move) = (Cell::new(false), Cell::new(Duration::ZERO));
+        let step = || {
+            has_moved.set(self.advance() || has_moved.get());
+            has_moved.get()
+        };
+        let idle = |waited: Duration| match has_moved.take() {
+            true => last_move.set(waited),
+            false => self.idle(waited.saturating_sub(last_move.get()), || step() || is_done()),
+        };
+        let result = self.monitor.await_operation(expected, deadline, || Ok(is_done() || step() && is_done()), idle);
+        self.is_caller_waiting.store(false, Release);
+        if lock(&self.engine).is_pressing() {
+            self.wake_progress_thread();
+        }
+        result
+    }
+
+    /// Whether nothing touches the caller's buffers. A peer may still read one, but not with success once the failure
+    /// is in the control block. A failure that this rank only suspects does not stop the peer.
+    pub fn is_quiet(&self) -> bool {
+        let engine = lock(&self.engine);
+        engine.is_idle() || self.monitor.block.has_failure()
+    }
+
+    pub fn close(&self, deadline: Time) {
+        self.is_closed.store(true, Release);
+        self.wake_progress_thread();
+        self.doorbell().ring();
+        self.routes.all.iter().for_each(|(_, route)| route.clone().close(deadline));
+    }
+}

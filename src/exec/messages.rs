@@ -1,0 +1,99 @@
+//! A group's messages, checked when they are added, and again before each post in case their memory has been freed.
+
+use super::backends::Backends;
+use crate::Rank;
+use crate::error::{Error, Result, try_reserve};
+use crate::model::{Buffer, DeviceBuffer, Direction, Memory, MemoryKind, Message};
+use crate::route::device::validate_host_memory;
+use std::collections::{BTreeSet, HashMap};
+
+const MAX_MESSAGES: usize = 1 << 22;
+/// 4 PiB, so that no sum of sizes overflows.
+const MAX_GROUP_BYTES: u64 = 1 << 52;
+
+pub(super) const SELECT_A_GPU: &str = "but this communicator uses the host transport; to use a GPU, \
+                                       call cudaSetDevice before gpuwire_create, or set device_plus_one";
+
+/// Only the list for the transport's kind of memory is used.
+#[derive(Default)]
+pub struct Messages {
+    pub(super) on_host: Vec<Message<Buffer>>,
+    pub(super) on_device: Vec<Message<DeviceBuffer>>,
+    bytes: u64,
+    /// An address in each allocation that the driver knows, by the allocation's id.
+    allocations: HashMap<u64, u64>,
+    last_id: u64,
+}
+
+impl Messages {
+    /// An empty message to and from each peer.
+    pub(super) fn empty_both_ways(backends: &Backends, peers: BTreeSet<Rank>) -> Result<Messages> {
+        let mut messages = Messages::default();
+        for (peer, direction) in peers.into_iter().flat_map(|peer| Direction::BOTH.map(|direction| (peer, direction))) {
+            messages.add(backends, Message { memory: Buffer::default(), direction, peer, tag: 0 })?;
+        }
+        Ok(messages)
+    }
+
+    pub fn count(&self) -> usize {
+        self.on_host.len() + self.on_device.len()
+    }
+
+    /// It keeps its capacity, for a group that is rebuilt at every step.
+    pub fn clear(&mut self) {
+        self.on_host.clear();
+        self.on_device.clear();
+        self.allocations.clear();
+        (self.bytes, self.last_id) = (0, 0);
+    }
+
+    pub fn add(&mut self, backends: &Backends, message: Message<Buffer>) -> Result<()> {
+        let bytes = self.bytes + message.memory.bytes();
+        if self.count() == MAX_MESSAGES || bytes > MAX_GROUP_BYTES {
+            return Err(Error::argument(format!("a group holds at most {MAX_MESSAGES} messages and 4 PiB")));
+        }
+        match backends.transport.memory() {
+            MemoryKind::Host => {
+                validate_host_memory(message.memory.layout(), SELECT_A_GPU)?;
+                try_reserve(&mut self.on_host, 1)?;
+                self.on_host.push(message);
+            }
+            MemoryKind::Device => self.add_on_device(backends, message)?,
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    fn add_on_device(
+        &mut self,
+        backends: &Backends,
+        Message { memory, direction, peer, tag }: Message<impl Memory>,
+    ) -> Result<()> {
+        try_reserve(&mut self.on_device, 1)?;
+        let memory = backends.device_queue().device.validate(*memory.layout(), |address, id| {
+            if id != 0 && std::mem::replace(&mut self.last_id, id) != id {
+                self.allocations.insert(id, address);
+            }
+        })?;
+        self.on_device.push(Message { memory, direction, peer, tag });
+        Ok(())
+    }
+
+    /// An address whose allocation has been freed since its message was added. Another may have taken its place.
+    pub fn freed_address(&self, backends: &Backends) -> Result<Option<u64>> {
+        let Some(queue) = backends.device.as_ref().filter(|_| !self.allocations.is_empty()) else { return Ok(None) };
+        let context = &queue.device.context;
+        let _entered = context.enter()?;
+        Ok(self
+            .allocations
+            .iter()
+            .find(|&(&id, &address)| context.buffer_id(address) != id)
+            .map(|(_, &address)| address))
+    }
+
+    /// The same messages, in whatever memory is at their addresses now.
+    pub fn validated_again(&self, backends: &Backends) -> Result<Messages> {
+        let mut again = Messages { bytes: self.bytes, ..Messages::default() };
+        self.on_device.iter().try_for_each(|&message| again.add_on_device(backends, message)).map(|()| again)
+    }
+}

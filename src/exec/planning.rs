@@ -1,0 +1,195 @@
+//! Turns messages and reductions into plans. None of it posts anything, so it may run on any thread.
+
+use super::backends::Backends;
+use super::messages::{Messages, SELECT_A_GPU};
+use crate::Rank;
+use crate::clock::Time;
+use crate::error::{Error, Result};
+use crate::matching::{Guarantees, Operation};
+use crate::model::{
+    Buffer, DeviceBuffer, Direction, Envelope, Exchange, Memory, MemoryKind, Purpose, Reduction, ReductionStep, Stage,
+};
+use crate::route::device::validate_host_memory;
+use crate::route::{DevicePlan, HostStage, Planning};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub(super) enum Work {
+    Host(Arc<[HostStage]>),
+    Device(Arc<dyn DevicePlan>),
+}
+
+/// An operation that can be posted any number of times.
+#[derive(Clone)]
+pub struct Plan {
+    pub(super) operation: Arc<Operation>,
+    pub(super) work: Work,
+}
+
+enum Stages {
+    Host(Vec<Stage<Buffer>>),
+    Device(Vec<Stage<DeviceBuffer>>),
+}
+
+/// A group that is ready to meet its peers in a commit.
+pub struct SortedCommit {
+    pub(super) operation: Arc<Operation>,
+    stages: Stages,
+}
+
+/// A reduction's input and output, which have been checked.
+#[derive(Clone, Copy)]
+pub enum Operands {
+    Host([Buffer; 2]),
+    Device([DeviceBuffer; 2]),
+}
+
+impl Operands {
+    /// With the reduction itself, this identifies a plan.
+    pub fn key(&self) -> (MemoryKind, [u64; 2]) {
+        match self {
+            Operands::Host(buffers) => (MemoryKind::Host, buffers.each_ref().map(|buffer| buffer.layout().address)),
+            Operands::Device(buffers) => (MemoryKind::Device, buffers.each_ref().map(|buffer| buffer.layout.address)),
+        }
+    }
+}
+
+/// Gives each flow of an exchange the signature of its leg.
+fn sign<M>(stage: &mut Stage<M>, operation: &Operation) {
+    let flows = stage.receives.iter_mut().chain(&mut stage.sends);
+    flows.zip(&operation.legs).for_each(|(flow, leg)| flow.signature = leg.envelope.signature);
+}
+
+impl Backends {
+    fn guarantees(&self, memory: MemoryKind, peer: Rank, direction: Direction) -> Guarantees {
+        match memory {
+            MemoryKind::Host => self.host_queue().routes.guarantees(peer, direction),
+            MemoryKind::Device => self.device_queue().routes.guarantees(peer, direction),
+        }
+    }
+
+    fn open_channels<M: Memory + Default>(
+        &self,
+        exchange: Exchange<M>,
+        purpose: Purpose,
+    ) -> Result<(Arc<Operation>, Vec<Stage<M>>)> {
+        let legs = exchange.stage.flows().zip(exchange.envelopes).map(|((direction, flow), envelope)| {
+            (flow.peer, direction, envelope, self.guarantees(self.transport.memory(), flow.peer, direction))
+        });
+        Ok((self.monitor.operation(purpose, legs)?, vec![exchange.stage]))
+    }
+
+    fn sort(&self, messages: &Messages, purpose: Purpose) -> Result<(Arc<Operation>, Stages)> {
+        let rank = self.monitor.topology.rank;
+        Ok(match self.transport.memory() {
+            MemoryKind::Host => {
+                let (operation, stages) =
+                    self.open_channels(Exchange::new(&messages.on_host, rank, purpose)?, purpose)?;
+                (operation, Stages::Host(stages))
+            }
+            MemoryKind::Device => {
+                let (operation, stages) =
+                    self.open_channels(Exchange::new(&messages.on_device, rank, purpose)?, purpose)?;
+                (operation, Stages::Device(stages))
+            }
+        })
+    }
+
+    fn plan_work(&self, stages: Stages, planning: Planning) -> Result<Work> {
+        match stages {
+            Stages::Host(stages) => self.host_queue().plan(stages, planning).map(Work::Host),
+            Stages::Device(stages) => self.device_queue().plan(stages, planning).map(Work::Device),
+        }
+    }
+
+    fn plan_sorted(&self, operation: Arc<Operation>, mut stages: Stages, planning: Planning) -> Result<Plan> {
+        match &mut stages {
+            Stages::Host(stages) => sign(&mut stages[0], &operation),
+            Stages::Device(stages) => sign(&mut stages[0], &operation),
+        }
+        Ok(Plan { work: self.plan_work(stages, planning)?, operation })
+    }
+
+    pub fn plan_exchange(&self, messages: &Messages, deadline: Time) -> Result<Plan> {
+        let (operation, stages) = self.sort(messages, Purpose::Exchange)?;
+        self.plan_sorted(operation, stages, Planning { is_committed: false, deadline })
+    }
+
+    pub(super) fn plan_warm_up(&self, peers: BTreeSet<Rank>, deadline: Time) -> Result<Plan> {
+        let (operation, stages) = self.sort(&Messages::empty_both_ways(self, peers)?, Purpose::WarmUp)?;
+        self.plan_sorted(operation, stages, Planning { is_committed: false, deadline })
+    }
+
+    pub fn sort_for_commit(&self, messages: &Messages) -> Result<SortedCommit> {
+        self.sort(messages, Purpose::Commit).map(|(operation, stages)| SortedCommit { operation, stages })
+    }
+
+    /// Right after the commit has been entered. The peers count on it by then, so any error kills the communicator.
+    pub fn plan_commit(&self, commit: SortedCommit, deadline: Time) -> Result<Plan> {
+        let replay = self.monitor.replay_of(&commit.operation);
+        let plan = replay
+            .and_then(|replay| self.plan_sorted(replay, commit.stages, Planning { is_committed: true, deadline }));
+        plan.map_err(|error| self.monitor.fail(error))
+    }
+
+    /// For buffers of the transport's own kind of memory.
+    pub fn validate_operands(&self, buffers: [Buffer; 2]) -> Result<Operands> {
+        let named = |at: usize| move |error: Error| error.within(["`in`", "`out`"][at]);
+        Ok(match self.transport.memory() {
+            MemoryKind::Host => {
+                (0..2)
+                    .try_for_each(|at| validate_host_memory(buffers[at].layout(), SELECT_A_GPU).map_err(named(at)))?;
+                Operands::Host(buffers)
+            }
+            MemoryKind::Device => {
+                let validate = |at: usize| {
+                    self.device_queue().device.validate(*buffers[at].layout(), |_, _| {}).map_err(named(at))
+                };
+                Operands::Device([validate(0)?, validate(1)?])
+            }
+        })
+    }
+
+    pub fn plan_reduction(
+        &self,
+        reduction: Reduction,
+        operands: Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<Plan> {
+        let (rank, size, memory) = (self.monitor.topology.rank, self.monitor.topology.size(), operands.key().0);
+        let reducer = self
+            .device
+            .as_ref()
+            .filter(|_| memory == MemoryKind::Device && size > 1)
+            .and_then(|queue| queue.reducer.clone());
+        // Whatever carries it, ranks compare signatures with their partners in recursive doubling.
+        let envelope = Envelope::new(purpose, vec![(0, reduction.bytes())]);
+        let steps = ReductionStep::schedule(rank, size);
+        let legs = steps.iter().flat_map(|step| step.directions().iter().map(|&direction| (step.peer(), direction)));
+        let legs = legs.map(|(peer, direction)| {
+            let guarantees = self.guarantees(memory, peer, direction);
+            (
+                peer,
+                direction,
+                envelope.clone(),
+                Guarantees { needs_lease: guarantees.needs_lease && reducer.is_none(), ..guarantees },
+            )
+        });
+        let operation = self.monitor.operation(purpose, legs)?;
+        let planning = Planning { is_committed: false, deadline };
+        let work = match (operands, reducer) {
+            (Operands::Device(buffers), Some(reducer)) => {
+                Work::Device(reducer.plan(reduction, buffers, envelope.signature))
+            }
+            (Operands::Device(buffers), None) => {
+                self.plan_work(Stages::Device(Stage::of_reduction(reduction, buffers, rank, size)), planning)?
+            }
+            (Operands::Host(buffers), _) => {
+                self.plan_work(Stages::Host(Stage::of_reduction(reduction, buffers, rank, size)), planning)?
+            }
+        };
+        Ok(Plan { operation, work })
+    }
+}

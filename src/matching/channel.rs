@@ -1,0 +1,171 @@
+//! One direction between this rank and a peer. Its posts take sequence numbers 1, 2, 3 and so on.
+
+use super::pairs::Pair;
+use super::signatures::{self, MAX_LEAD};
+use crate::Rank;
+use crate::model::{Direction, Envelope};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Posts kept so that a mismatch can be described: the unfinished ones, and as many as a route buffers.
+const HISTORY: usize = 96;
+/// Finished posts with more messages than this are forgotten sooner.
+const BULKY_MESSAGES: usize = 1024;
+
+struct Posted {
+    /// 0 for a commit, which has no work to finish.
+    operation: u64,
+    envelope: Arc<Envelope>,
+}
+
+pub struct Channel {
+    pub peer: Rank,
+    pub direction: Direction,
+    /// `None` if the peer is on another host.
+    pair: Option<Pair>,
+    pub posted: u64,
+    last_operation: u64,
+    /// The last sequence number that the peer is known to have posted.
+    peer_posted: u64,
+    /// The peer has destroyed its communicator, and so will post no more.
+    pub peer_has_left: bool,
+    /// A peer on another host has confirmed that it has received everything, for this rank's destroy.
+    pub is_delivered: bool,
+    /// Whether it has carried a group, and a reduction: NCCL connects the two separately.
+    pub is_connected: [bool; 2],
+    /// The last post whose signature has been sent to a peer on another host.
+    pub last_announced: u64,
+    history: VecDeque<Posted>,
+    /// Sequence numbers and signatures that a peer on another host has announced ahead of this rank.
+    heard: VecDeque<(u64, u64)>,
+}
+
+impl Channel {
+    pub(super) fn new(peer: Rank, direction: Direction, pair: Option<Pair>, peer_has_left: bool) -> Channel {
+        Channel {
+            peer,
+            direction,
+            pair,
+            posted: 0,
+            last_operation: 0,
+            peer_posted: 0,
+            peer_has_left,
+            is_delivered: false,
+            is_connected: [false; 2],
+            last_announced: 0,
+            history: VecDeque::new(),
+            heard: VecDeque::new(),
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.pair.is_some()
+    }
+
+    /// So that later posts allocate nothing.
+    pub(super) fn reserve(&mut self) {
+        self.history.reserve((HISTORY + 1).saturating_sub(self.history.len()));
+    }
+
+    pub(super) fn post(&mut self, operation: u64, envelope: &Arc<Envelope>, done: u64) {
+        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(operation));
+        if let Some(pair) = &self.pair {
+            if self.direction == Direction::Receive {
+                pair.receiving_operation(self.direction, self.posted).store(self.last_operation, Relaxed);
+            }
+            signatures::sign(pair.own_signature(self.direction, self.posted), self.posted, envelope.signature);
+        }
+        while self.history.front().is_some_and(|oldest| {
+            let kept = if oldest.envelope.messages.len() > BULKY_MESSAGES { 4 } else { HISTORY };
+            self.history.len() >= kept && oldest.operation <= done
+        }) {
+            self.history.pop_front();
+        }
+        self.history.push_back(Posted { operation, envelope: envelope.clone() });
+    }
+
+    fn local_peer_agrees(&self, sequence: u64, signature: u64) -> Option<bool> {
+        signatures::agrees(self.pair.as_ref()?.peers_signature(self.direction, sequence), sequence, signature)
+    }
+
+    /// Whether the peer's post agrees with the one just made, if the peer is known to have made it.
+    pub(super) fn peer_agrees(&mut self, signature: u64) -> Option<bool> {
+        let agrees = match self.heard.front() {
+            Some(&(sequence, _)) if sequence == self.posted => self.heard.pop_front()?.1 == signature,
+            _ => self.local_peer_agrees(self.posted, signature)?,
+        };
+        self.peer_posted = self.peer_posted.max(self.posted);
+        Some(agrees)
+    }
+
+    /// Whether the peer has made the post, and is not known to differ. One that differs fails the communicator.
+    pub fn peer_has_matched(&mut self, sequence: u64) -> bool {
+        let agrees = |channel: &Channel| channel.local_peer_agrees(sequence, channel.envelope_at(sequence)?.signature);
+        self.peer_has_posted(sequence) && agrees(self) != Some(false)
+    }
+
+    /// Takes in a remote peer's signature. False if this rank has posted something else under that number.
+    pub fn hear(&mut self, sequence: u64, signature: u64) -> bool {
+        if self.envelope_at(sequence).is_some_and(|envelope| envelope.signature != signature) {
+            return false;
+        }
+        if sequence > self.posted && sequence > self.peer_posted && self.heard.len() < HISTORY {
+            self.heard.push_back((sequence, signature));
+        }
+        self.peer_posted = self.peer_posted.max(sequence);
+        true
+    }
+
+    /// Takes in the number of posts with which a remote peer has left.
+    pub fn hear_final_count(&mut self, peer_posted: u64) {
+        self.peer_posted = peer_posted;
+    }
+
+    pub fn peer_has_posted(&mut self, sequence: u64) -> bool {
+        while self.peer_posted < sequence && self.local_peer_agrees(self.peer_posted + 1, 0).is_some() {
+            self.peer_posted += 1;
+        }
+        self.peer_posted >= sequence
+    }
+
+    /// Whether the peer has received all that this rank has sent. `peer_done` counts a local peer's operations.
+    pub fn has_delivered_all(&mut self, peer_done: Option<u64>) -> bool {
+        let is_finished = |channel: &Channel| {
+            let needed = channel.pair.as_ref()?.receiving_operation(channel.direction, channel.posted).load(Relaxed);
+            Some(peer_done? >= needed)
+        };
+        self.is_delivered
+            || self.peer_has_posted(self.posted) && (self.peer_has_left || is_finished(self) == Some(true))
+    }
+
+    /// The sequence number that the peer must have posted before this rank may post again.
+    pub(super) fn needed_for_room(&self) -> u64 {
+        if self.is_local() { (self.posted + 1).saturating_sub(MAX_LEAD) } else { 0 }
+    }
+
+    /// Whether the peer has left without matching all of this rank's posts.
+    pub fn is_abandoned(&mut self) -> bool {
+        self.peer_has_left && !self.peer_has_posted(self.posted)
+    }
+
+    /// Newest first.
+    fn posts(&self) -> impl Iterator<Item = (u64, &Posted)> {
+        (1..=self.posted).rev().zip(self.history.iter().rev())
+    }
+
+    pub fn envelope_at(&self, sequence: u64) -> Option<&Arc<Envelope>> {
+        self.posts().find(|&(at, _)| at == sequence).map(|(_, post)| &post.envelope)
+    }
+
+    pub(super) fn sequence_of(&self, operation: u64) -> Option<u64> {
+        self.posts().find(|(_, post)| post.operation == operation).map(|(sequence, _)| sequence)
+    }
+
+    /// The last sequence number up to which every post belongs to `operation` or an earlier one.
+    pub fn covered_by(&self, operation: u64) -> u64 {
+        let later =
+            self.posts().filter(|(_, post)| post.operation != 0).take_while(|(_, post)| post.operation > operation);
+        later.last().map_or(self.posted, |(sequence, _)| sequence - 1)
+    }
+}

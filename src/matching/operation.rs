@@ -1,0 +1,52 @@
+//! An operation as matching sees it, and what comes of posting one.
+
+use crate::Rank;
+use crate::model::{Envelope, Purpose};
+use std::sync::Arc;
+
+/// What a route leaves to matching and the monitor, for one peer.
+#[derive(Clone, Copy, Default)]
+pub struct Guarantees {
+    /// Data from the peer can be trusted only under its lease.
+    pub needs_lease: bool,
+    /// The channel's first post must wait until the peer has made its own.
+    pub connects_on_first_use: bool,
+}
+
+/// What an operation does on one channel.
+pub struct Leg {
+    /// An index into the queue's channels.
+    pub channel: usize,
+    pub envelope: Arc<Envelope>,
+    pub guarantees: Guarantees,
+}
+
+/// It can be posted any number of times.
+pub struct Operation {
+    pub purpose: Purpose,
+    pub legs: Vec<Leg>,
+    /// Bytes received and sent, by `Direction`.
+    pub bytes: [u64; 2],
+}
+
+/// One post on one channel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Post {
+    pub channel: usize,
+    pub sequence: u64,
+}
+
+/// A posted operation.
+#[derive(Default)]
+pub struct Request {
+    /// 0 for a commit, which has no work to finish.
+    pub number: u64,
+    /// How many collectives this rank has posted, if it is one: the same on every rank.
+    pub collective: Option<u64>,
+    /// Posts that the peers must have made too before this one can be launched.
+    pub rendezvous: Vec<Post>,
+    /// Whether every peer is known to have posted before this rank.
+    pub came_last: bool,
+    pub mismatch: Option<Post>,
+    pub abandoned_by: Option<Rank>,
+}

@@ -1,0 +1,154 @@
+//! The operations that this rank has posted. They are numbered from 1, and run one at a time.
+
+use super::channel::Channel;
+use super::operation::{Guarantees, Leg, Operation, Post, Request};
+use super::pairs::Pair;
+use super::progress::Position;
+use super::signatures;
+use crate::Rank;
+use crate::clock::Time;
+use crate::model::{Direction, Envelope, Purpose};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+/// Posts and reductions that may be unfinished at once.
+pub const MAX_UNFINISHED: u64 = 64;
+/// Finished operations that a report shows.
+pub(super) const SHOWN_OPERATIONS: u64 = 3;
+
+pub struct Record {
+    pub number: u64,
+    pub collective: Option<u64>,
+    pub operation: Arc<Operation>,
+    pub posted_at: Time,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub channels: Vec<Channel>,
+    channel_index: HashMap<(Rank, Direction), usize>,
+    departed: HashSet<Rank>,
+    /// Consecutive operations: the unfinished ones, and a few before.
+    records: VecDeque<Record>,
+    pub posted: u64,
+    collectives: u64,
+    /// As last read.
+    pub position: Position,
+}
+
+impl Queue {
+    /// The index of a channel, which is opened if it is new. `pair` is `None` for a peer on another host.
+    pub fn channel(&mut self, peer: Rank, direction: Direction, pair: Option<Pair>) -> usize {
+        *self.channel_index.entry((peer, direction)).or_insert_with(|| {
+            self.channels.push(Channel::new(peer, direction, pair, self.departed.contains(&peer)));
+            self.channels.len() - 1
+        })
+    }
+
+    pub fn find_channel(&self, peer: Rank, direction: Direction) -> Option<usize> {
+        self.channel_index.get(&(peer, direction)).copied()
+    }
+
+    pub fn channels_with(&self, peer: Rank) -> impl Iterator<Item = usize> + use<> {
+        Direction::BOTH.map(|direction| self.find_channel(peer, direction)).into_iter().flatten()
+    }
+
+    pub fn mark_departed(&mut self, peer: Rank) {
+        self.departed.insert(peer);
+        self.channels_with(peer).for_each(|channel| self.channels[channel].peer_has_left = true);
+    }
+
+    pub fn has_departed(&self, peer: Rank) -> bool {
+        self.departed.contains(&peer)
+    }
+
+    pub fn operation(
+        &mut self,
+        purpose: Purpose,
+        legs: impl Iterator<Item = (Rank, Direction, Envelope, Guarantees, Option<Pair>)>,
+    ) -> Arc<Operation> {
+        let mut operation = Operation { purpose, legs: Vec::new(), bytes: [0; 2] };
+        for (peer, direction, envelope, guarantees, pair) in legs {
+            operation.bytes[direction as usize] += envelope.bytes();
+            operation.legs.push(Leg {
+                channel: self.channel(peer, direction, pair),
+                envelope: Arc::new(envelope),
+                guarantees,
+            });
+        }
+        Arc::new(operation)
+    }
+
+    /// Makes room, so that posting `operation` allocates nothing. Gives the sequence number of each leg's last post.
+    pub fn reserve(&mut self, operation: &Operation) -> Vec<u64> {
+        self.records.reserve(((MAX_UNFINISHED + SHOWN_OPERATIONS + 2) as usize).saturating_sub(self.records.len()));
+        operation.legs.iter().for_each(|leg| self.channels[leg.channel].reserve());
+        operation.legs.iter().map(|leg| self.channels[leg.channel].posted).collect()
+    }
+
+    pub fn record(&self, number: u64) -> Option<&Record> {
+        self.records.get(number.checked_sub(self.records.front()?.number)? as usize)
+    }
+
+    pub fn has_unfinished(&self) -> bool {
+        self.posted > self.position.done
+    }
+
+    pub fn posts_of(&self, number: u64) -> Vec<Post> {
+        let legs = self.record(number).into_iter().flat_map(|record| &record.operation.legs);
+        let post =
+            |leg: &Leg| Some(Post { channel: leg.channel, sequence: self.channels[leg.channel].sequence_of(number)? });
+        legs.filter_map(post).collect()
+    }
+
+    /// The last post of each channel that `is_wanted` picks.
+    pub fn last_posts(&self, is_wanted: impl Fn(&Channel) -> bool) -> Vec<Post> {
+        let used = self.channels.iter().enumerate().filter(|(_, channel)| channel.posted > 0 && is_wanted(channel));
+        used.map(|(index, channel)| Post { channel: index, sequence: channel.posted }).collect()
+    }
+
+    /// What peers on this host must post before this rank may run further ahead of them.
+    pub fn lagging(&mut self, operation: &Operation) -> Vec<Post> {
+        let lagging = operation.legs.iter().filter_map(|&Leg { channel, .. }| {
+            let sequence = self.channels[channel].needed_for_room();
+            (!self.channels[channel].peer_has_posted(sequence)).then_some(Post { channel, sequence })
+        });
+        lagging.collect()
+    }
+
+    /// Numbers the operation and its posts, and compares them with what the peers have posted.
+    pub fn enter(&mut self, operation: &Arc<Operation>, now: Time) -> Request {
+        let (purpose, done) = (operation.purpose, self.position.done);
+        let mut request = Request { came_last: true, ..Request::default() };
+        if purpose != Purpose::Commit {
+            self.posted += 1;
+            self.collectives += u64::from(purpose.is_collective());
+            let (number, collective) = (self.posted, purpose.is_collective().then_some(self.collectives));
+            (request.number, request.collective) = (number, collective);
+            while self.records.front().is_some_and(|oldest| oldest.number + SHOWN_OPERATIONS <= done) {
+                self.records.pop_front();
+            }
+            self.records.push_back(Record { number, collective, operation: operation.clone(), posted_at: now });
+        }
+        for leg in &operation.legs {
+            self.channels[leg.channel].post(request.number, &leg.envelope, done);
+        }
+        signatures::finish_signing();
+        for leg in &operation.legs {
+            let channel = &mut self.channels[leg.channel];
+            let post = Post { channel: leg.channel, sequence: channel.posted };
+            match channel.peer_agrees(leg.envelope.signature) {
+                Some(true) => {}
+                Some(false) => request.mismatch = Some(post),
+                None if channel.is_abandoned() => request.abandoned_by = Some(channel.peer),
+                None => request.came_last = false,
+            }
+            let connects = leg.guarantees.connects_on_first_use
+                && !std::mem::replace(&mut channel.is_connected[usize::from(purpose.is_collective())], true);
+            if connects || matches!(purpose, Purpose::Commit | Purpose::WarmUp) {
+                request.rendezvous.push(post);
+            }
+        }
+        request
+    }
+}

@@ -1,0 +1,157 @@
+//! What one end of a channel posts under one sequence number. The other end must post the same.
+
+use super::message::Direction;
+use super::reduction::Reduction;
+use crate::{Rank, hash, text};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Exchange,
+    WarmUp,
+    Commit,
+    /// A post of the group that was committed under this sequence number.
+    Replay(u64),
+    /// `host_part` counts the pieces in which a large host reduction passes through the GPU.
+    Reduction {
+        reduction: Reduction,
+        host_part: Option<u64>,
+    },
+    Barrier,
+}
+
+impl Purpose {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Purpose::Exchange | Purpose::Replay(_) => "exchange",
+            Purpose::WarmUp => "warm-up",
+            Purpose::Commit => "commit",
+            Purpose::Reduction { .. } => "reduction",
+            Purpose::Barrier => "barrier",
+        }
+    }
+
+    pub fn is_collective(self) -> bool {
+        matches!(self, Purpose::Reduction { .. } | Purpose::Barrier)
+    }
+
+    fn words(self) -> [u64; 4] {
+        match self {
+            Purpose::Exchange => [1, 0, 0, 0],
+            Purpose::WarmUp => [2, 0, 0, 0],
+            Purpose::Commit => [3, 0, 0, 0],
+            Purpose::Replay(commit) => [4, commit, 0, 0],
+            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => {
+                [5, count, (element as u64) << 8 | operator as u64, host_part.unwrap_or(u64::MAX)]
+            }
+            Purpose::Barrier => [6, 0, 0, 0],
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub purpose: Purpose,
+    /// Tag and bytes, in travelling order.
+    pub messages: Vec<(i32, u64)>,
+    pub signature: u64,
+}
+
+impl Envelope {
+    pub fn new(purpose: Purpose, messages: Vec<(i32, u64)>) -> Envelope {
+        let contents = messages.iter().flat_map(|&(tag, bytes)| [tag as u64, bytes]);
+        Envelope { purpose, signature: hash::words(purpose.words().into_iter().chain(contents)), messages }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.messages.iter().fold(0, |sum, &(_, bytes)| sum.saturating_add(bytes))
+    }
+
+    /// Such as "2 messages (64 KiB)".
+    pub fn summary(&self) -> String {
+        format!("{} ({})", text::counted(self.messages.len(), "message"), text::bytes(self.bytes()))
+    }
+
+    /// What an end does, with its messages from `first` on: a predicate to follow the rank's name.
+    pub fn describe(&self, direction: Direction, first: usize) -> String {
+        let verb = if direction == Direction::Send { "sends" } else { "expects" };
+        let group = match self.purpose {
+            Purpose::WarmUp => return "warms up".into(),
+            Purpose::Barrier => return "is in a barrier".into(),
+            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => {
+                let call = if host_part.is_some() { "gpuwire_allreduce_host" } else { "gpuwire_allreduce" };
+                return format!("calls {call} with count {count}, {element}, {operator}");
+            }
+            Purpose::Exchange => "posts an uncommitted group".into(),
+            Purpose::Commit => "commits a group".into(),
+            Purpose::Replay(commit) => format!("posts the group that it committed at sequence number {commit}"),
+        };
+        let shown = self.messages.iter().skip(first).map(|(tag, bytes)| format!("tag {tag} with {bytes} bytes"));
+        let list = if shown.len() == 0 { "no more".into() } else { text::listed(shown, 4) };
+        let agreed = if first == 0 { String::new() } else { format!("{first} that agree, then ") };
+        format!("{group}, which {verb} {}: {agreed}{list}", text::counted(self.messages.len(), "message"))
+    }
+
+    /// One line for each end, starting at the first message in which they differ.
+    pub fn difference(sender: (Rank, &Envelope), receiver: (Rank, &Envelope)) -> [String; 2] {
+        let (sent, expected) = (&sender.1.messages, &receiver.1.messages);
+        let agreed = if sent == expected { 0 } else { sent.iter().zip(expected).take_while(|(a, b)| a == b).count() };
+        [(sender, Direction::Send), (receiver, Direction::Receive)]
+            .map(|((rank, envelope), direction)| format!("rank {rank} {}", envelope.describe(direction, agreed)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::reduction::{Element, Operator};
+    use super::*;
+    use std::collections::HashSet;
+
+    #[test]
+    fn whatever_differs_changes_the_signature() {
+        let reduction = |count, element, operator, host_part| Purpose::Reduction {
+            reduction: Reduction { count, element, operator },
+            host_part,
+        };
+        let purposes = [
+            Purpose::Exchange,
+            Purpose::WarmUp,
+            Purpose::Commit,
+            Purpose::Replay(1),
+            Purpose::Replay(2),
+            Purpose::Barrier,
+            reduction(1, Element::Int32, Operator::Sum, None),
+            reduction(2, Element::Int32, Operator::Sum, None),
+            reduction(1, Element::Float32, Operator::Sum, None),
+            reduction(1, Element::Int32, Operator::Min, None),
+            reduction(1, Element::Int32, Operator::Sum, Some(0)),
+        ];
+        let lists = [
+            vec![],
+            vec![(0, 0)],
+            vec![(0, 0); 2],
+            vec![(1, 2)],
+            vec![(2, 1)],
+            vec![(0, 1), (0, 2)],
+            vec![(0, 2), (0, 1)],
+        ];
+        let signatures: HashSet<_> = purposes
+            .iter()
+            .flat_map(|&purpose| lists.iter().map(move |list| Envelope::new(purpose, list.clone()).signature))
+            .collect();
+        assert_eq!(signatures.len(), purposes.len() * lists.len());
+    }
+
+    #[test]
+    fn a_difference_starts_where_the_ends_part() {
+        let sent = Envelope::new(Purpose::Exchange, vec![(1, 8), (2, 4096)]);
+        let expected = Envelope::new(Purpose::Exchange, vec![(1, 8)]);
+        assert_eq!(
+            Envelope::difference((0, &sent), (1, &expected)),
+            [
+                "rank 0 posts an uncommitted group, which sends 2 messages: 1 that agree, then tag 2 with 4096 bytes",
+                "rank 1 posts an uncommitted group, which expects 1 message: 1 that agree, then no more"
+            ]
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! A group's messages, sorted into the order in which they travel.
+
+use super::buffer::Memory;
+use super::envelope::{Envelope, Purpose};
+use super::message::Message;
+use super::overlap;
+use super::stage::{Flow, Stage};
+use crate::Rank;
+use crate::error::{Error, Result, try_collect};
+
+/// Runs of strided messages that the overlap check may look at. A commit is done once, so it can look harder.
+const OVERLAP_BUDGET: u64 = 2048;
+const COMMIT_OVERLAP_BUDGET: u64 = 1 << 19;
+
+pub struct Exchange<M> {
+    /// Each direction's flows are in order of rank.
+    pub stage: Stage<M>,
+    /// One for each flow, in the order of `Stage::flows`.
+    pub envelopes: Vec<Envelope>,
+}
+
+impl<M: Memory + Default> Exchange<M> {
+    pub fn new(messages: &[Message<M>], rank: Rank, purpose: Purpose) -> Result<Exchange<M>> {
+        let budget = if purpose == Purpose::Commit { COMMIT_OVERLAP_BUDGET } else { OVERLAP_BUDGET };
+        match overlap::find(messages, budget)? {
+            Some((a, b)) if a == b => return Err(Error::argument(format!("{} overlaps itself", messages[a]))),
+            Some((a, b)) => return Err(Error::argument(format!("{} overlaps {}", messages[a], messages[b]))),
+            None => {}
+        }
+        // The index keeps equal tags in the order added.
+        let mut order = try_collect(messages.iter().enumerate().map(|(at, m)| (m.direction, m.peer, m.tag, at)))?;
+        order.sort_unstable();
+
+        let mut exchange = Exchange { stage: Stage { is_exchange: true, ..Stage::default() }, envelopes: Vec::new() };
+        let mut own = [(); 2].map(|()| (Vec::new(), Envelope::new(Purpose::Exchange, Vec::new())));
+        for flow in order.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let (direction, peer, ..) = flow[0];
+            let buffers = try_collect(flow.iter().map(|&(.., at)| messages[at].memory))?;
+            let sizes = try_collect(flow.iter().map(|&(.., tag, at)| (tag, messages[at].memory.bytes())))?;
+            if peer == rank {
+                own[direction as usize] = (buffers, Envelope::new(Purpose::Exchange, sizes));
+            } else {
+                exchange.stage.flows_mut(direction).push(Flow { peer, buffers, signature: 0 });
+                exchange.envelopes.push(Envelope::new(purpose, sizes));
+            }
+        }
+        let [(targets, expected), (sources, sent)] = own;
+        if sent != expected {
+            let difference = Envelope::difference((rank, &sent), (rank, &expected)).join("; ");
+            return Err(Error::argument(format!(
+                "this rank's sends to itself do not match its receives: {difference}"
+            )));
+        }
+        exchange.stage.own_copies = try_collect(sources.into_iter().zip(targets))?;
+        exchange.stage.own_copies.retain(|(source, _)| source.bytes() > 0);
+        Ok(exchange)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::layout::Layout;
+    use super::super::message::Direction;
+    use super::*;
+
+    fn message(direction: Direction, peer: Rank, tag: i32, address: u64) -> Message<Layout> {
+        Message { memory: Layout::contiguous(address, 8), direction, peer, tag }
+    }
+
+    #[test]
+    fn messages_travel_by_tag_and_equal_tags_in_the_order_added() {
+        let sends = [(5, 100), (-1, 200), (5, 50), (0, 300)].map(|(tag, at)| message(Direction::Send, 1, tag, at));
+        let exchange = Exchange::new(&sends, 0, Purpose::Exchange).unwrap();
+        let addresses: Vec<_> = exchange.stage.sends[0].buffers.iter().map(|layout| layout.address).collect();
+        assert_eq!(addresses, [200, 300, 100, 50]);
+    }
+
+    #[test]
+    fn a_send_to_oneself_needs_its_receive() {
+        let (send, receive) = (message(Direction::Send, 3, 7, 100), message(Direction::Receive, 3, 7, 200));
+        let exchange = Exchange::new(&[receive, send], 3, Purpose::Exchange).unwrap();
+        assert_eq!(exchange.stage.own_copies, [(send.memory, receive.memory)]);
+        let error = Exchange::new(&[send], 3, Purpose::Exchange).err().unwrap();
+        assert!(error.text.contains("tag 7"), "{}", error.text);
+    }
+}

@@ -1,0 +1,26 @@
+//! Layouts, messages, schedules and topology. Nothing here touches memory, the network or CUDA.
+
+mod buffer;
+mod envelope;
+mod exchange;
+mod layout;
+mod message;
+mod overlap;
+mod reduction;
+mod slots;
+mod stage;
+mod token;
+mod topology;
+mod transport;
+
+pub use buffer::{Buffer, Memory};
+pub use envelope::{Envelope, Purpose};
+pub use exchange::Exchange;
+pub use layout::{Layout, MAX_DIMS, Row};
+pub use message::{Allocation, DeviceBuffer, Direction, Message};
+pub use reduction::{Element, Operator, Reduction, ReductionStep};
+pub use slots::{ALIGNMENT, Cursor, Piece};
+pub use stage::{Combine, Flow, Stage};
+pub use token::Token;
+pub use topology::{Identity, LocalRank, Member, Topology};
+pub use transport::{MemoryKind, Transport};

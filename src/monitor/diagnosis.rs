@@ -1,0 +1,235 @@
+//! Finds the culprit by following who waits for whom. It is given the answers, and asks nobody itself.
+
+use crate::Rank;
+use crate::control::{Edge, WaitState};
+use crate::matching::LastPost;
+use crate::model::Direction;
+use std::collections::{HashMap, HashSet};
+
+/// How many ranks a search follows for no better reason than that they are in the same exchange.
+const MAX_COMPANIONS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub enum Answer {
+    State(WaitState),
+    /// The system shows its process as stopped.
+    Stopped,
+    Silent,
+    Unreachable,
+    Gone,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    NotPosted(Option<LastPost>),
+    NotReached(Option<LastPost>),
+    Stopped,
+    Silent,
+    Unreachable,
+    Gone,
+    /// Not a fault of its own: the search must go on in the other communicator.
+    WaitsElsewhere,
+}
+
+/// Paths start at the rank that searches, and each rank on one waits for the next.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// The fault is that of the path's last rank.
+    Root { path: Vec<Rank>, fault: Fault },
+    /// The path's last rank waits for the one at index `back_to`.
+    Cycle { path: Vec<Rank>, back_to: usize },
+    /// Every rank that was asked is at its post.
+    Nobody,
+}
+
+/// How well a fault explains a stall.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Evidence {
+    /// The rank may have left in good order after doing its part.
+    Gone,
+    /// A missing receive, which a buffered send does not wait for, or a wait elsewhere.
+    Weak,
+    /// The rank may only be short of CPU time.
+    Silence,
+    Certain,
+}
+
+pub struct WaitForGraph {
+    start: Rank,
+    answers: HashMap<Rank, Answer>,
+    /// Waits that can be judged once their peer has answered.
+    open: HashMap<Rank, Vec<(Rank, Edge)>>,
+    /// A stack, so that a long chain is followed to its end before its branches.
+    unasked: Vec<Rank>,
+    /// The waiter through which each rank that has been followed was found.
+    found_through: HashMap<Rank, Rank>,
+    /// Waits for a peer that is itself held up before it gets to the exchange. Cycles are made of these.
+    held_by: HashMap<Rank, Vec<Rank>>,
+    /// Waits for a peer that is in the same exchange, and may be held up by others.
+    companions: Vec<(Rank, Rank)>,
+    companions_left: usize,
+    /// The best root so far.
+    root: Option<(Verdict, Evidence)>,
+}
+
+impl WaitForGraph {
+    pub fn new(start: Rank, state: WaitState, follows_companions: bool) -> WaitForGraph {
+        let mut graph = WaitForGraph {
+            start,
+            answers: HashMap::from([(start, Answer::State(state))]),
+            open: HashMap::new(),
+            unasked: Vec::new(),
+            found_through: HashMap::new(),
+            held_by: HashMap::new(),
+            companions: Vec::new(),
+            companions_left: if follows_companions { MAX_COMPANIONS } else { 0 },
+            root: None,
+        };
+        graph.follow(start, start);
+        graph
+    }
+
+    pub fn next_question(&mut self) -> Option<Rank> {
+        self.unasked.pop()
+    }
+
+    pub fn hear(&mut self, rank: Rank, answer: Answer) {
+        let Some(waits) = self.open.remove(&rank) else { return };
+        self.answers.insert(rank, answer);
+        for (waiter, edge) in waits {
+            if self.judge(waiter, edge) {
+                self.follow(rank, waiter);
+            }
+        }
+    }
+
+    fn follow(&mut self, rank: Rank, through: Rank) {
+        let mut pending = vec![(rank, through)];
+        while let Some((rank, through)) = pending.pop() {
+            let (Some(Answer::State(state)), false) = (self.answers.get(&rank), self.found_through.contains_key(&rank))
+            else {
+                continue;
+            };
+            self.found_through.insert(rank, through);
+            for edge in state.edges.clone().into_iter().rev() {
+                if !self.answers.contains_key(&edge.peer) {
+                    let waits = self.open.entry(edge.peer).or_default();
+                    self.unasked.extend(waits.is_empty().then_some(edge.peer));
+                    waits.push((rank, edge));
+                } else if self.judge(rank, edge) {
+                    pending.push((edge.peer, rank));
+                }
+            }
+        }
+    }
+
+    /// Classifies one wait, and says whether the peer merely waits and so is to be followed.
+    fn judge(&mut self, waiter: Rank, edge: Edge) -> bool {
+        let (fault, evidence) = match &self.answers[&edge.peer] {
+            Answer::Stopped => (Fault::Stopped, Evidence::Certain),
+            Answer::Silent => (Fault::Silent, Evidence::Silence),
+            Answer::Unreachable => (Fault::Unreachable, Evidence::Certain),
+            Answer::Gone => (Fault::Gone, Evidence::Gone),
+            Answer::State(peer) => {
+                let channel = peer
+                    .channels
+                    .iter()
+                    .find(|channel| (channel.peer, channel.direction) == (waiter, edge.direction.opposite()));
+                let (posted, reached, finished) =
+                    channel.map_or((0, 0, 0), |channel| (channel.posted, channel.reached, channel.finished));
+                if edge.sequence <= if edge.until_finished { reached } else { posted } {
+                    if edge.sequence > finished || !edge.until_finished {
+                        self.companions.push((edge.peer, waiter));
+                    }
+                    return false;
+                }
+                if !peer.edges.is_empty() {
+                    self.held_by.entry(waiter).or_default().push(edge.peer);
+                    return true;
+                }
+                let fault = match peer.last_post {
+                    _ if peer.waits_elsewhere => Fault::WaitsElsewhere,
+                    last_post if posted < edge.sequence => Fault::NotPosted(last_post),
+                    last_post => Fault::NotReached(last_post),
+                };
+                let is_certain = edge.direction == Direction::Receive && !peer.waits_elsewhere;
+                (fault, if is_certain { Evidence::Certain } else { Evidence::Weak })
+            }
+        };
+        if self.root.as_ref().is_none_or(|(_, best)| evidence > *best) {
+            let mut path = self.path_to(waiter);
+            path.push(edge.peer);
+            self.root = Some((Verdict::Root { path, fault }, evidence));
+        }
+        false
+    }
+
+    pub fn silent_ranks(&self) -> Vec<Rank> {
+        let silent = self.answers.iter().filter(|(_, answer)| matches!(answer, Answer::Silent));
+        let mut ranks: Vec<_> = silent.map(|(&rank, _)| rank).collect();
+        ranks.sort_unstable();
+        ranks
+    }
+
+    fn path_to(&self, rank: Rank) -> Vec<Rank> {
+        let back = std::iter::successors(Some(rank), |rank| (*rank != self.start).then(|| self.found_through[rank]));
+        let mut path: Vec<_> = back.collect();
+        path.reverse();
+        path
+    }
+
+    /// `None` while more answers are needed and there is time for them.
+    pub fn verdict(&mut self, out_of_time: bool) -> Option<Verdict> {
+        loop {
+            match &self.root {
+                Some((root, Evidence::Certain)) => return Some(root.clone()),
+                _ if !self.open.is_empty() && !out_of_time => return None,
+                Some((_, Evidence::Gone)) | None => {}
+                Some((root, _)) => return Some(root.clone()),
+            }
+            if let Some(cycle) = self.cycle() {
+                return Some(cycle);
+            }
+            let mut companions = std::mem::take(&mut self.companions);
+            companions.retain(|(rank, _)| !self.found_through.contains_key(rank));
+            companions.truncate(if out_of_time { 0 } else { self.companions_left });
+            if companions.is_empty() {
+                return Some(self.root.clone().map_or(Verdict::Nobody, |(root, _)| root));
+            }
+            self.companions_left -= companions.len();
+            companions.into_iter().for_each(|(rank, through)| self.follow(rank, through));
+        }
+    }
+
+    /// A depth-first search that keeps its own stack, since a cycle may pass through every rank.
+    fn cycle(&self) -> Option<Verdict> {
+        let mut entries: Vec<_> = self.held_by.keys().copied().collect();
+        entries.sort_unstable_by_key(|&rank| (rank != self.start, rank));
+        let (mut explored, mut on_trail) = (HashSet::new(), HashMap::new());
+        for entry in entries {
+            let mut trail = vec![(entry, 0)];
+            while let Some((rank, tried)) = trail.pop() {
+                if tried == 0 && !explored.insert(rank) {
+                    continue;
+                }
+                let Some(&next) = self.held_by.get(&rank).and_then(|peers| peers.get(tried)) else {
+                    on_trail.remove(&rank);
+                    continue;
+                };
+                on_trail.insert(rank, trail.len());
+                trail.push((rank, tried + 1));
+                if let Some(&first) = on_trail.get(&next) {
+                    let mut path = self.path_to(next);
+                    let back_to = path.len() - 1;
+                    path.extend(trail[first + 1..].iter().map(|&(rank, _)| rank));
+                    return Some(Verdict::Cycle { path, back_to });
+                }
+                trail.push((next, 0));
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,24 @@
+//! Everything that keeps a communicator from hanging or lying, and that says who is at fault.
+//!
+//! `machine` makes every decision, as a pure function of events and the time. The rest feeds it and carries out its
+//! actions. Nothing here calls CUDA: an application stuck behind an exchange may be holding the driver's lock.
+
+mod diagnosis;
+mod handle;
+mod machine;
+mod posting;
+mod registry;
+mod report;
+mod thread;
+mod waiting;
+
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod wire_tests;
+
+pub use handle::{EXIT_STATUS, Monitor, MonitorSettings, Supervised, exit_after_failure, print_failure};
+pub use thread::{Sockets, start};
+pub use waiting::Awaited;

@@ -1,0 +1,104 @@
+//! How a call enters an operation in the queue, and the waits for peers that come with that.
+
+use super::handle::Monitor;
+use super::machine::{BlockedCall, Event};
+use crate::Rank;
+use crate::clock::Time;
+use crate::error::{Result, try_collect};
+use crate::matching::{Channel, Guarantees, Leg, Operation, Post, Request};
+use crate::model::{Direction, Envelope, Purpose};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Monitor {
+    /// Opens the channels that an operation needs.
+    pub fn operation(
+        &self,
+        purpose: Purpose,
+        legs: impl Iterator<Item = (Rank, Direction, Envelope, Guarantees)>,
+    ) -> Result<Arc<Operation>> {
+        let with_pair = |(peer, direction, envelope, guarantees): (_, _, _, Guarantees)| {
+            if guarantees.needs_lease {
+                self.uses_leases.store(true, Relaxed);
+            }
+            let pair = self.topology.local(peer).map(|local| self.pairs.with(local)).transpose()?;
+            Ok((peer, direction, envelope, guarantees, pair))
+        };
+        let legs = legs.map(with_pair).collect::<Result<Vec<_>>>()?;
+        Ok(self.lock().machine().queue.operation(purpose, legs.into_iter()))
+    }
+
+    /// The operation that a committed group posts, right after its commit has been entered.
+    pub fn replay_of(&self, commit: &Operation) -> Result<Arc<Operation>> {
+        let mut locked = self.lock();
+        locked.inner.actions.reserve(commit.legs.len());
+        let sequences = locked.machine().queue.reserve(commit);
+        drop(locked);
+        let replay = |(leg, sequence): (&Leg, u64)| {
+            let envelope =
+                Envelope::new(Purpose::Replay(sequence), try_collect(leg.envelope.messages.iter().copied())?);
+            Ok(Leg { envelope: Arc::new(envelope), ..*leg })
+        };
+        let legs = commit.legs.iter().zip(sequences).map(replay).collect::<Result<_>>()?;
+        Ok(Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes }))
+    }
+
+    /// Numbers an operation. The caller must then launch it, or fail.
+    ///
+    /// A commit or warm-up waits here for its peers, and so does the first use of a channel that has to connect.
+    pub fn enter(&self, operation: &Arc<Operation>, deadline: Time) -> Result<Request> {
+        let mut locked = self.lock();
+        let lagging = locked.machine().queue.lagging(operation);
+        if !lagging.is_empty() {
+            let what = locked.machine().queue.naming_peers("a post far ahead of its receivers", &lagging);
+            drop(locked);
+            self.rendezvous(what, lagging, deadline)?;
+            locked = self.lock();
+        }
+        let mut request = locked.post(operation);
+        let (queue, posts) = (&locked.machine().queue, std::mem::take(&mut request.rendezvous));
+        let what = (!posts.is_empty())
+            .then(|| queue.describe(request.number, None).unwrap_or_else(|| queue.naming_peers("a commit", &posts)));
+        drop(locked);
+        if let Some(what) = what {
+            self.rendezvous(what, posts, deadline)?;
+        }
+        self.verdict().map(|()| request)
+    }
+
+    fn rendezvous(&self, what: String, posts: Vec<Post>, deadline: Time) -> Result<()> {
+        let call = BlockedCall { what, posts, until_finished: false, deadline };
+        self.await_channels(Event::Blocked(Some(call)), deadline, Channel::peer_has_matched)
+    }
+
+    fn await_channels(
+        &self,
+        blocking: Event,
+        deadline: Time,
+        is_over: impl Fn(&mut Channel, u64) -> bool,
+    ) -> Result<()> {
+        self.await_peers(blocking, deadline, || self.lock().machine().is_unblocked(&is_over).then_some(()))
+    }
+
+    /// Sends bytes to the route of a peer on this host. They arrive in order.
+    pub fn send_note(&self, peer: Rank, note: Vec<u8>) {
+        self.tell(Event::Note(peer, note));
+    }
+
+    /// For a commit that receives from `peer`.
+    pub fn receive_note(&self, peer: Rank, deadline: Time) -> Result<Vec<u8>> {
+        let channel = self.lock().machine().queue.find_channel(peer, Direction::Receive);
+        let posts = Vec::from_iter(channel.map(|channel| Post { channel, sequence: 0 }));
+        let call =
+            BlockedCall { what: format!("a commit, waiting for rank {peer}"), posts, until_finished: false, deadline };
+        self.await_peers(Event::Blocked(Some(call)), deadline, || self.lock().machine().take_note(peer))
+    }
+
+    /// Waits until the peers have received all that this rank has sent.
+    pub fn await_delivery(&self, deadline: Time) -> Result<()> {
+        self.lock().publish_done();
+        self.await_channels(Event::Leaving(deadline), deadline, |channel, _| {
+            channel.has_delivered_all(self.topology.local(channel.peer).map(|local| self.block.done(local)))
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! Host memory that other processes or a GPU may touch too, and to which Rust therefore holds no reference.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+/// A range that stays mapped, readable and writable for `'a`.
+#[derive(Clone, Copy)]
+pub struct RawBytes<'a> {
+    address: u64,
+    bytes: u64,
+    memory: PhantomData<&'a ()>,
+}
+
+impl<'a> RawBytes<'a> {
+    /// # Safety
+    /// The range must be as the type says, and Rust must hold no reference into it.
+    pub unsafe fn new(address: u64, bytes: u64) -> RawBytes<'a> {
+        RawBytes { address, bytes, memory: PhantomData }
+    }
+
+    pub fn of<T>(memory: &'a mut MaybeUninit<T>) -> RawBytes<'a> {
+        // SAFETY: it is borrowed for `'a`, and may hold any bytes.
+        unsafe { RawBytes::new(memory.as_mut_ptr().expose_provenance() as u64, size_of::<T>() as u64) }
+    }
+
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.bytes
+    }
+
+    pub fn slice(self, skip: u64, bytes: u64) -> RawBytes<'a> {
+        assert!(skip <= self.bytes && bytes <= self.bytes - skip);
+        RawBytes { address: self.address + skip, bytes, ..self }
+    }
+
+    /// Fills it from another process's memory, and says whether the kernel allowed all of that.
+    pub fn read_from_process(self, pid: u32, from: u64) -> bool {
+        let [remote, local] = [from, self.address]
+            .map(|address| libc::iovec { iov_base: address as *mut _, iov_len: self.bytes as usize });
+        // SAFETY: the target is writable, and the kernel checks the source.
+        unsafe { libc::process_vm_readv(pid as libc::pid_t, &local, 1, &remote, 1, 0) == self.bytes as isize }
+    }
+}
+
+pub fn read_word_from_process(pid: u32, from: u64) -> Option<u64> {
+    let mut word = MaybeUninit::new(0u64);
+    // SAFETY: it was initialised above.
+    RawBytes::of(&mut word).read_from_process(pid, from).then(|| unsafe { word.assume_init() })
+}

@@ -1,0 +1,140 @@
+//! Describes copies to the kernel, and gathers them into one launch.
+
+use super::resources::Device;
+use super::tables::Table;
+use crate::error::{Result, try_reserve};
+use crate::gpu::Stream;
+use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Inline, Launch, Side, THREADS, Variant};
+use crate::model::{Combine, DeviceBuffer, Layout};
+use crate::route::interface::Planning;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Enough to fill the largest GPU several times over.
+const MAX_BLOCKS_PER_COPY: u64 = 4096;
+/// As many as the kernel loads before it stores.
+const WORDS_PER_THREAD: u64 = 4;
+/// From this size, a copy and its source crowd other data out of the cache.
+const STREAM_FROM_BYTES: u64 = 4 << 20;
+const STREAM_WORDS_PER_THREAD: u64 = 8;
+const MAX_BLOCKS_PER_STREAM: u64 = 1 << 16;
+/// Each block reads its copy from the table. With more than these, an upload costs less than reading host memory.
+const MAX_BLOCKS_READING_HOST: u32 = 256;
+
+/// `layout`, entered after its first `skip` bytes.
+pub fn side(layout: &Layout, skip: u64) -> Side {
+    let mut side = Side { address: layout.address, skip, run: layout.run(), ..Side::default() };
+    for (dim, axis) in layout.axes().iter().enumerate() {
+        (side.extents[dim], side.strides[dim], side.dims) = (axis.extent, axis.stride, dim as u32 + 1);
+    }
+    side
+}
+
+pub fn at(address: u64) -> Side {
+    Side { address, ..Side::default() }
+}
+
+pub fn moving(from: Side, to: Side, bytes: u64) -> CopyTask {
+    let bits = |side: &Side| {
+        let strides = side.strides[..side.dims as usize].iter().fold(0, |bits, &stride| bits | stride as u64);
+        side.address | side.skip | strides | if side.dims > 0 { side.run } else { 0 }
+    };
+    let word = 1 << (bits(&from) | bits(&to) | 16).trailing_zeros();
+    CopyTask { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word), ..CopyTask::default() }
+}
+
+/// From one buffer of the callers' to another.
+pub fn whole(from: &Layout, to: &Layout) -> CopyTask {
+    let copy = moving(side(from, 0), side(to, 0), from.bytes());
+    if copy.bytes < STREAM_FROM_BYTES || copy.word != 16 || copy.from.dims + copy.to.dims != 0 {
+        return copy;
+    }
+    let blocks = (copy.bytes / 16).div_ceil(STREAM_WORDS_PER_THREAD * u64::from(THREADS));
+    CopyTask { kind: CopyKind::Stream, blocks: blocks.min(MAX_BLOCKS_PER_STREAM) as u32, ..copy }
+}
+
+/// Stores at `target + skip` the combination of what has `arrived` with this rank's values from `skip` on.
+pub fn combining(how: &Combine<DeviceBuffer>, arrived: Side, target: u64, skip: u64, bytes: u64) -> CopyTask {
+    CopyTask {
+        kind: CopyKind::Combine,
+        from: arrived,
+        to: at(target + skip),
+        bytes,
+        operand: how.own_values.layout.address + skip,
+        operand_first: how.own_first.into(),
+        element: how.element as u8,
+        operator: how.operator as u8,
+        blocks: blocks_for(bytes / how.element.bytes()),
+        ..CopyTask::default()
+    }
+}
+
+/// Writes or checks one word at `address`. A failed check raises an alarm with `label`.
+pub fn word(kind: CopyKind, address: u64, word: u64, label: u32) -> CopyTask {
+    CopyTask { kind, from: at(address), to: at(address), operand: word, label, blocks: 1, ..CopyTask::default() }
+}
+
+fn blocks_for(words: u64) -> u32 {
+    words.div_ceil(WORDS_PER_THREAD * u64::from(THREADS)).clamp(1, MAX_BLOCKS_PER_COPY) as u32
+}
+
+pub struct Batch {
+    pub launch: Launch,
+    inline: Inline,
+    variant: Variant,
+    blocks: u32,
+    _table: Option<Table>,
+}
+
+impl Device {
+    pub fn batch(&self, copies: &mut [CopyTask], planning: Planning) -> Result<Batch> {
+        // Very many large copies share the blocks, so that the table stays small.
+        let fair_share = ((1 << 20) / copies.len().max(1)).max(1) as u32;
+        let mut blocks = 0;
+        for copy in copies.iter_mut() {
+            (copy.first_block, copy.blocks) = (blocks, copy.blocks.min(fair_share));
+            blocks += copy.blocks;
+        }
+        let (counters, progress) = (self.counters.address, self.progress.device_address);
+        // A launch with no copies may still tell another GPU that a buffer is ready.
+        let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
+        let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
+        let mut launch = Launch { copies: copies.len() as u32, marks, counters, progress, ..Launch::default() };
+        let (variant, blocks) = (Variant::of(copies), blocks.max(1));
+        let mut inline = Inline::default();
+        if copies.len() <= INLINE_COPIES {
+            inline[..copies.len()].copy_from_slice(copies);
+            launch.first_copys_blocks = inline[0].blocks.into();
+            return Ok(Batch { launch, inline, variant, blocks, _table: None });
+        }
+        let mut owners = Vec::new();
+        if blocks > launch.copies {
+            try_reserve(&mut owners, blocks as usize)?;
+            owners.extend(
+                (0u32..).zip(&*copies).flat_map(|(index, copy)| std::iter::repeat_n(index, copy.blocks as usize)),
+            );
+        }
+        let copies_bytes = size_of_val(copies) as u64;
+        let bytes = copies_bytes + size_of_val(&owners[..]) as u64;
+        // Device memory is quicker to read, but takes an upload.
+        let on_device = planning.is_committed || blocks > MAX_BLOCKS_READING_HOST;
+        let table = self.tables.take(bytes, on_device, planning.deadline)?;
+        table.write(0, copies);
+        table.write(copies_bytes, &owners);
+        if on_device {
+            self.upload(|stream| table.upload(0, bytes, table.address(), stream))?;
+        }
+        launch.table = table.address();
+        launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
+        Ok(Batch { launch, inline, variant, blocks, _table: Some(table) })
+    }
+
+    /// Whether the host or another GPU might read what is written there.
+    pub fn is_beyond_gpu(&self, target: u64) -> bool {
+        self.reaches_beyond_gpu.load(Relaxed) || self.bounce_buffer(self.bounce.bytes).layout.span().contains(&target)
+    }
+
+    /// The context must be current.
+    pub fn run(&self, batch: &Batch, stream: Stream) -> Result<()> {
+        self.kernel.launch(batch.variant, batch.blocks, &batch.launch, &batch.inline, stream)
+    }
+}

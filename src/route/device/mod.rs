@@ -1,0 +1,16 @@
+//! What the routes for device memory share: the kernel, its tables, and a thread for calls that may block.
+
+pub mod batch;
+mod disposal;
+mod exit;
+mod resources;
+mod start;
+mod tables;
+mod validation;
+
+pub use disposal::Disposable;
+pub use exit::hold_exit;
+pub use resources::{Device, MAX_LOAD};
+pub use start::await_setup;
+pub use tables::Table;
+pub use validation::{ValidStream, validate_host_memory};

@@ -1,0 +1,55 @@
+//! What every route is to the executor.
+
+use crate::clock::Time;
+use crate::error::Result;
+use crate::model::Stage;
+use std::sync::Arc;
+
+/// Code above a route asks these, never which route it is.
+#[derive(Clone, Copy, Default)]
+pub struct Capabilities {
+    /// A transfer may complete with the wrong bytes once its sender has aborted.
+    pub completion_can_lie: bool,
+    /// A channel's first transfer blocks until the peer makes its own.
+    pub connects_on_first_use: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Planning {
+    /// The peers have been met, and are planning the same exchange.
+    pub is_committed: bool,
+    pub deadline: Time,
+}
+
+/// Says that a halted route will queue nothing more, and holds no stream. It may wait for the device.
+pub type Released = Arc<dyn Fn() + Send + Sync>;
+
+pub trait Route: Send + Sync {
+    type Memory;
+    type Part;
+
+    fn capabilities(&self) -> Capabilities;
+
+    /// `stages` hold only the flows with this route's peers.
+    fn plan(&self, stages: Vec<Stage<Self::Memory>>, planning: Planning) -> Result<Self::Part>;
+
+    /// Looks for errors, in the background.
+    fn check(&self) {}
+
+    /// Frees the streams after a failure, and then calls `released` once, on a thread of its own. It returns at once.
+    fn halt(&self, _released: Released) {}
+
+    /// Lets go of everything, when no operation is left.
+    fn close(self: Arc<Self>, _deadline: Time) {}
+}
+
+/// For a route whose ranks must tell each other something in create.
+pub trait AddressExchange {
+    /// How many words the ranks' parts add up to.
+    fn words(&self) -> usize;
+
+    /// Writes this rank's part, and leaves the rest zero.
+    fn publish(&self, words: &mut [u64], deadline: Time) -> Result<()>;
+
+    fn connect(self: Arc<Self>, words: &[u64], deadline: Time) -> Result<()>;
+}

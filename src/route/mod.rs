@@ -1,0 +1,19 @@
+//! How bytes reach one peer. A route plans its share of an operation, and the executor merges and runs the shares.
+
+pub mod device;
+pub mod direct;
+pub mod host_copy;
+pub mod nccl;
+pub mod shm;
+
+mod device_part;
+mod host_part;
+mod interface;
+mod select;
+
+pub use device_part::{
+    DevicePart, DevicePlan, Footprint, GraphLaunch, LaunchPlan, Reducer, SlotPeers, SlotWaits, Spinning, Transfer,
+};
+pub use host_part::{HostFlow, HostPart, HostStage};
+pub use interface::{AddressExchange, Planning};
+pub use select::{RouteKind, Routes, max_ranks_on_a_host, routes_for};

@@ -1,0 +1,152 @@
+//! Decides which NCCL messages carry an exchange, and what is packed into them.
+//!
+//! NCCL sends one peer's messages one after another, so the small ones share a frame. The two ends may lay their
+//! messages out differently, so which message travels alone depends on the sizes only.
+
+use crate::error::{Result, try_collect, try_reserve};
+use crate::gpu::kernel::{CopyKind, CopyTask};
+use crate::gpu::nccl::Call;
+use crate::model::{ALIGNMENT, DeviceBuffer, Direction, Flow, Layout, Memory, Stage, Topology};
+use crate::route::device::batch::{self, at, side};
+use crate::{Rank, hash};
+
+/// From this size, packing a message costs more than sending it alone.
+const ALONE_FROM_BYTES: u64 = 1 << 20;
+/// Before NCCL 2.29.2, many uneven messages to one peer in a group can hang.
+const MAX_ALONE: usize = 8;
+/// A frame to another host starts with the signature that a peer on this one reads from shared memory.
+const HEADER_BYTES: u64 = ALIGNMENT;
+const BUFFER_ALIGNMENT: u64 = 256;
+
+#[derive(Default)]
+pub struct Frames {
+    pub packs: Vec<CopyTask>,
+    pub calls: Vec<Call>,
+    pub unpacks: Vec<CopyTask>,
+    pub scratch_bytes: u64,
+}
+
+impl Frames {
+    /// Frames go at `scratch`. In a graph NCCL registers some kinds of memory, and then hangs unless the other end's
+    /// is registered too, so there it is given plain allocations only.
+    pub fn new(exchange: &Stage<DeviceBuffer>, topology: &Topology, scratch: u64, is_graph: bool) -> Result<Frames> {
+        let mut frames = Frames::default();
+        for (direction, flow) in exchange.flows() {
+            let has_header = !topology.is_local(flow.peer);
+            let alone = travelling_alone(flow, has_header)?;
+            let (frame, mut used) = (scratch + frames.scratch_bytes, 0);
+            try_reserve(frames.copies(direction), 1 + flow.buffers.len())?;
+            if has_header {
+                frames.add_header(direction, flow, frame, topology.rank);
+                used = HEADER_BYTES;
+            }
+            for (_, buffer) in flow.buffers.iter().enumerate().filter(|(index, _)| !alone.contains(index)) {
+                frames.add_copy(direction, &buffer.layout, frame + used);
+                used += buffer.bytes().next_multiple_of(ALIGNMENT);
+            }
+            // Something always travels, or a receive of nothing would finish before its send had been checked.
+            if used > 0 || alone.is_empty() {
+                frames.add_call(direction, flow.peer, frame, used.max(ALIGNMENT));
+                frames.reserve(used.max(ALIGNMENT));
+            }
+            for DeviceBuffer { layout, plain } in alone.into_iter().map(|index| &flow.buffers[index]) {
+                let mut address = layout.address;
+                if !layout.is_contiguous() || is_graph && plain.is_none() {
+                    address = scratch + frames.scratch_bytes;
+                    frames.add_copy(direction, layout, address);
+                    frames.reserve(layout.bytes());
+                }
+                frames.add_call(direction, flow.peer, address, layout.bytes());
+            }
+        }
+        Ok(frames)
+    }
+
+    fn copies(&mut self, direction: Direction) -> &mut Vec<CopyTask> {
+        if direction == Direction::Send { &mut self.packs } else { &mut self.unpacks }
+    }
+
+    fn reserve(&mut self, bytes: u64) {
+        self.scratch_bytes += bytes.next_multiple_of(BUFFER_ALIGNMENT);
+    }
+
+    fn add_header(&mut self, direction: Direction, flow: &Flow<DeviceBuffer>, frame: u64, rank: Rank) {
+        let from = |sender: Rank| hash::words([flow.signature, sender.into()]);
+        self.copies(direction).push(match direction {
+            Direction::Send => batch::word(CopyKind::Stamp, frame, from(rank), 0),
+            Direction::Receive => batch::word(CopyKind::Expect, frame, from(flow.peer), flow.peer),
+        });
+    }
+
+    fn add_copy(&mut self, direction: Direction, layout: &Layout, packed: u64) {
+        let ends = [side(layout, 0), at(packed)];
+        let [from, to] = if direction == Direction::Send { ends } else { [ends[1], ends[0]] };
+        self.copies(direction).extend((layout.bytes() > 0).then(|| batch::moving(from, to, layout.bytes())));
+    }
+
+    fn add_call(&mut self, direction: Direction, peer: Rank, address: u64, bytes: u64) {
+        self.calls.push(match direction {
+            Direction::Send => Call::Send { address, bytes, peer },
+            Direction::Receive => Call::Receive { address, bytes, peer },
+        });
+    }
+}
+
+/// The indices of the flow's largest messages; or of its only one, if no header needs a frame anyway.
+fn travelling_alone(flow: &Flow<DeviceBuffer>, has_header: bool) -> Result<Vec<usize>> {
+    let bytes = |index: usize| flow.buffers[index].bytes();
+    let mut alone = try_collect(0..flow.buffers.len())?;
+    alone.retain(|&index| bytes(index) > 0);
+    if has_header || alone.len() > 1 {
+        alone.retain(|&index| bytes(index) >= ALONE_FROM_BYTES);
+        alone.sort_unstable_by_key(|&index| (std::cmp::Reverse(bytes(index)), index));
+        alone.truncate(MAX_ALONE);
+    }
+    Ok(alone)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hash::Random;
+    use crate::model::{Allocation, Identity, Member, Token};
+
+    fn frames(direction: Direction, sizes: &[u64], peers_host: u64, random: &mut Random) -> Frames {
+        let buffer = |&bytes: &u64| {
+            let stride = 1 + random.below(2) as i64;
+            let layout = Layout::new(1 << 40, 1, &[bytes as i64], &[stride]).unwrap();
+            DeviceBuffer { layout, plain: (random.below(2) == 0).then_some(Allocation { base: 1 << 40, id: 1 }) }
+        };
+        let mut exchange = Stage::default();
+        exchange.flows_mut(direction).push(Flow { peer: 1, buffers: sizes.iter().map(buffer).collect(), signature: 7 });
+        let members = [0, peers_host]
+            .map(|host| Member { identity: Identity { host, ..Identity::default() }, ..Member::default() });
+        Frames::new(&exchange, &Topology::new(0, members.into(), Token::default()), 0, true).unwrap()
+    }
+
+    fn sizes_on_the_wire(frames: &Frames) -> Vec<u64> {
+        let bytes = |call: &Call| match *call {
+            Call::Send { bytes, .. } | Call::Receive { bytes, .. } => bytes,
+            Call::AllReduce { .. } => unreachable!(),
+        };
+        frames.calls.iter().map(bytes).collect()
+    }
+
+    #[test]
+    fn both_ends_make_the_same_few_calls_whatever_their_layouts() {
+        let mut random = Random(4);
+        for _ in 0..500 {
+            let sizes: Vec<_> = (0..1 + random.below(40)).map(|_| random.below(3) * random.below(2 << 20)).collect();
+            let peers_host = random.below(2);
+            let sent = sizes_on_the_wire(&frames(Direction::Send, &sizes, peers_host, &mut random));
+            assert_eq!(sent, sizes_on_the_wire(&frames(Direction::Receive, &sizes, peers_host, &mut random)));
+            assert!((1..=1 + MAX_ALONE).contains(&sent.len()) && !sent.contains(&0));
+            assert!(sent.iter().sum::<u64>() >= sizes.iter().sum());
+        }
+    }
+
+    #[test]
+    fn small_messages_share_one_frame() {
+        assert_eq!(sizes_on_the_wire(&frames(Direction::Send, &[4096; 130], 0, &mut Random(5))), [130 * 4096]);
+    }
+}

@@ -1,0 +1,10 @@
+//! Device memory over NCCL, on any number of hosts.
+
+mod frames;
+mod reduction;
+mod route;
+mod session;
+mod transfer;
+
+pub use reduction::NcclReducer;
+pub use route::NcclRoute;

@@ -1,0 +1,208 @@
+//! The life of the NCCL communicator, and the one thread that calls it.
+//!
+//! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
+//! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
+
+use crate::clock::{self, Time};
+use crate::error::{Code, Error, Result};
+use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, SUM, UniqueId, sizes_for_every_algorithm};
+use crate::gpu::{Graph, Stream};
+use crate::os::thread::{Pending, Worker};
+use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
+use crate::route::interface::Released;
+use crate::sync::lock;
+use crate::timing::{NCCL_LAST_CHANCE, NCCL_STUCK_AFTER};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
+
+/// Lets 8 replays be queued. A launch was seen to block behind 10 of them over the network, and 19 over P2P.
+pub const GRAPH_LOAD: usize = MAX_LOAD / 8;
+
+/// Emptied before the communicator ends, which waits for every graph that captured it.
+type GraphSlot = Mutex<Option<Graph>>;
+
+pub struct Recording(Disposable<Arc<GraphSlot>>);
+
+impl Recording {
+    /// The context must be current.
+    pub fn launch(&self, stream: Stream) -> Result<()> {
+        lock(&self.0).as_ref().ok_or_else(halted)?.launch(stream)
+    }
+}
+
+fn halted() -> Error {
+    Error::new(Code::Nccl, "the communicator has been aborted")
+}
+
+pub struct Session {
+    communicator: NcclCommunicator,
+    worker: Worker,
+    graphs: Mutex<Vec<Weak<GraphSlot>>>,
+    /// A graph that is never launched. An abort from the cleanup thread waits for it, and so cannot free the communicator
+    /// before the NCCL thread has come out of a blocked call.
+    anchor: OnceLock<Recording>,
+    this: Weak<Session>,
+    is_halted: AtomicBool,
+    /// An init may be under way that has yet to give the handle by which it can be aborted.
+    is_starting: AtomicBool,
+    is_polling: AtomicBool,
+    pub device: Arc<Device>,
+}
+
+impl Session {
+    pub fn new(device: Arc<Device>, library: Arc<Nccl>, worker: Worker) -> Arc<Session> {
+        Arc::new_cyclic(|this| Session {
+            device,
+            communicator: NcclCommunicator::new(library),
+            worker,
+            graphs: Mutex::default(),
+            anchor: OnceLock::new(),
+            this: this.clone(),
+            is_halted: false.into(),
+            is_starting: false.into(),
+            is_polling: false.into(),
+        })
+    }
+
+    fn shared(&self) -> Arc<Session> {
+        self.this.upgrade().expect("the caller holds it")
+    }
+
+    /// Runs `job` on the NCCL thread, in the context, unless the communicator has been halted.
+    pub fn run<T: Send + 'static>(&self, job: impl FnOnce(&Session) -> Result<T> + Send + 'static) -> Pending<T> {
+        let session = self.shared();
+        self.worker.run(move || {
+            if session.is_halted.load(SeqCst) { Err(halted()) } else { session.device.context.with(|| job(&session)) }
+        })
+    }
+
+    fn await_ready(&self, doing: &str, deadline: Time) -> Result<()> {
+        let (mut state, mut halted_at) = (Ok(false), None);
+        clock::poll_until(deadline, || {
+            state = self.communicator.is_ready(doing);
+            state != Ok(false)
+                || self.is_halted.load(SeqCst) && halted_at.get_or_insert_with(Time::now).elapsed() > NCCL_LAST_CHANCE
+        });
+        if state? { Ok(()) } else { Err(Error::new(Code::Timeout, format!("{doing} did not finish"))) }
+    }
+
+    pub fn init(&self, id: UniqueId) -> Result<()> {
+        let topology = &self.device.monitor.topology;
+        self.is_starting.store(true, SeqCst);
+        let begun = if self.is_halted.load(SeqCst) {
+            Err(halted())
+        } else {
+            self.communicator.init(id, topology.rank, topology.size())
+        };
+        self.is_starting.store(false, SeqCst);
+        let is_blocking = begun?;
+        static FIRST_INIT: Once = Once::new();
+        self.await_ready("ncclCommInitRankConfig", Time::NEVER)?;
+        FIRST_INIT.call_once(hold_exit);
+        if topology.size() == 1 {
+            return Ok(());
+        }
+        if is_blocking && self.may_record() {
+            self.record_anchor()?;
+        }
+        if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }
+    }
+
+    fn record_anchor(&self) -> Result<()> {
+        let (address, bytes, peer) = (self.device.bounce.address, 16, self.device.monitor.topology.rank);
+        let to_self = [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
+        let anchor = self.record(|stream| self.submit(&to_self, stream))?;
+        self.anchor.get_or_init(|| anchor);
+        Ok(())
+    }
+
+    /// Now, when every rank is known to be here, rather than in the first reduction.
+    fn connect_collectives(&self) -> Result<()> {
+        let (bounce, stream) = (&self.device.bounce, self.device.own.stream);
+        for bytes in sizes_for_every_algorithm(bounce.bytes) {
+            let (input, output, count) = (bounce.address, bounce.address, bytes / 4);
+            self.submit(&[Call::AllReduce { input, output, count, element: INT32, operation: SUM }], stream)?;
+        }
+        self.device.sync_own_stream()
+    }
+
+    pub fn may_record(&self) -> bool {
+        self.communicator.version().mixes_graphs_safely()
+    }
+
+    /// Returns when the group is on the stream. Only for the NCCL thread.
+    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
+        self.communicator.submit(calls, stream)?;
+        self.await_ready("an NCCL group", Time::NEVER)
+    }
+
+    /// Captures what `enqueue` queues. Only for the NCCL thread.
+    pub fn record(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Recording> {
+        let slot = Arc::new(Mutex::new(Some(self.device.own.capture(enqueue)?)));
+        let mut graphs = lock(&self.graphs);
+        graphs.retain(|slot| slot.strong_count() > 0);
+        graphs.push(Arc::downgrade(&slot));
+        Ok(Recording(self.device.frees.wrap(slot)))
+    }
+
+    fn destroy_graphs(&self) {
+        let slots: Vec<_> = lock(&self.graphs).iter().filter_map(Weak::upgrade).collect();
+        slots.iter().for_each(|slot| drop(lock(slot).take()));
+    }
+
+    /// Both threads come here after a failure. The first aborts, with no CUDA call before it that the application
+    /// could be blocking; the second destroys the graphs that the abort waits for.
+    fn abort(&self, released: &Released) -> Result<()> {
+        match self.communicator.abort() {
+            Some(outcome) => {
+                outcome.unwrap_or_else(|error| log::debug!("{}", error.text));
+                released();
+            }
+            None => self.destroy_graphs(),
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) {
+        if !self.is_polling.swap(true, SeqCst) {
+            let session = self.shared();
+            self.worker.run_unattended(move || {
+                session.is_polling.store(false, SeqCst);
+                session.communicator.is_ready("an NCCL transfer").map(drop)
+            });
+        }
+    }
+
+    pub fn halt(&self, released: Released) {
+        self.is_halted.store(true, SeqCst);
+        let (session, shared) = (self.shared(), released.clone());
+        self.worker.run_unattended(move || session.abort(&shared));
+        let session = self.shared();
+        self.device.cleanup.run_unattended(move || {
+            let has_handle = || !session.is_starting.load(SeqCst) || !session.communicator.is_ended();
+            clock::poll_until(session.device.monitor.timeout().deadline(), has_handle);
+            clock::poll_until(Time::now() + NCCL_STUCK_AFTER, || session.communicator.is_ended());
+            session.abort(&released)
+        });
+    }
+
+    /// Ends the communicator in good order if it is healthy.
+    pub fn close(self: Arc<Self>, deadline: Time) {
+        // The job takes the last reference, since dropping it waits for the device.
+        let (worker, session) = (self.worker.clone(), self);
+        worker.run_unattended(move || {
+            session.destroy_graphs();
+            if session.is_halted.load(SeqCst) || session.communicator.is_ended() {
+                return Ok(());
+            }
+            let communicator = &session.communicator;
+            session.device.context.with(|| {
+                let finalized =
+                    communicator.finalize().and_then(|()| session.await_ready("ncclCommFinalize", deadline));
+                let finalized = finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text));
+                if finalized.is_ok() { communicator.destroy() } else { communicator.abort() }.unwrap_or(Ok(()))
+            })
+        });
+    }
+}

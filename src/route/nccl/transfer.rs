@@ -1,0 +1,46 @@
+//! An exchange's NCCL group, which runs between the executor's pack and unpack.
+
+use super::session::{GRAPH_LOAD, Session};
+use crate::clock::Time;
+use crate::error::Result;
+use crate::gpu::Stream;
+use crate::gpu::nccl::Call;
+use crate::monitor::Awaited;
+use crate::route::device_part::{Enqueue, GraphLaunch, Transfer};
+use std::sync::Arc;
+
+pub struct NcclTransfer {
+    pub session: Arc<Session>,
+    pub calls: Vec<Call>,
+    pub is_committed: bool,
+}
+
+impl Transfer for NcclTransfer {
+    /// The limit on unfinished posts is the same whether or not this NCCL can be given a graph.
+    fn load(&self) -> usize {
+        if self.is_committed { GRAPH_LOAD } else { 0 }
+    }
+
+    fn can_be_captured(&self) -> bool {
+        self.session.may_record()
+    }
+
+    fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()> {
+        let session = self.session.clone();
+        let job = session.run(move |session| session.submit(&self.calls, stream));
+        session.device.monitor.await_with_peers(Awaited::Operation(number), deadline, || job.take())?
+    }
+
+    fn capture(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<GraphLaunch> {
+        let session = self.session.clone();
+        let job = session.run(move |session| {
+            session.record(|stream| {
+                before(stream)?;
+                session.submit(&self.calls, stream)?;
+                after(stream)
+            })
+        });
+        let recording = session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())??;
+        Ok(Box::new(move |stream| recording.launch(stream)))
+    }
+}

@@ -1,0 +1,66 @@
+//! Gives each flow its channel, which is opened on first use.
+
+use super::channel::{Endpoint, Receiver, Sender};
+use super::layout::RingMemory;
+use crate::Rank;
+use crate::error::Result;
+use crate::model::{Buffer, Direction, Flow, Memory, Stage};
+use crate::monitor::Monitor;
+use crate::route::host_part::{HostChannel, HostFlow, HostPart, HostStage};
+use crate::route::interface::{Capabilities, Planning, Route};
+use crate::sync::lock;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+type Channels = BTreeMap<(Rank, Direction), Arc<dyn HostChannel>>;
+
+pub struct Shm {
+    monitor: Arc<Monitor>,
+    channels: Mutex<Channels>,
+}
+
+impl Shm {
+    pub fn new(monitor: Arc<Monitor>) -> Shm {
+        Shm { monitor, channels: Mutex::default() }
+    }
+
+    fn channel(&self, peer: Rank, direction: Direction) -> Result<Arc<dyn HostChannel>> {
+        let (monitor, mut channels) = (&self.monitor, lock(&self.channels));
+        if let Some(known) = channels.get(&(peer, direction)) {
+            return Ok(known.clone());
+        }
+        let local_peer = monitor.topology.local(peer).expect("this route is selected only within a host");
+        let ring = RingMemory::new(monitor.pairs.with(local_peer)?, direction, monitor.topology.local_size());
+        let end = Endpoint { monitor: monitor.clone(), peer, local_peer, ring };
+        let channel: Arc<dyn HostChannel> =
+            if direction == Direction::Send { Sender::new(end) } else { Receiver::new(end) };
+        channels.insert((peer, direction), channel.clone());
+        Ok(channel)
+    }
+
+    fn with_channels(&self, flows: Vec<Flow<Buffer>>, direction: Direction) -> Result<Vec<HostFlow>> {
+        let with_channel = |flow: Flow<Buffer>| {
+            let (bytes, channel) = (flow.buffers.iter().map(Buffer::bytes).sum(), self.channel(flow.peer, direction)?);
+            Ok(HostFlow { flow, bytes, channel })
+        };
+        flows.into_iter().map(with_channel).collect()
+    }
+}
+
+impl Route for Shm {
+    type Memory = Buffer;
+    type Part = HostPart;
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {
+        let plan = |Stage { sends, receives, .. }| {
+            let (sends, receives) =
+                (self.with_channels(sends, Direction::Send)?, self.with_channels(receives, Direction::Receive)?);
+            Ok(HostStage { sends, receives, ..HostStage::default() })
+        };
+        stages.into_iter().map(plan).collect()
+    }
+}
