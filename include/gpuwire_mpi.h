@@ -31,23 +31,31 @@ static inline void gpuwire_detail_nap(double seconds) {
   (void)select(0, GPUWIRE_DETAIL_NULL, GPUWIRE_DETAIL_NULL, GPUWIRE_DETAIL_NULL, &span);
 }
 
+/* The seconds since `*last_look`, which becomes now. As in the library, a gap of over 0.3 s between two looks at
+ * the clock means that the job was suspended, and counts as no time. So does a clock that was set back. */
+static inline double gpuwire_detail_running_time(double *last_look) {
+  const double suspension_s = 0.3, now = MPI_Wtime(), gap_s = now - *last_look;
+  *last_look = now;
+  return gap_s > 0 && gap_s <= suspension_s ? gap_s : 0;
+}
+
 /* Whether the request completed in time. MPI moves data only while it is polled, so this polls in short bursts,
  * between naps that grow with the wait: prompt when the ranks arrive together, nearly idle when one is late. */
 static inline int gpuwire_detail_mpi_wait(MPI_Request *request, double timeout_s) {
   const double burst_s = 30e-6, longest_nap_s = 1e-3;
-  const double began = MPI_Wtime();
-  double awake_since = began;
+  double last_look = MPI_Wtime(), waited_s = 0, next_nap_at = burst_s;
   for (;;) {
     int done = 0;
-    double now, nap_s;
+    double nap_s;
     if (MPI_Test(request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS) return 0;
     if (done) return 1;
-    now = MPI_Wtime();
-    if (!(now - began < timeout_s)) return 0;
-    if (now - awake_since < burst_s) continue;
-    nap_s = (now - began) / 16;
+    waited_s += gpuwire_detail_running_time(&last_look);
+    if (!(waited_s < timeout_s)) return 0;
+    if (waited_s < next_nap_at) continue;
+    nap_s = waited_s / 16;
     gpuwire_detail_nap(nap_s < longest_nap_s ? nap_s : longest_nap_s);
-    awake_since = MPI_Wtime();
+    waited_s += gpuwire_detail_running_time(&last_look);
+    next_nap_at = waited_s + burst_s;
   }
 }
 
@@ -55,7 +63,9 @@ static inline int gpuwire_detail_mpi_wait(MPI_Request *request, double timeout_s
  *
  * It returns non-zero if MPI reports an error, or after timeout_s, which may be INFINITY. MPI cannot cancel a
  * collective, so the reduction is then left pending, on a private buffer that is never freed: `words` is safe to
- * reuse, but that MPI communicator's collectives are out of step, and the job should end with MPI_Abort. */
+ * reuse, but that MPI communicator's collectives are out of step, and the job should end with MPI_Abort.
+ *
+ * Time for which the process is suspended does not count against timeout_s. */
 static inline int32_t gpuwire_mpi_allreduce(uint64_t *words, size_t count, double timeout_s, void *user) {
   const size_t bytes = count * sizeof *words;
   MPI_Request request;

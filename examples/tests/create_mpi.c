@@ -1,7 +1,9 @@
 /* Tests gpuwire_mpi.h on 2 ranks. It sits with the examples so that it runs under every MPI that they do. */
 #include <math.h>
 #include <poll.h>
+#include <signal.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "example.h"
 
@@ -81,6 +83,25 @@ static void test_late_rank_costs_no_core(int rank) {
   EXPECT(words[0] == UINT64_MAX - 1 && words[1] == 3);
 }
 
+/* Rank 1 plays the scheduler: it stops rank 0 inside create for longer than the timeout, and arrives after that. */
+static void test_suspension_is_no_timeout(int rank) {
+  const gpuwire_config config = {.struct_size = sizeof config, .timeout_s = 2};
+  int first_pid = (int)getpid();
+  MPI_Bcast(&first_pid, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1) {
+    poll(NULL, 0, 200);
+    EXPECT(kill(first_pid, SIGSTOP) == 0);
+    poll(NULL, 0, 2200);
+    EXPECT(kill(first_pid, SIGCONT) == 0);
+    poll(NULL, 0, 200);
+  }
+  gpuwire_comm *comm;
+  check(gpuwire_create_mpi(MPI_COMM_WORLD, &config, &comm));
+  check(gpuwire_barrier(comm));
+  check(gpuwire_destroy(&comm));
+}
+
 static void test_timeout_leaves_words_alone(int rank) {
   MPI_Comm mpi;
   uint64_t word = 5;
@@ -101,6 +122,7 @@ int main(int argc, char **argv) {
   test_configs(rank);
   test_communicators(rank);
   test_late_rank_costs_no_core(rank);
+  test_suspension_is_no_timeout(rank);
   test_timeout_leaves_words_alone(rank);
   MPI_Finalize();
   expect_refused(MPI_COMM_WORLD, NULL, "MPI_Finalize");

@@ -104,17 +104,32 @@ function completes(request, timeout_s)
   logical(kind(mpi_logical)) :: done
   integer(mpi_integer_kind) :: error
   integer(c_int32_t) :: interrupted
-  real(c_double) :: began, awake_since, now
+  real(c_double) :: last_look, waited_s, next_nap_at
 
-  began = MPI_Wtime()
-  awake_since = began
+  last_look = MPI_Wtime()
+  waited_s = 0
+  next_nap_at = burst_s
   do
     call MPI_Test(request, done, MPI_STATUS_IGNORE, error)
-    now = MPI_Wtime()
-    if (error /= MPI_SUCCESS .or. done .or. now - began >= timeout_s) exit
-    if (now - awake_since < burst_s) cycle
-    interrupted = c_usleep(int(1e6_c_double * min((now - began) / 16, longest_nap_s), c_int32_t))
-    awake_since = MPI_Wtime()
+    call add_running_time(waited_s, last_look)
+    if (error /= MPI_SUCCESS .or. done .or. waited_s >= timeout_s) exit
+    if (waited_s < next_nap_at) cycle
+    interrupted = c_usleep(int(1e6_c_double * min(waited_s / 16, longest_nap_s), c_int32_t))
+    call add_running_time(waited_s, last_look)
+    next_nap_at = waited_s + burst_s
   end do
   completes = error == MPI_SUCCESS .and. done
 end function completes
+
+!> Adds the seconds since last_look, which becomes now. As in the library, a gap of over 0.3 s between two looks at
+!> the clock means that the job was suspended, and counts as no time. So does a clock that was set back.
+subroutine add_running_time(total_s, last_look)
+  use mpi_f08, only: MPI_Wtime
+  real(c_double), intent(inout) :: total_s, last_look
+  real(c_double), parameter :: suspension_s = 0.3_c_double
+  real(c_double) :: now
+
+  now = MPI_Wtime()
+  if (now > last_look .and. now - last_look <= suspension_s) total_s = total_s + (now - last_look)
+  last_look = now
+end subroutine add_running_time

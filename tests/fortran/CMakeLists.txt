@@ -22,6 +22,7 @@ function(add_fortran_cases program)
   gpuwire_add_mpi_test(NAME ${program}_sections RANKS 2 COMMAND ${program} sections)
   gpuwire_add_mpi_test(NAME ${program}_create RANKS 3 COMMAND ${program} create)
   gpuwire_add_mpi_test(NAME ${program}_callback_timeout RANKS 2 COMMAND ${program} callback_timeout)
+  gpuwire_add_mpi_test(NAME ${program}_suspended RANKS 2 COMMAND ${program} suspended)
   gpuwire_add_mpi_test(NAME ${program}_posting RANKS 3 COMMAND ${program} posting)
   gpuwire_add_mpi_test(NAME ${program}_reductions RANKS 3 COMMAND ${program} reductions)
   gpuwire_add_mpi_test(NAME ${program}_errors RANKS 2 COMMAND ${program} errors)
@@ -33,8 +34,8 @@ function(add_fortran_exit_case name ranks status pattern)
     COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_exit.sh" ${status} "${pattern}" $<TARGET_FILE:fortran> ${name})
 endfunction()
 
-set(cases guarded_memory.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_posting.f90 test_reductions.f90
-  test_sections.f90 main.f90)
+set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_posting.f90
+  test_reductions.f90 test_sections.f90 main.f90)
 add_fortran_program(fortran ${cases})
 target_link_libraries(fortran PRIVATE gpuwire::fortran)
 target_compile_options(fortran PRIVATE "$<${is_gfortran}:-O1>")

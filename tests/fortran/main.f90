@@ -22,6 +22,8 @@ program fortran_tests
     call create_from_callback()
   case ('callback_timeout')
     call callback_times_out()
+  case ('suspended')
+    call create_while_suspended()
   case ('posting')
     call posting()
   case ('reductions')

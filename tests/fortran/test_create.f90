@@ -1,9 +1,10 @@
 ! Each way to create a communicator, and each way in which that fails.
 module test_create
+  use posix
   use testing
   implicit none
   private
-  public :: create_from_mpi, create_from_callback, callback_times_out, create_outside_mpi
+  public :: create_from_mpi, create_from_callback, callback_times_out, create_while_suspended, create_outside_mpi
 
   type, bind(c) :: callback_record
     integer(i4) :: calls = 0, result = 0
@@ -135,6 +136,27 @@ contains
     call gpuwire_create(comm, MPI_COMM_WORLD)
     call expect_working(comm, rank, ranks)
   end subroutine callback_times_out
+
+  !> Rank 1 plays the scheduler: it stops rank 0 inside create for longer than the timeout, and arrives after that.
+  subroutine create_while_suspended()
+    integer(i4), parameter :: sigcont = 18, sigstop = 19
+    type(gpuwire_comm) :: comm
+    integer(i4) :: first_pid, stat
+
+    first_pid = process_id()
+    call MPI_Bcast(first_pid, 1_i4, MPI_INTEGER4, 0_i4, MPI_COMM_WORLD)
+    call MPI_Barrier(MPI_COMM_WORLD)
+    if (rank == 1) then
+      call sleep_ms(200)
+      call expect(send_signal(first_pid, sigstop) == 0, 'rank 0 can be stopped')
+      call sleep_ms(2200)
+      call expect(send_signal(first_pid, sigcont) == 0, 'rank 0 can be resumed')
+      call sleep_ms(200)
+    end if
+    call gpuwire_create(comm, MPI_COMM_WORLD, gpuwire_config(timeout_s=2), stat)
+    call expect_status(stat, GPUWIRE_OK, 'create across a suspension')
+    call expect_working(comm, rank, ranks)
+  end subroutine create_while_suspended
 
   subroutine create_outside_mpi(when)
     character(*), intent(in) :: when
