@@ -24,7 +24,7 @@ module gpuwire
   public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
 
   integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MAJOR = 1
-  integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MINOR = 0
+  integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MINOR = 1
   integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_PATCH = 0
 
   integer(c_int32_t), parameter, public :: GPUWIRE_OK = 0

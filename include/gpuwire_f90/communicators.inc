@@ -111,7 +111,7 @@ subroutine gpuwire_transport_name(transport, text)
   call copy_c_string(c_transport_name(transport), text)
 end subroutine gpuwire_transport_name
 
-!> The version of the library that is loaded, such as "1.0.0".
+!> The version of the library that is loaded, such as "1.1.0".
 subroutine gpuwire_version(text)
   character(:), allocatable, intent(out) :: text
 
