@@ -68,6 +68,14 @@ Verdict Scene::timed_out_on(int who) const {
   return {GPUWIRE_ERR_TIMEOUT, who, {text("rank ", who), text("pid ", rank.pid_of(who))}};
 }
 
+void Scene::end_healthy() {
+  EXPECT_OK(gpuwire_set_timeout(comm, rank.patience()));
+  rank.barrier();
+  Transfer(rank, comm, KiB).run(INT32_MAX);
+  EXPECT_OK(gpuwire_check(comm));
+  end();
+}
+
 void Scene::end() {
   const double limit = cleanup_limit + rank.options.slack;
   EXPECT_OK(gpuwire_drain(comm, limit));

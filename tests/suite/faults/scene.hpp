@@ -44,6 +44,8 @@ public:
   Verdict lost(int who) const;
   Verdict timed_out_on(int who) const;
 
+  /// No rank has seen a failure, and the communicator still works. Then all ranks destroy it.
+  void end_healthy();
   /// The stream must come free and the buffers be given back. Then all ranks destroy the communicator.
   void end();
 

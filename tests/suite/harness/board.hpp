@@ -54,11 +54,19 @@ struct Marks {
   std::atomic<int> times[static_cast<int>(Mark::count)];
 };
 
+/// A rank's request that the runner stop and continue the whole job, as a scheduler does.
+struct Suspension {
+  std::atomic<double> seconds;        // zero when none is wanted
+  std::atomic<uint64_t> killed_ranks; // a bit for each rank that is to be killed while all are stopped
+  std::atomic<double> resumed_at;
+};
+
 struct Board {
   std::atomic<size_t> case_index;
   std::atomic<bool> closing;
   char device_name[128];
   Marks marks;
+  Suspension suspension;
   Seat seats[max_ranks];
 
   static Board *map(int descriptor);

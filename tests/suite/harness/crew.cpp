@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -119,9 +120,13 @@ void Crew::start(int index, const Case &test) {
   posix_spawn_file_actions_adddup2(&actions, process.output, STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&actions, descriptor_, board_descriptor);
   static const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  // A personality belongs to the thread, and its children inherit it.
+  const int persona = personality(0xffffffff);
+  if (test.fixed_addresses) personality(persona | ADDR_NO_RANDOMIZE);
   errno = posix_spawn(&process.pid, program.c_str(), &actions, nullptr, null_terminated(arguments).data(),
                       null_terminated(environment).data());
   require_system(errno == 0, "start a rank");
+  if (test.fixed_addresses) personality(persona);
   posix_spawn_file_actions_destroy(&actions);
   board_->seats[index].pid = process.pid;
 }
@@ -161,6 +166,29 @@ void Crew::note_endings(const Case &test) {
   }
 }
 
+void Crew::suspend_if_asked(const Case &test) {
+  Suspension &request = board_->suspension;
+  if (request.seconds == 0) return;
+  const auto await_state = [&](int index, int states) {
+    eventually(10, [&] {
+      siginfo_t info{};
+      return waitid(P_PID, processes_[index].pid, &info, states | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+    });
+  };
+  for (int index = 0; index < test.ranks; ++index) kill(processes_[index].pid, SIGSTOP);
+  for (int index = 0; index < test.ranks; ++index) await_state(index, WSTOPPED | WEXITED);
+  for (int index = 0; index < test.ranks; ++index) {
+    if (!(request.killed_ranks >> index & 1)) continue;
+    board_->seats[index].progress.announced_end = 1 + W_EXITCODE(0, SIGKILL);
+    kill(processes_[index].pid, SIGKILL);
+    await_state(index, WEXITED);
+  }
+  sleep_for(request.seconds);
+  request.resumed_at = now();
+  request.seconds = 0;
+  for (int index = 0; index < test.ranks; ++index) kill(processes_[index].pid, SIGCONT);
+}
+
 /// Returns false if the case hangs.
 bool Crew::await_ranks(const Case &test) {
   const auto any = [&](State state) {
@@ -168,6 +196,7 @@ bool Crew::await_ranks(const Case &test) {
                        [&](const Seat &seat) { return seat.progress.state == state; });
   };
   const auto all_done = [&] {
+    suspend_if_asked(test);
     note_endings(test);
     return !any(State::running);
   };
@@ -193,6 +222,7 @@ Outcome Crew::run(size_t case_index) {
   const double started = now();
   board_->case_index = case_index;
   new (&board_->marks) Marks{};
+  new (&board_->suspension) Suspension{};
   for (int rank = 0; rank < test.ranks; ++rank) {
     store_text((new (&board_->seats[rank].progress) Progress{})->where, "the start of its process");
   }

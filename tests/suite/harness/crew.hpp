@@ -38,6 +38,7 @@ private:
   std::optional<int> ending_of(int index) const;
   void remove(int index);
   void note_endings(const Case &test);
+  void suspend_if_asked(const Case &test);
   bool await_ranks(const Case &test);
   std::string take_output(int index);
 

@@ -25,7 +25,7 @@ Tests gpuwire through its C ABI, on ranks that it starts itself.
 
 PART
   conformance       matching, streams, memory, reductions and bad input
-  faults            ranks that die, abort, stall or disagree
+  faults            ranks that die, abort, stall, fork or disagree; suspensions and broken links
   soak              faults at random moments
   cycles            creates and destroys communicators, and looks for leaks
   layouts           a short run of strided messages, for compute-sanitizer

@@ -28,6 +28,11 @@ Case &Case::on_threads() {
   return in_own_processes({"CUDA_DEVICE_MAX_CONNECTIONS=32"});
 }
 
+Case &Case::without_aslr() {
+  fixed_addresses = true;
+  return in_own_processes();
+}
+
 Case &Case::reviewed_by(Review review) {
   reviews.push_back(std::move(review));
   return *this;

@@ -21,6 +21,7 @@ struct Case {
   double seconds = 40;
   bool threads = false;
   bool isolated = false;
+  bool fixed_addresses = false;
   std::vector<std::string> environment;
   std::vector<Review> reviews;
 
@@ -31,6 +32,8 @@ struct Case {
   /// In new processes, which no other case will use.
   Case &in_own_processes(std::vector<std::string> variables = {});
   Case &on_threads();
+  /// In new processes with ASLR off, where the machine permits that.
+  Case &without_aslr();
   Case &reviewed_by(Review review);
   /// The library must write this many reports on the standard error of all ranks together.
   Case &with_reports(int count);

@@ -92,6 +92,8 @@ int count_library_segments() {
 
 size_t resident_bytes() { return kilobyte_field("/proc/self/status", "VmRSS:"); }
 
+size_t mapped_bytes() { return kilobyte_field("/proc/self/status", "VmSize:"); }
+
 size_t available_host_bytes() { return kilobyte_field("/proc/meminfo", "MemAvailable:"); }
 
 GrowthMeter::GrowthMeter(const Device &device, int rounds) : device_(device), interval_(std::max(1, rounds / 20)) {}

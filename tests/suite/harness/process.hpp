@@ -24,6 +24,7 @@ int count_mappings();
 /// Descriptors and mappings of the library's shared memory.
 int count_library_segments();
 size_t resident_bytes();
+size_t mapped_bytes();
 size_t available_host_bytes();
 
 /// Follows the memory in use over the rounds of a loop. It judges by the lower quartile of the steps between samples,

@@ -13,6 +13,17 @@ namespace {
 /// Waits for other ranks need no bound of their own: the runner watches the whole case.
 constexpr double until_killed = INFINITY;
 
+/// Like `eventually`, but a long gap between two looks is a suspension, and is not counted, as in the library.
+template <class Condition> void await_in_running_time(double seconds, Condition condition) {
+  constexpr double longest_gap = 0.3;
+  double last_look = now();
+  eventually(until_killed, [&] {
+    const double look = now(), gap = look - std::exchange(last_look, look);
+    if (gap <= longest_gap) seconds -= gap;
+    return condition() || seconds < 0;
+  });
+}
+
 } // namespace
 
 void Comm::destroy() {
@@ -71,7 +82,7 @@ int32_t Rank::sum(uint64_t *words, size_t count, double timeout_s, int call) {
   progress_.word_counts[half] = count;
   progress_.sum_stamps[half] = stamp;
 
-  eventually(timeout_s, [&] { return others_reached(call); });
+  await_in_running_time(timeout_s, [&] { return others_reached(call); });
   std::fill_n(words, count, 0);
   for (int rank = 0; rank < size; ++rank) {
     const Seat &seat = board_.seats[rank];
@@ -167,6 +178,14 @@ double Rank::await(Mark mark, int times) {
 
 void Rank::await_end_of(int rank) {
   eventually(until_killed, [&] { return board_.seats[rank].progress.gone.load(); });
+}
+
+void Rank::suspend_job(double seconds, std::initializer_list<int> killed) {
+  Suspension &request = board_.suspension;
+  request.killed_ranks = 0;
+  for (const int rank : killed) request.killed_ranks |= uint64_t{1} << rank;
+  request.seconds = seconds;
+  eventually(until_killed, [&] { return request.seconds == 0; });
 }
 
 void Rank::measured(const char *label, double value, const char *unit) {

@@ -81,6 +81,7 @@ public:
   /// Ranks that have ended as announced count as present.
   void barrier();
   bool same_everywhere(uint64_t value);
+  bool true_everywhere(bool value) { return same_everywhere(value) && value; }
   void mark(Mark mark);
   /// Waits until `mark` has been made `times` times, and returns when it was first made.
   double await(Mark mark, int times = 1);
@@ -90,6 +91,13 @@ public:
   bool others_reached(int call) const;
   /// For an interceptor: makes the others' callbacks fail now, as they would after their timeout.
   void withdraw_from_create() { progress_.left_create = creation_stamp_; }
+
+  /// Stops every rank, this one too, and returns once they run again. Those in `killed` die while all are stopped.
+  void suspend_job(double seconds, std::initializer_list<int> killed = {});
+  /// When the last suspension ended, or zero.
+  double resumed_at() const { return board_.suspension.resumed_at; }
+  /// For a forked child that may outlive its case.
+  bool case_is_over() const { return board_.case_index != case_index_ || board_.closing; }
 
   /// Shows a figure on the case's line.
   void measured(const char *label, double value, const char *unit);
@@ -106,6 +114,7 @@ private:
   Board &board_;
   Progress &progress_;
   Comm &kept_;
+  const size_t case_index_ = board_.case_index;
   uint64_t creation_stamp_ = 0;
 };
 

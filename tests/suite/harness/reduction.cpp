@@ -87,9 +87,11 @@ std::vector<uint8_t> Reducer::read(const Buffer &buffer) const {
   return bytes;
 }
 
-void Reducer::prepare(int round) {
+void Reducer::prepare(int round) { prepare_with(contribution(round).data()); }
+
+void Reducer::prepare_with(const void *input) {
   out_.fill(Buffer::untouched, device_.side_stream);
-  device_.copy_now(in_.data(), contribution(round).data(), in_.size());
+  device_.copy_now(in_.data(), input, in_.size());
 }
 
 gpuwire_status Reducer::post(Stream stream) const {

@@ -23,6 +23,8 @@ public:
   Reducer(Rank &rank, gpuwire_comm *comm, Reduction reduction);
 
   void prepare(int round);
+  /// Prepares with an input of the case's own, which `expect_result` cannot judge.
+  void prepare_with(const void *input);
   gpuwire_status post(Stream stream) const;
   /// Checks the result against the model, and returns a hash of its bits.
   uint64_t expect_result(int round) const;
