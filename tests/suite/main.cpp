@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
        {plan_matching, plan_streams, plan_memory, plan_reductions,
         plan_bad_input, plan_settings, plan_shapes, plan_surroundings}},
       {"faults",
-       {plan_false_alarms, plan_suspensions, plan_starts, plan_losses, plan_stalls, plan_mismatches,
+       {plan_false_alarms, plan_suspensions, plan_links, plan_starts, plan_losses, plan_stalls, plan_mismatches,
         plan_endings}},
       {"soak", {plan_soak}},
       {"cycles", {plan_cycles}},

@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
-#include <optional>
 
 namespace suite {
 namespace {
@@ -41,27 +39,6 @@ Courier &courier() {
   return only;
 }
 
-int real_shutdown(int socket, int how) { return static_cast<int>(syscall(SYS_shutdown, socket, how)); }
-
-bool is_control_link(int socket) {
-  char thread_name[16] = {};
-  prctl(PR_GET_NAME, thread_name);
-  int domain = 0;
-  socklen_t length = sizeof domain;
-  return std::string(thread_name) == "gpuwire-control" &&
-         getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &domain, &length) == 0 && domain != AF_UNIX;
-}
-
-bool hand_to_courier(int socket, std::string_view bytes, std::optional<int> shutdown_how) {
-  if (!link_is_slow || !is_control_link(socket)) return false;
-  const std::lock_guard<std::mutex> lock(courier().mutex);
-  if (!link_is_slow) return false;
-  courier().bytes += bytes.size();
-  courier().parcels.push_back(
-      {now() + courier().delay, fcntl(socket, F_DUPFD_CLOEXEC, 0), std::string(bytes), shutdown_how});
-  return true;
-}
-
 void deliver(const Parcel &parcel) {
   for (std::string_view rest = parcel.bytes; !rest.empty();) {
     pollfd writable{parcel.socket, POLLOUT, 0};
@@ -70,7 +47,7 @@ void deliver(const Parcel &parcel) {
     if (sent < 0) break;
     rest.remove_prefix(sent);
   }
-  if (parcel.shutdown_how) real_shutdown(parcel.socket, *parcel.shutdown_how);
+  if (parcel.shutdown_how) syscall(SYS_shutdown, parcel.socket, *parcel.shutdown_how);
   close(parcel.socket);
 }
 
@@ -111,13 +88,14 @@ size_t SlowLink::delayed_bytes() const {
   return courier().bytes;
 }
 
+bool SlowLink::delay(int socket, std::string_view bytes, std::optional<int> shutdown_how) {
+  if (!link_is_slow) return false;
+  const std::lock_guard<std::mutex> lock(courier().mutex);
+  if (!link_is_slow) return false;
+  courier().bytes += bytes.size();
+  courier().parcels.push_back(
+      {now() + courier().delay, fcntl(socket, F_DUPFD_CLOEXEC, 0), std::string(bytes), shutdown_how});
+  return true;
+}
+
 } // namespace suite
-
-extern "C" ssize_t send(int socket, const void *data, size_t bytes, int flags) {
-  if (suite::hand_to_courier(socket, {static_cast<const char *>(data), bytes}, {})) return static_cast<ssize_t>(bytes);
-  return sendto(socket, data, bytes, flags, nullptr, 0);
-}
-
-extern "C" int shutdown(int socket, int how) noexcept {
-  return suite::hand_to_courier(socket, {}, how) ? 0 : suite::real_shutdown(socket, how);
-}

@@ -1,8 +1,9 @@
-// Delays the bytes that the library's control thread sends over TCP, as a slow network would, without blocking that
-// thread. The program's own send() and shutdown() take the place of the C library's for this.
+// Delays what the library sends on its control links, as a slow network would, without blocking the sender.
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <string_view>
 
 namespace suite {
 
@@ -14,6 +15,9 @@ public:
   SlowLink(const SlowLink &) = delete;
   SlowLink &operator=(const SlowLink &) = delete;
   size_t delayed_bytes() const;
+
+  /// Queues a send, or a shutdown, on a control link. Returns false if no SlowLink exists.
+  static bool delay(int socket, std::string_view bytes, std::optional<int> shutdown_how);
 };
 
 } // namespace suite
