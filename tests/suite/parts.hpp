@@ -23,6 +23,7 @@ void plan_false_alarms(Plan &plan);
 void plan_suspensions(Plan &plan);
 void plan_links(Plan &plan);
 void plan_forks(Plan &plan);
+void plan_printing(Plan &plan);
 
 void plan_soak(Plan &plan);
 void plan_cycles(Plan &plan);

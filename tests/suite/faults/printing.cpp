@@ -1,0 +1,115 @@
+// A standard error that takes nothing must not stand between a failure and its handling.
+#include "../harness/process.hpp"
+#include "../parts.hpp"
+#include "broken_stderr.hpp"
+#include "scene.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace suite {
+namespace {
+
+/// Runs `call`, and fails the case if it blocks, sooner than the runner would.
+template <class Call> void expect_return_within(Rank &rank, const char *what, double limit, Call call) {
+  std::atomic<bool> returned{false};
+  std::thread timer([&] {
+    if (!eventually(limit + rank.options.slack, [&] { return returned.load(); })) fail(text(what, " is blocked"));
+  });
+  call();
+  returned = true;
+  timer.join();
+}
+
+// Whether the caller or a thread of the library's gets to the report first is a race, so run it several times.
+void abort_several_alone(Rank &rank) {
+  gpuwire_config config = rank.creation().config;
+  config.transport = GPUWIRE_TRANSPORT_HOST;
+  config.timeout_s = cleanup_limit;
+  std::vector<Comm> comms;
+  for (int count = 0; count < 16; ++count) comms.push_back(rank.create_alone(config));
+  for (const Comm &comm : comms) {
+    expect_return_within(rank, "abort", one_second, [&] { EXPECT_OK(gpuwire_abort(comm, "unheard")); });
+  }
+  for (Comm &comm : comms) expect_return_within(rank, "destroy", cleanup_limit, [&] { comm.destroy(); });
+}
+
+void abort_unprinted(Rank &rank) {
+  Scene scene(rank, long_timeout);
+  const Transfer stuck(rank, scene.comm, {}, scene.is_victim ? End{rank.left, KiB} : End{});
+  EXPECT_OK(stuck.post(0));
+  scene.begin();
+  Verdict verdict = scene.lost(scene.victim);
+  if (scene.is_victim) {
+    expect_return_within(rank, "abort", one_second, [&] { EXPECT_OK(gpuwire_abort(scene.comm, "unheard")); });
+    verdict = {GPUWIRE_ERR_ABORTED, scene.victim};
+  }
+  verdict.mentions.push_back("unheard");
+  scene.expect(scene.await_failure(), verdict, one_second);
+  scene.end();
+}
+
+// Nobody waits, so only the watchdog can free the stream.
+void timeout_unprinted(Rank &rank) {
+  Scene scene(rank, rank.options.timeout);
+  const Transfer stuck(rank, scene.comm, {}, rank.left == scene.victim ? End{rank.left, MiB} : End{});
+  scene.begin();
+  EXPECT_OK(stuck.post(0));
+  expect_return_within(rank, "the stream", scene.timeout + one_second, [&] { rank.device.synchronize(rank.stream); });
+  scene.expect(scene.await_failure(), scene.timed_out_on(scene.victim), scene.timeout + one_second);
+  scene.end();
+}
+
+// With a trace, even a healthy destroy has a summary to print.
+void summary_unprinted(Rank &rank) {
+  std::string path = std::filesystem::temp_directory_path() / "gpuwire-suite-XXXXXX";
+  EXPECT(close(mkstemp(path.data())) == 0, "cannot make ", path);
+  const ScopedVariable tracing("GPUWIRE_TRACE", path.c_str());
+  Scene scene(rank, long_timeout);
+  unlink(path.c_str());
+  Transfer(rank, scene.comm, KiB).run();
+  rank.barrier();
+  expect_return_within(rank, "destroy", cleanup_limit, [&] { scene.comm.destroy(); });
+}
+
+void exit_unprinted(Rank &rank, bool aborts) {
+  Creation creation = rank.creation();
+  creation.config.on_failure = GPUWIRE_ON_FAILURE_EXIT;
+  Scene scene(rank, aborts ? long_timeout : rank.options.timeout, creation);
+  const Transfer stuck(rank, scene.comm, {}, {rank.left, KiB});
+  rank.announce_exit(GPUWIRE_EXIT_STATUS);
+  scene.begin();
+  expect_return_within(rank, "the exit", (aborts ? 0 : scene.timeout) + cleanup_limit, [&] {
+    if (scene.is_victim && aborts) gpuwire_abort(scene.comm, "unheard");
+    if (scene.is_victim && !aborts) EXPECT_OK(stuck.post(0));
+    for (;;) pause();
+  });
+}
+
+} // namespace
+
+void plan_printing(Plan &plan) {
+  const std::pair<const char *, BrokenStderr::Kind> kinds[] = {{"full", BrokenStderr::Kind::full},
+                                                               {"closed", BrokenStderr::Kind::closed}};
+  const std::pair<const char *, void (*)(Rank &)> bodies[] = {
+      {"abort", abort_unprinted},
+      {"abort/several", abort_several_alone},
+      {"watchdog", timeout_unprinted},
+      {"destroy", summary_unprinted},
+      {"exit-on-abort", [](Rank &rank) { exit_unprinted(rank, true); }},
+      {"exit-on-timeout", [](Rank &rank) { exit_unprinted(rank, false); }}};
+  for (const auto &kind : kinds) {
+    for (const auto &body : bodies) {
+      const auto run = [kind, body](Rank &rank) {
+        // It is never mended, so the runner also sees whether the process can still exit.
+        static const BrokenStderr *const broken [[maybe_unused]] = new BrokenStderr(kind.second);
+        body.second(rank);
+      };
+      plan.add(text("stderr/", kind.first, "/", body.first), run).with_ranks(2).in_own_processes({"GPUWIRE_LOG=warn"});
+    }
+  }
+}
+
+} // namespace suite
