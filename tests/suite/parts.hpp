@@ -9,6 +9,7 @@ void plan_matching(Plan &plan);
 void plan_shapes(Plan &plan);
 void plan_streams(Plan &plan);
 void plan_memory(Plan &plan);
+void plan_freed_buffers(Plan &plan);
 void plan_reductions(Plan &plan);
 void plan_bad_input(Plan &plan);
 void plan_settings(Plan &plan);
