@@ -1,8 +1,8 @@
 add_executable(gpuwire-suite
   main.cpp cycles.cpp layouts.cpp soak.cpp
-  conformance/bad_input.cpp conformance/floating_point.cpp conformance/freed_buffers.cpp conformance/matching.cpp
-  conformance/memory_kinds.cpp conformance/reductions.cpp conformance/settings.cpp conformance/shapes.cpp
-  conformance/streams.cpp conformance/surroundings.cpp
+  conformance/bad_input.cpp conformance/floating_point.cpp conformance/freed_buffers.cpp conformance/large_groups.cpp
+  conformance/matching.cpp conformance/memory_kinds.cpp conformance/reductions.cpp conformance/settings.cpp
+  conformance/shapes.cpp conformance/streams.cpp conformance/surroundings.cpp
   faults/broken_stderr.cpp faults/control_links.cpp faults/endings.cpp faults/false_alarms.cpp faults/forks.cpp
   faults/links.cpp faults/losses.cpp faults/mismatches.cpp faults/printing.cpp faults/scene.cpp faults/slow_link.cpp
   faults/stalls.cpp faults/starts.cpp faults/suspensions.cpp

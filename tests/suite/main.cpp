@@ -8,7 +8,7 @@ int main(int argc, char **argv) {
   const std::map<std::string, std::vector<void (*)(Plan &)>> parts = {
       {"conformance",
        {plan_matching, plan_streams, plan_memory, plan_freed_buffers, plan_reductions, plan_floating_point,
-        plan_bad_input, plan_settings, plan_shapes, plan_surroundings}},
+        plan_bad_input, plan_settings, plan_shapes, plan_large_groups, plan_surroundings}},
       {"faults",
        {plan_false_alarms, plan_suspensions, plan_links, plan_starts, plan_losses, plan_stalls, plan_mismatches,
         plan_forks, plan_printing, plan_endings}},

@@ -12,6 +12,7 @@ void plan_memory(Plan &plan);
 void plan_freed_buffers(Plan &plan);
 void plan_reductions(Plan &plan);
 void plan_floating_point(Plan &plan);
+void plan_large_groups(Plan &plan);
 void plan_bad_input(Plan &plan);
 void plan_settings(Plan &plan);
 void plan_surroundings(Plan &plan);
