@@ -1,4 +1,5 @@
 // What the library needs from its process and machine, and what it leaves alone.
+#include "../harness/child.hpp"
 #include "../harness/process.hpp"
 #include "../harness/reduction.hpp"
 #include "../harness/transfer.hpp"
@@ -14,6 +15,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <map>
 
 namespace suite {
 namespace {
@@ -162,6 +164,21 @@ void tiny_dev_shm(Rank &rank) {
   EXPECT(std::filesystem::is_empty("/dev/shm"), "a killed job would leave files in /dev/shm");
 }
 
+// Each rank is pid 1 and has its buffers where its peer does, so a read "from the peer" succeeds, on its own memory.
+void equal_pids_without_proc(Rank &rank) {
+  const bool hidden = enter_private_mount_namespace() && unshare(CLONE_NEWPID) == 0 &&
+                      mount("tmpfs", "/proc", "tmpfs", 0, "size=4k") == 0;
+  if (!rank.true_everywhere(hidden)) throw Skip{"no private PID and mount namespaces are permitted"};
+  if (!rank.same_everywhere(reinterpret_cast<uintptr_t>(Memory(rank.device, 5 * MiB).data()))) {
+    throw Skip{"ASLR cannot be turned off"};
+  }
+  Child([&] {
+    EXPECT_EQUAL(getpid(), 1);
+    // Threads that start in another order can shift the library's mappings, so try several communicators.
+    for (int life = 0; life < 4; ++life) exercise(rank, rank.create(), 4);
+  }).expect_success(2 * rank.patience());
+}
+
 void no_ptrace_rights(Rank &rank, bool had_them) {
   const Comm earlier = rank.create();
   if (had_them) exercise(rank, earlier, 2);
@@ -179,6 +196,36 @@ void silent_and_off_the_network(Rank &rank) {
   EXPECT_EQUAL(count_network_sockets(), sockets);
 }
 
+void expect_known_threads() {
+  std::map<std::string, int> counts;
+  for (const ThreadInfo &thread : library_threads()) ++counts[thread.name];
+  EXPECT(counts["gpuwire-monitor"] > 0, "no thread is named gpuwire-monitor");
+  EXPECT(counts["gpuwire-log"] <= 1, counts["gpuwire-log"], " threads are named gpuwire-log");
+  for (const char *role : {"monitor", "nccl", "cleanup", "shm", "log"}) counts.erase(text("gpuwire-", role));
+  EXPECT(counts.empty(), "a thread is named ", counts.begin()->first);
+}
+
+// One communicator fails, so that the threads which print and clean up have had work.
+void threads_end_with_last_destroy(Rank &rank) {
+  {
+    const Comm healthy = rank.create(), aborted = rank.create();
+    exercise(rank, healthy, 1);
+    expect_known_threads();
+    rank.barrier();
+    EXPECT_OK(gpuwire_abort(aborted, "to have something to print"));
+    expect_known_threads();
+  }
+  std::vector<ThreadInfo> left;
+  const auto none_left = [&] {
+    left = library_threads();
+    if (rank.setup.nccl() && !rank.device.is_stand_in()) {
+      left.erase(std::remove_if(left.begin(), left.end(), may_be_nccls), left.end());
+    }
+    return left.empty();
+  };
+  EXPECT(eventually(2 + rank.options.slack, none_left), left[0].name, " outlives the last communicator");
+}
+
 } // namespace
 
 void plan_surroundings(Plan &plan) {
@@ -186,12 +233,14 @@ void plan_surroundings(Plan &plan) {
   plan.add("surroundings/caller-state", caller_state_untouched).with_reports(0);
   plan.add("surroundings/other-threads", calls_from_other_threads);
   plan.add("surroundings/many-communicators", many_communicators).with_reports(0);
+  plan.add("surroundings/library-threads", threads_end_with_last_destroy).in_own_processes();
   if (setup.nccl()) return;
   plan.add("surroundings/no-network", silent_and_off_the_network).with_reports(0);
   plan.add("surroundings/threads-as-ranks", [](Rank &rank) { exercise(rank, rank.comm(), 20); }).on_threads();
   plan.add("surroundings/one-core", all_ranks_on_one_core).with_at_least(setup.host() ? 12 : 0);
   if (setup.gpu()) return;
   plan.add("surroundings/tiny-dev-shm", tiny_dev_shm).in_own_processes();
+  plan.add("surroundings/equal-pids", equal_pids_without_proc).with_ranks(2).without_aslr();
   plan.add("surroundings/no-ptrace-rights", [](Rank &rank) { no_ptrace_rights(rank, false); }).in_own_processes();
   plan.add("surroundings/ptrace-rights-lost", [](Rank &rank) { no_ptrace_rights(rank, true); }).in_own_processes();
 }
