@@ -128,7 +128,7 @@ void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
   if (slow && rank.setup.nccl_network && gpuwire_culprit(scene.comm) == -1) verdict = {GPUWIRE_ERR_PEER, -1, {"NCCL"}};
   scene.expect(status, verdict, link_delay + one_second);
   rank.barrier();
-  if (slow && scene.is_victim) EXPECT(slow->delayed_bytes() > 0, "the control thread's send() was not intercepted");
+  if (slow && scene.is_victim) EXPECT(slow->delayed_bytes() > 0, "the monitor thread's send() was not intercepted");
   slow.reset();
   scene.end();
   huge.expect_guards();
@@ -159,6 +159,32 @@ void abort_from_second_thread(Rank &rank) {
   scene.end();
 }
 
+// As a launcher does, when it cleans up after an error stop. The second to go has the lower rank.
+void exit_then_kill(Rank &rank) {
+  Scene scene(rank, long_timeout);
+  const int first = rank.size - 1, second = first - 1;
+  rank.barrier();
+  if (rank.index == first) suffer(scene, Loss::exits);
+  if (rank.index == second) {
+    rank.await_end_of(first);
+    rank.die_by_sigkill();
+  }
+  scene.expect(scene.await_failure(), scene.lost(first), one_second);
+  scene.end();
+}
+
+// Both die while the job is stopped, so no survivor can have seen one go first. Each survivor is a neighbour of both.
+void killed_together(Rank &rank) {
+  Scene scene(rank, long_timeout);
+  rank.barrier();
+  if (rank.index == 0) rank.suspend_job(0.01, {1, 3});
+  const gpuwire_status status = scene.await_failure();
+  EXPECT(rank.resumed_at() > 0, "the communicator failed before the fault");
+  rank.expect_within("noticed", rank.resumed_at(), one_second);
+  scene.expect_untimed(status, {GPUWIRE_ERR_PEER, -1, {"cannot be told", "rank 1|ranks 1", "rank 3|and 3|, 3"}});
+  scene.end();
+}
+
 } // namespace
 
 void plan_losses(Plan &plan) {
@@ -172,6 +198,8 @@ void plan_losses(Plan &plan) {
     plan.add(text("loss/", name, "/mid-transfer"), [=](Rank &rank) { in_mid_transfer(rank, loss, committed); });
   }
   plan.add("loss/killed/all-idle", while_all_are_idle).with_reports(1);
+  plan.add("loss/killed/after-an-exit", exit_then_kill).with_at_least(3);
+  plan.add("loss/killed/two-together", killed_together).with_ranks(4);
   plan.add("loss/killed/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::killed, {MiB / 2}); });
   plan.add("loss/aborts/in-reduction", [](Rank &rank) { during_reductions(rank, Loss::aborts, {MiB / 2}); });
   plan.add("loss/aborts/in-host-reduction", [](Rank &rank) {

@@ -3,6 +3,10 @@
 #include "../parts.hpp"
 #include "scene.hpp"
 
+#include <unistd.h>
+
+#include <csignal>
+
 namespace suite {
 namespace {
 
@@ -141,6 +145,45 @@ void group_meets_warm_up(Rank &rank) {
                                                    : scene.await_failure());
 }
 
+// Rank 0 is sending to rank 1 when it finds that it disagrees with rank 2, which is stopped and cannot say how.
+// Rank 0 reuses its buffer as soon as drain lets it, and only then does rank 1 receive.
+void drain_under_suspicion(Rank &rank) {
+  constexpr int sender = 0, receiver = 1, stopped = 2;
+  Scene scene(rank, long_timeout);
+  const Transfer large = one_way(rank, scene.comm, sender, receiver, 8 * MiB);
+  const Transfer wrong = one_way(rank, scene.comm, stopped, sender, rank.index == stopped ? 100 : 200);
+  // A single-copy transfer is not tried at first.
+  for (int round = 0; round < 2; ++round) large.run(round);
+  rank.barrier();
+
+  if (rank.index == stopped) {
+    EXPECT_OK(wrong.post(0));
+    rank.mark(Mark::posted);
+    kill(getpid(), SIGSTOP);
+    rank.mark(Mark::noticed);
+  } else if (rank.index == sender) {
+    EXPECT_OK(large.post(2));
+    rank.await(Mark::posted);
+    sleep_for(0.1);
+    std::thread poster([&] { EXPECT_STATUS(wrong.group.post_and_wait(rank.stream), GPUWIRE_ERR_MISMATCH); });
+    EXPECT(eventually(rank.patience(), [&] { return gpuwire_drain(scene.comm, 0) == GPUWIRE_OK; }), "drain stays busy");
+    large.out.fill_now(Buffer::untouched);
+    rank.mark(Mark::released);
+    poster.join();
+  } else {
+    rank.await(Mark::released);
+    // OK is right only if the library had taken a copy, and `attempt` checks that.
+    const gpuwire_status status = large.attempt(2);
+    if (status != GPUWIRE_OK) expect_status(status, GPUWIRE_ERR_MISMATCH);
+    while (!rank.marked(Mark::noticed)) {
+      kill(rank.pid_of(stopped), SIGCONT);
+      sleep_for(0.01);
+    }
+  }
+  scene.expect_untimed(scene.await_failure(), {GPUWIRE_ERR_MISMATCH, rank.index == stopped ? sender : stopped});
+  scene.end();
+}
+
 } // namespace
 
 void plan_mismatches(Plan &plan) {
@@ -152,6 +195,7 @@ void plan_mismatches(Plan &plan) {
       {"send-is-empty", {{7, 0}}, {{7, 4096}}, {"4096", "0 bytes"}},
       {"receive-is-empty", {{7, 4096}}, {{7, 0}}, {"4096", "0 bytes"}},
       {"tags", {{4711, 512}}, {{4712, 512}}, {"4711", "4712", "512"}},
+      {"sequence-number", {{7, 100}}, {{7, 200}}, {"at sequence number "}},
       {"same-total", {{1, 100}, {2, 300}}, {{1, 300}, {2, 100}}, {"100", "300"}},
       {"extra-empty-message", {{1, 100}, {9876, 0}}, {{1, 100}}, {"9876"}},
       {"sizes-at-commit", {{7, 4 * MiB}}, {{7, 2 * MiB}}, {"4194304", "2097152"}, true},
@@ -166,6 +210,7 @@ void plan_mismatches(Plan &plan) {
   plan.add("mismatch/only-receiver-commits", [](Rank &rank) { one_end_commits(rank, false); });
   plan.add("mismatch/committed-meets-uncommitted", committed_meets_uncommitted);
   plan.add("mismatch/group-meets-warm-up", group_meets_warm_up);
+  if (!plan.options.setup.distinct_hosts) plan.add("mismatch/then-drain", drain_under_suspicion).with_ranks(3);
   plan.add("mismatch/reduction/group", group_meets_reduction);
 
   const std::pair<const char *, Reduction> oddities[] = {
