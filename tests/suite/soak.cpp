@@ -1,4 +1,8 @@
-// Faults at random moments. Each is a case whose name and seed decide all else, so a filter repeats it.
+// Faults at random moments, some after a disturbance that must do no harm. Each is a case whose name and seed decide
+// all else, so a filter repeats it.
+#include "faults/broken_stderr.hpp"
+#include "faults/control_links.hpp"
+#include "faults/forks.hpp"
 #include "faults/scene.hpp"
 #include "harness/reduction.hpp"
 #include "parts.hpp"
@@ -7,18 +11,22 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <memory>
 
 namespace suite {
 namespace {
 
-enum class Fault { kill, exit, abort, stop, stall, mismatch };
-constexpr const char *fault_names[] = {"kill", "exit", "abort", "stop", "stall", "mismatch"};
+enum class Fault { kill, exit, abort, stop, stall, mismatch, none };
+constexpr const char *fault_names[] = {"kill", "exit", "abort", "stop", "stall", "mismatch", "no-fault"};
 
-/// A time loop, and one fault in it.
+enum class Disturbance { none, suspension, fork, stuck_stderr, link_reset };
+constexpr const char *disturbance_names[] = {"", "/suspension", "/fork", "/stuck-stderr", "/link-reset"};
+
+/// A time loop, and at most one disturbance and one fault in it.
 class SoakRun {
 public:
-  SoakRun(Rank &rank, Fault fault)
-      : rank_(rank), fault_(fault), random_(rank.seed),
+  SoakRun(Rank &rank, Fault fault, Disturbance disturbance)
+      : rank_(rank), fault_(fault), disturbance_(disturbance), random_(rank.seed),
         scene_(rank, ends_by_timeout() || fault == Fault::mismatch ? rank.options.timeout : long_timeout),
         bytes_(random_.size_up_to_bits(23)), ring_(rank, scene_.comm, bytes_),
         wrong_(rank, scene_.comm, {rank.right, (bytes_ + 1 + random_.below(2 * bytes_)) % (2 * bytes_ + 1)},
@@ -32,6 +40,8 @@ public:
   void run() {
     if (reduces_) EXPECT_OK(gpuwire_warm_up_all(scene_.comm));
     ring_.group.commit_if(committed_);
+    if (disturbance_ != Disturbance::none) run_through_disturbance();
+    if (fault_ == Fault::none) return scene_.end_healthy();
     scene_.arm();
     std::thread saboteur;
     if (scene_.is_victim) saboteur = std::thread([this] { strike_from_outside(); });
@@ -46,6 +56,41 @@ public:
 
 private:
   bool ends_by_timeout() const { return fault_ == Fault::stop || fault_ == Fault::stall; }
+
+  void run_through_disturbance() {
+    if (disturbance_ == Disturbance::stuck_stderr) stuck_stderr_.emplace(BrokenStderr::Kind::full);
+    // This round makes the connections, before any short timeout.
+    ring_.run(-1);
+    const double timeout = disturbance_ == Disturbance::suspension ? 2 * rank_.options.timeout : rank_.patience();
+    EXPECT_OK(gpuwire_set_timeout(scene_.comm, timeout));
+    rank_.barrier();
+    std::thread disturber([&] {
+      if (scene_.is_victim) disturb(timeout);
+      rank_.mark(Mark::released);
+    });
+    // The rounds count down, so that none has the data of a round with the fault.
+    int round = -2;
+    do {
+      for (int more = 0; more < 3; ++more, --round) {
+        ring_.run(round);
+        if (reduces_) EXPECT_OK(reducer_.attempt(round));
+      }
+    } while (!rank_.true_everywhere(rank_.marked(Mark::released, rank_.size)));
+    disturber.join();
+  }
+
+  /// A stuck standard error and an idle child last until the end of the case.
+  void disturb(double timeout) {
+    sleep_for(1e-6 * static_cast<double>(random_.size_up_to_bits(14)));
+    if (disturbance_ == Disturbance::suspension) {
+      rank_.suspend_job(random_.one_in(3) ? 0.1 * random_.between(1, 9) : timeout + 0.3);
+    } else if (disturbance_ == Disturbance::fork) {
+      fork_child_that_destroys(scene_, ring_.group);
+      idle_child_.reset(new Child(fork_idle_child(rank_)));
+    } else if (disturbance_ == Disturbance::link_reset) {
+      EXPECT(break_control_links(random_.one_in(2) ? Break::reset : Break::close) > 0, "no control link was found");
+    }
+  }
 
   void strike_from_outside() {
     if (fault_ != Fault::kill && fault_ != Fault::abort && fault_ != Fault::stop) return;
@@ -92,6 +137,9 @@ private:
 
   Rank &rank_;
   const Fault fault_;
+  const Disturbance disturbance_;
+  std::optional<BrokenStderr> stuck_stderr_;
+  std::unique_ptr<Child> idle_child_;
   Random random_;
   Scene scene_;
   const size_t bytes_;
@@ -109,9 +157,13 @@ void plan_soak(Plan &plan) {
   Random random(options.seed);
   const int count = options.count > 0 ? options.count : options.rounds(1000, 100, 100);
   for (int number = 0; number < count; ++number) {
-    const size_t fault = random.below(std::size(fault_names));
-    plan.add(text("soak/", std::setw(4), std::setfill('0'), number, "/", fault_names[fault]),
-             [fault](Rank &rank) { SoakRun(rank, static_cast<Fault>(fault)).run(); })
+    // Half are disturbed, and a quarter of those have no fault. Only ranks on different hosts have links to reset.
+    const int disturbance = random.one_in(2) ? 0 : random.between(1, options.setup.distinct_hosts ? 4 : 3);
+    const size_t faults = static_cast<size_t>(Fault::none);
+    const size_t fault = disturbance > 0 && random.one_in(4) ? faults : random.below(faults);
+    plan.add(text("soak/", std::setw(4), std::setfill('0'), number, "/", fault_names[fault],
+                  disturbance_names[disturbance]),
+             [=](Rank &rank) { SoakRun(rank, static_cast<Fault>(fault), static_cast<Disturbance>(disturbance)).run(); })
         .with_ranks(random.between(2, options.ranks));
   }
 }
