@@ -68,3 +68,12 @@ expect(need.names_packages 1 "apt-get install g.. gfortran$"
 
 add_test(NAME trace COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/check_trace.py" 3 ${ranks} 3 $<TARGET_FILE:particles>)
 set_tests_properties(trace PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
+
+add_executable(traced_rank traced_rank.c)
+target_link_libraries(traced_rank PRIVATE gpuwire::gpuwire)
+gpuwire_warnings(traced_rank)
+foreach(case exit_after_abort exit_after_timeout test_ends_spans test_is_bounded file_size_limit)
+  add_test(NAME trace.${case}
+    COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/check_trace_limits.py" $<TARGET_FILE:traced_rank> ${case})
+  set_tests_properties(trace.${case} PROPERTIES TIMEOUT 120)
+endforeach()

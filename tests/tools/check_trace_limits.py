@@ -1,0 +1,87 @@
+"""Checks the trace of jobs that fail, never wait, or run out of file. usage: check_trace_limits.py PROGRAM CASE"""
+
+import collections
+import json
+import os
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+EXIT_STATUS = 70
+MIB = 1 << 20
+
+
+@dataclass
+class Job:
+    program: str
+    trace: Path
+
+    def run(self, ranks: int, rounds: int, call: str, ending: str) -> int:
+        """Returns by how many bytes the ranks grew, at most."""
+        environment = {**os.environ, "GPUWIRE_TRACE": str(self.trace), "GPUWIRE_ON_FAILURE": "exit"}
+        processes = []
+        for rank, end in enumerate(socket.socketpair()[:ranks]):
+            with end:
+                command = [self.program, str(rank), str(ranks), str(rounds), call, ending]
+                processes.append(subprocess.Popen(command, env=environment, stdin=end.fileno(), stdout=subprocess.PIPE))
+        outputs = [process.communicate()[0] for process in processes]
+        statuses = [process.returncode for process in processes]
+        assert statuses == [0 if ending == "destroy" else EXIT_STATUS] * ranks, f"the ranks ended with {statuses}"
+        return max(map(int, outputs))
+
+    def spans(self, phase: str) -> list[int]:
+        """How many spans each rank began ("b") or ended ("e"), in rising order."""
+        events = json.loads(self.trace.read_text())
+        return sorted(collections.Counter(event["pid"] for event in events if event["ph"] == phase).values())
+
+
+def exit_after_abort(job: Job) -> None:
+    job.run(2, 50, "wait", "abort")
+    assert job.spans("b") == job.spans("e") == [50, 50], (job.spans("b"), job.spans("e"))
+
+
+def exit_after_timeout(job: Job) -> None:
+    job.run(2, 50, "wait", "stall")
+    assert job.spans("b") == [50, 51], job.spans("b")
+    # The exchange that was stuck may be left open, or end with the process.
+    assert job.spans("e") in ([50, 50], [50, 51]), job.spans("e")
+
+
+def test_ends_spans(job: Job) -> None:
+    job.run(2, 50, "test", "destroy")
+    assert job.spans("e") == [50, 50], job.spans("e")
+    events = json.loads(job.trace.read_text())
+    for pid in {event["pid"] for event in events if event["ph"] == "b"}:
+        begun, ended = (sorted(e["ts"] for e in events if (e["pid"], e["ph"]) == (pid, phase)) for phase in "be")
+        assert all(end <= following for end, following in zip(ended, begun[1:], strict=False)), "a span ends late"
+
+
+def test_is_bounded(job: Job) -> None:
+    growth = job.run(1, 250_000, "test", "destroy")
+    assert growth < 2 * MIB, f"the rank grew by {growth} bytes"
+
+
+def file_size_limit(job: Job) -> None:
+    # The library's shared memory counts against the limit too.
+    limit, rounds = 16 * MIB, 40_000
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    job.run(2, rounds, "wait", "destroy")
+    assert 0 < sum(job.spans("b")) < 2 * rounds, "the trace is empty, or never reached the limit"
+
+
+CASES: list[Callable[[Job], None]] = [
+    exit_after_abort,
+    exit_after_timeout,
+    test_ends_spans,
+    test_is_bounded,
+    file_size_limit,
+]
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        {case.__name__: case for case in CASES}[sys.argv[2]](Job(sys.argv[1], Path(folder, "trace.json")))
