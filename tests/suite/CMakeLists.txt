@@ -20,6 +20,15 @@ target_link_libraries(after-mpi-finalize PRIVATE gpuwire::gpuwire MPI::MPI_C)
 gpuwire_warnings(after-mpi-finalize)
 gpuwire_add_mpi_test(NAME suite.after-mpi-finalize RANKS 3 COMMAND after-mpi-finalize)
 
+add_executable(gpuwire-scale scale.cpp)
+target_link_libraries(gpuwire-scale PRIVATE gpuwire::gpuwire Threads::Threads)
+gpuwire_warnings(gpuwire-scale)
+foreach(case culprit descriptors mappings)
+  add_test(NAME suite.scale.${case} COMMAND gpuwire-scale ${case})
+  # So many ranks would starve any test beside them.
+  set_tests_properties(suite.scale.${case} PROPERTIES TIMEOUT 120 RUN_SERIAL ON)
+endforeach()
+
 # Limits on time are loose here, since the machine may be busy. Run the program by hand for the real ones.
 function(add_suite_test name part setup)
   add_test(NAME suite.${name}.${part} COMMAND gpuwire-suite ${part} --setup ${setup} --slack 5 ${ARGN})
