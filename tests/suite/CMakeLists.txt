@@ -29,7 +29,7 @@ foreach(case culprit descriptors mappings)
   set_tests_properties(suite.scale.${case} PROPERTIES TIMEOUT 120 RUN_SERIAL ON)
 endforeach()
 
-# Limits on time are loose here, since the machine may be busy. Run the program by hand for the real ones.
+# Limits on time are loose here, since the machine may be busy. A later --slack overrides this one.
 function(add_suite_test name part setup)
   add_test(NAME suite.${name}.${part} COMMAND gpuwire-suite ${part} --setup ${setup} --slack 5 ${ARGN})
   set_tests_properties(suite.${name}.${part} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
@@ -41,6 +41,13 @@ add_suite_test(host soak host --jobs 4 --count 60)
 add_suite_test(host cycles host --count 200)
 add_suite_test(host layouts host)
 
+# With the machine to themselves, a few cases hold the promises of 1 s to a slack of 1 s.
+set(timed_faults --slack 1 loss/killed/all-idle loss/exits/before-posting loss/aborts/before-posting mismatch/tags
+  stall/chain/never-posts stall/chain/stopped)
+add_suite_test(serial-host faults host ${timed_faults} stall/in-barrier stderr/full/watchdog suspended/then-a-stall)
+add_suite_test(serial-host conformance host --slack 1 large-group/post-is-bounded)
+set_tests_properties(suite.serial-host.faults suite.serial-host.conformance PROPERTIES RUN_SERIAL ON)
+
 foreach(setup ipc nccl-net nccl-p2p nccl-p2p-hosts nccl)
   add_suite_test(${setup} conformance ${setup})
   add_suite_test(${setup} faults ${setup} --jobs 4)
@@ -48,19 +55,21 @@ foreach(setup ipc nccl-net nccl-p2p nccl-p2p-hosts nccl)
 endforeach()
 
 # The stand-ins for the driver and NCCL test the transports' logic, and say nothing of how a GPU behaves.
-function(add_standin_test part setup)
-  add_suite_test(standin-${setup} ${part} ${setup} --quick ${ARGN})
+function(add_standin_test name part setup)
+  add_suite_test(${name} ${part} ${setup} --quick ${ARGN})
   set(standins "${PROJECT_BINARY_DIR}/lib/standin")
   set(environment "LD_LIBRARY_PATH=${standins}" "GPUWIRE_NCCL_LIBRARY=${standins}/libnccl.so.2" STANDIN_DEVICES=4
     GPUWIRE_TEST_REQUIRE_GPU=1)
-  set_tests_properties(suite.standin-${setup}.${part} PROPERTIES LABELS standin ENVIRONMENT "${environment}")
+  set_tests_properties(suite.${name}.${part} PROPERTIES LABELS standin ENVIRONMENT "${environment}")
 endfunction()
 
 if(TARGET standin-nccl)
   foreach(setup ipc nccl nccl-p2p-hosts)
-    add_standin_test(conformance ${setup})
-    add_standin_test(faults ${setup} --jobs 6)
+    add_standin_test(standin-${setup} conformance ${setup})
+    add_standin_test(standin-${setup} faults ${setup} --jobs 6)
   endforeach()
+  add_standin_test(serial-standin faults nccl-p2p-hosts ${timed_faults} stall/watchdog/in-stream-synchronize)
+  set_tests_properties(suite.serial-standin.faults PROPERTIES RUN_SERIAL ON)
   # Kernels that spin are slow on a CPU, so only some of the cases run that way.
   add_suite_test(standin-mps conformance ipc --quick --ranks 3 matching/ shapes/halo shapes/all-to-all
     shapes/large-and streams/replays streams/repeats reductions/on-)
