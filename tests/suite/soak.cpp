@@ -89,6 +89,8 @@ private:
       idle_child_.reset(new Child(fork_idle_child(rank_)));
     } else if (disturbance_ == Disturbance::link_reset) {
       EXPECT(break_control_links(random_.one_in(2) ? Break::reset : Break::close) > 0, "no control link was found");
+      // A false alarm would take a moment.
+      if (fault_ == Fault::none) sleep_for(0.5);
     }
   }
 
