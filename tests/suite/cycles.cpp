@@ -6,8 +6,8 @@
 namespace suite {
 namespace {
 
-/// One life in five ends by abort, and in one a create fails first.
-void one_life(Rank &rank, int cycle) {
+/// One cycle in five ends by abort, and in one a create fails first.
+void one_cycle(Rank &rank, int cycle) {
   if (cycle % 5 == 1) {
     Creation spoilt = rank.creation();
     if (rank.index == 0) spoilt.config.transport = 99;
@@ -30,15 +30,15 @@ void one_life(Rank &rank, int cycle) {
 void cycles(Rank &rank, int count) {
   const Options &options = rank.options;
   const ScopedVariable quiet("GPUWIRE_LOG", "off");
-  // The first lives load libraries and fill caches.
-  for (int cycle = 0; cycle < 5; ++cycle) one_life(rank, cycle);
+  // The first cycles load libraries and fill caches.
+  for (int cycle = 0; cycle < 5; ++cycle) one_cycle(rank, cycle);
   const size_t threads = all_threads().size();
   const int descriptors = count_descriptors(), mappings = count_mappings(), segments = count_library_segments();
 
   GrowthMeter meter(rank.device, count);
   for (int cycle = 0; cycle < count; ++cycle) {
     const During during("cycle ", cycle);
-    one_life(rank, cycle);
+    one_cycle(rank, cycle);
     rank.barrier();
     meter.after_round(cycle);
   }

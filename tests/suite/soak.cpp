@@ -2,8 +2,8 @@
 // all else, so a filter repeats it.
 #include "faults/broken_stderr.hpp"
 #include "faults/control_links.hpp"
+#include "faults/fixture.hpp"
 #include "faults/forks.hpp"
-#include "faults/scene.hpp"
 #include "harness/reduction.hpp"
 #include "parts.hpp"
 
@@ -27,29 +27,29 @@ class SoakRun {
 public:
   SoakRun(Rank &rank, Fault fault, Disturbance disturbance)
       : rank_(rank), fault_(fault), disturbance_(disturbance), random_(rank.seed),
-        scene_(rank, ends_by_timeout() || fault == Fault::mismatch ? rank.options.timeout : long_timeout),
-        bytes_(random_.size_up_to_bits(23)), ring_(rank, scene_.comm, bytes_),
-        wrong_(rank, scene_.comm, {rank.right, (bytes_ + 1 + random_.below(2 * bytes_)) % (2 * bytes_ + 1)},
+        fixture_(rank, ends_by_timeout() || fault == Fault::mismatch ? rank.options.timeout : long_timeout),
+        bytes_(random_.size_up_to_bits(23)), ring_(rank, fixture_.comm, bytes_),
+        wrong_(rank, fixture_.comm, {rank.right, (bytes_ + 1 + random_.below(2 * bytes_)) % (2 * bytes_ + 1)},
                {rank.left, bytes_}),
-        reducer_(rank, scene_.comm, {random_.size_up_to_bits(14), GPUWIRE_FLOAT64, GPUWIRE_SUM, random_.one_in(2)}),
+        reducer_(rank, fixture_.comm, {random_.size_up_to_bits(14), GPUWIRE_FLOAT64, GPUWIRE_SUM, random_.one_in(2)}),
         // With either, more than one pair of ranks would be affected by the wrong message.
         reduces_(random_.one_in(2) && fault != Fault::mismatch),
         committed_(random_.one_in(2) && fault != Fault::mismatch), fault_round_(random_.between(0, 6)),
         fault_delay_(1e-6 * static_cast<double>(random_.size_up_to_bits(16))) {}
 
   void run() {
-    if (reduces_) EXPECT_OK(gpuwire_warm_up_all(scene_.comm));
+    if (reduces_) EXPECT_OK(gpuwire_warm_up_all(fixture_.comm));
     ring_.group.commit_if(committed_);
     if (disturbance_ != Disturbance::none) run_through_disturbance();
-    if (fault_ == Fault::none) return scene_.end_healthy();
-    scene_.arm();
-    std::thread saboteur;
-    if (scene_.is_victim) saboteur = std::thread([this] { strike_from_outside(); });
+    if (fault_ == Fault::none) return fixture_.end_healthy();
+    fixture_.arm();
+    std::thread injector;
+    if (fixture_.is_victim) injector = std::thread([this] { inject_asynchronously(); });
     gpuwire_status status = GPUWIRE_OK;
     for (int round = 0; status == GPUWIRE_OK; ++round) status = step(round);
-    if (saboteur.joinable()) saboteur.join();
+    if (injector.joinable()) injector.join();
     judge(status);
-    scene_.end();
+    fixture_.end();
     ring_.expect_guards();
     wrong_.expect_guards();
   }
@@ -62,10 +62,10 @@ private:
     // This round makes the connections, before any short timeout.
     ring_.run(-1);
     const double timeout = disturbance_ == Disturbance::suspension ? 2 * rank_.options.timeout : rank_.patience();
-    EXPECT_OK(gpuwire_set_timeout(scene_.comm, timeout));
+    EXPECT_OK(gpuwire_set_timeout(fixture_.comm, timeout));
     rank_.barrier();
     std::thread disturber([&] {
-      if (scene_.is_victim) disturb(timeout);
+      if (fixture_.is_victim) disturb(timeout);
       rank_.mark(Mark::released);
     });
     // The rounds count down, so that none has the data of a round with the fault.
@@ -85,7 +85,7 @@ private:
     if (disturbance_ == Disturbance::suspension) {
       rank_.suspend_job(random_.one_in(3) ? 0.1 * random_.between(1, 9) : timeout + 0.3);
     } else if (disturbance_ == Disturbance::fork) {
-      fork_child_that_destroys(scene_, ring_.group);
+      fork_child_that_destroys(fixture_, ring_.group);
       idle_child_.reset(new Child(fork_idle_child(rank_)));
     } else if (disturbance_ == Disturbance::link_reset) {
       EXPECT(break_control_links(random_.one_in(2) ? Break::reset : Break::close) > 0, "no control link was found");
@@ -94,17 +94,17 @@ private:
     }
   }
 
-  void strike_from_outside() {
+  void inject_asynchronously() {
     if (fault_ != Fault::kill && fault_ != Fault::abort && fault_ != Fault::stop) return;
     sleep_for(fault_delay_);
     rank_.mark(Mark::fault);
     if (fault_ == Fault::kill) rank_.die_by_sigkill();
-    if (fault_ == Fault::abort) EXPECT_OK(gpuwire_abort(scene_.comm, "soaked"));
+    if (fault_ == Fault::abort) EXPECT_OK(gpuwire_abort(fixture_.comm, "soaked"));
     if (fault_ == Fault::stop) kill(getpid(), SIGSTOP);
   }
 
   gpuwire_status step(int round) {
-    const bool due = scene_.is_victim && round == fault_round_;
+    const bool due = fixture_.is_victim && round == fault_round_;
     if (due && (fault_ == Fault::stall || fault_ == Fault::mismatch)) rank_.mark(Mark::fault);
     if (due && fault_ == Fault::stall) rank_.await(Mark::noticed, rank_.size - 1);
     const Transfer &transfer = due && fault_ == Fault::mismatch ? wrong_ : ring_;
@@ -116,22 +116,23 @@ private:
       std::exit(0);
     }
     if (status == GPUWIRE_OK) status = transfer.finish(round);
-    const bool got_wrong_message = fault_ == Fault::mismatch && rank_.left == scene_.victim && round == fault_round_;
+    const bool got_wrong_message = fault_ == Fault::mismatch && rank_.left == fixture_.victim && round == fault_round_;
     EXPECT(status != GPUWIRE_OK || !got_wrong_message, "a message of the wrong size was received with OK");
     return status == GPUWIRE_OK && reduces_ ? reducer_.attempt(round) : status;
   }
 
   void judge(gpuwire_status status) {
-    const int victim = scene_.victim;
+    const int victim = fixture_.victim;
     if (fault_ == Fault::mismatch) {
-      const int other_end = scene_.is_victim ? rank_.right : victim;
-      scene_.expect(status, {GPUWIRE_ERR_MISMATCH, other_end}, scene_.timeout + one_second);
+      const int other_end = fixture_.is_victim ? rank_.right : victim;
+      fixture_.expect(status, {GPUWIRE_ERR_MISMATCH, other_end}, fixture_.timeout + one_second);
     } else if (!ends_by_timeout()) {
-      scene_.expect(status, scene_.is_victim ? Verdict{GPUWIRE_ERR_ABORTED, victim} : scene_.lost(victim), one_second);
-    } else if (scene_.is_victim) {
-      scene_.expect_untimed(status, scene_.timed_out_on(victim));
+      const Verdict verdict = fixture_.is_victim ? Verdict{GPUWIRE_ERR_ABORTED, victim} : fixture_.lost(victim);
+      fixture_.expect(status, verdict, one_second);
+    } else if (fixture_.is_victim) {
+      fixture_.expect_untimed(status, fixture_.timed_out_on(victim));
     } else {
-      scene_.expect(status, scene_.timed_out_on(victim), scene_.timeout + one_second);
+      fixture_.expect(status, fixture_.timed_out_on(victim), fixture_.timeout + one_second);
       rank_.await(Mark::noticed, rank_.size - 1);
       if (fault_ == Fault::stop && rank_.left == victim) kill(rank_.pid_of(victim), SIGCONT);
     }
@@ -143,7 +144,7 @@ private:
   std::optional<BrokenStderr> stuck_stderr_;
   std::unique_ptr<Child> idle_child_;
   Random random_;
-  Scene scene_;
+  Fixture fixture_;
   const size_t bytes_;
   const Transfer ring_, wrong_;
   Reducer reducer_;

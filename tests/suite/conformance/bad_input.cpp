@@ -7,7 +7,7 @@
 namespace suite {
 namespace {
 
-/// A ring whose group is abused on rank 0 alone, so that a refusal which took a place in the posting order would show.
+/// A ring whose group is abused on rank 0 alone, so that a refusal which took a sequence number would show.
 using Abuse = void (*)(Rank &, const Transfer &);
 
 void expect_unposted(Rank &rank, const Group &group, const std::string &words) {

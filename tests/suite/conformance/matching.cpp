@@ -91,7 +91,7 @@ void groups_run_in_posting_order(Rank &rank, bool committed) {
   }
 }
 
-// Groups that do not name a peer take no place in the order with it.
+// Groups that do not name a peer take no sequence number with it.
 void order_is_per_pair(Rank &rank, bool committed) {
   for (int sender = 1; sender < rank.size; ++sender) {
     if (rank.index != 0 && rank.index != sender) continue;

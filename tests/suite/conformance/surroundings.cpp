@@ -175,7 +175,7 @@ void equal_pids_without_proc(Rank &rank) {
   Child([&] {
     EXPECT_EQUAL(getpid(), 1);
     // Threads that start in another order can shift the library's mappings, so try several communicators.
-    for (int life = 0; life < 4; ++life) exercise(rank, rank.create(), 4);
+    for (int attempt = 0; attempt < 4; ++attempt) exercise(rank, rank.create(), 4);
   }).expect_success(2 * rank.patience());
 }
 

@@ -1,7 +1,7 @@
 // Leaving, in good order and otherwise.
 #include "../harness/process.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -17,27 +17,27 @@ constexpr int own_exit_status = 42;
 
 // The sender scribbles over its buffer, or exits, as soon as the library lets it.
 void leaves_before_slow_peer(Rank &rank, size_t bytes, bool committed, bool exits) {
-  Scene scene(rank, rank.patience());
-  const int receiver = (scene.victim + 1) % rank.size;
-  const Transfer last = one_way(rank, scene.comm, scene.victim, receiver, bytes);
+  Fixture fixture(rank, rank.patience());
+  const int receiver = (fixture.victim + 1) % rank.size;
+  const Transfer last = one_way(rank, fixture.comm, fixture.victim, receiver, bytes);
   last.group.commit_if(committed);
   rank.barrier();
   if (rank.index == receiver) {
     sleep_for(0.3);
     EXPECT_OK(last.post(0));
     rank.await(Mark::released);
-    if (exits) rank.await_end_of(scene.victim);
+    if (exits) rank.await_end_of(fixture.victim);
     sleep_for(0.1);
     EXPECT_OK(last.finish(0));
-    EXPECT_OK(gpuwire_check(scene.comm));
-  } else if (scene.is_victim) {
+    EXPECT_OK(gpuwire_check(fixture.comm));
+  } else if (fixture.is_victim) {
     last.run();
     last.out.fill_now(Buffer::untouched);
   }
   const double started = now();
-  scene.comm.destroy();
+  fixture.comm.destroy();
   rank.expect_within("destroyed", started, cleanup_limit);
-  if (!scene.is_victim) return;
+  if (!fixture.is_victim) return;
   rank.mark(Mark::released);
   if (!exits) return;
   rank.announce_exit(0);
@@ -45,51 +45,52 @@ void leaves_before_slow_peer(Rank &rank, size_t bytes, bool committed, bool exit
 }
 
 void posts_to_one_that_left(Rank &rank, bool posts_first) {
-  Scene scene(rank, long_timeout);
-  const bool needs_victim = rank.left == scene.victim;
-  const Transfer late(rank, scene.comm, needs_victim && !posts_first ? End{rank.left, KiB} : End{},
+  Fixture fixture(rank, long_timeout);
+  const bool needs_victim = rank.left == fixture.victim;
+  const Transfer late(rank, fixture.comm, needs_victim && !posts_first ? End{rank.left, KiB} : End{},
                       needs_victim && posts_first ? End{rank.left, KiB} : End{});
   if (posts_first) EXPECT_OK(late.post(0));
   rank.barrier();
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     if (posts_first) rank.mark(Mark::fault);
     const double started = now();
-    scene.comm.destroy();
+    fixture.comm.destroy();
     rank.expect_within("destroyed", started, cleanup_limit);
   }
   if (!posts_first) {
     rank.barrier();
     sleep_for(0.2);
-    if (!scene.is_victim) EXPECT_OK(gpuwire_check(scene.comm));
+    if (!fixture.is_victim) EXPECT_OK(gpuwire_check(fixture.comm));
     rank.barrier();
     rank.mark(Mark::fault);
   }
-  if (scene.is_victim) return rank.barrier(); // the one in Scene::end
-  const gpuwire_status status = !needs_victim ? scene.await_failure() : posts_first ? late.finish(0) : late.attempt(0);
-  scene.expect(status, scene.lost(scene.victim), one_second);
-  scene.end();
+  if (fixture.is_victim) return rank.barrier(); // the one in Fixture::end
+  const gpuwire_status status =
+      !needs_victim ? fixture.await_failure() : posts_first ? late.finish(0) : late.attempt(0);
+  fixture.expect(status, fixture.lost(fixture.victim), one_second);
+  fixture.end();
 }
 
 // No wait and no drain: destroy alone must get the buffers and the stream back.
 void destroy_with_unfinished_posts(Rank &rank, bool peer_dies) {
-  Scene scene(rank, peer_dies ? long_timeout : rank.options.timeout);
-  const Transfer committed(rank, scene.comm, 3 * MiB), loose(rank, scene.comm, KiB);
+  Fixture fixture(rank, peer_dies ? long_timeout : rank.options.timeout);
+  const Transfer committed(rank, fixture.comm, 3 * MiB), loose(rank, fixture.comm, KiB);
   EXPECT_OK(gpuwire_group_commit(committed.group));
-  scene.arm();
-  if (!scene.is_victim) {
+  fixture.arm();
+  if (!fixture.is_victim) {
     EXPECT_OK(committed.post(0));
     EXPECT_OK(loose.post(1));
   }
   rank.barrier();
-  if (scene.is_victim && peer_dies) rank.die_by_sigkill();
-  if (scene.is_victim) rank.await(Mark::noticed, rank.size - 1);
+  if (fixture.is_victim && peer_dies) rank.die_by_sigkill();
+  if (fixture.is_victim) rank.await(Mark::noticed, rank.size - 1);
 
   const double started = now();
-  const gpuwire_status status = TRACED(gpuwire_destroy(&scene.comm.handle));
-  rank.expect_within("destroyed", started, peer_dies ? cleanup_limit : scene.timeout + one_second);
+  const gpuwire_status status = TRACED(gpuwire_destroy(&fixture.comm.handle));
+  rank.expect_within("destroyed", started, peer_dies ? cleanup_limit : fixture.timeout + one_second);
   rank.mark(Mark::noticed);
   if (peer_dies || status != GPUWIRE_ERR_TIMEOUT) expect_status(status, GPUWIRE_OK);
-  EXPECT(!scene.comm.handle, "destroy left the handle set");
+  EXPECT(!fixture.comm.handle, "destroy left the handle set");
   EXPECT(eventually(cleanup_limit + rank.options.slack, [&] { return rank.device.idle(rank.stream); }),
          "the stream is still held");
   EXPECT_REFUSED(gpuwire_post(committed.group, rank.stream), "destroyed");
@@ -98,47 +99,47 @@ void destroy_with_unfinished_posts(Rank &rank, bool peer_dies) {
 
 // Once drain has said OK on the receiver, the sender's late post must not reach the buffer.
 void drain_gives_buffers_back(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  const Transfer ring(rank, scene.comm, 8 * MiB);
+  Fixture fixture(rank, long_timeout);
+  const Transfer ring(rank, fixture.comm, 8 * MiB);
   EXPECT_OK(gpuwire_group_commit(ring.group));
   ring.run(0);
   rank.barrier();
   // The late sender is held back by its stream, or on the host by not posting yet.
-  if (scene.is_victim && rank.device.gpu) rank.device.hold(rank.stream);
-  if (!scene.is_victim || rank.device.gpu) EXPECT_OK(ring.post(1));
-  scene.begin();
-  const int aborter = (scene.victim + 1) % rank.size;
+  if (fixture.is_victim && rank.device.gpu) rank.device.hold(rank.stream);
+  if (!fixture.is_victim || rank.device.gpu) EXPECT_OK(ring.post(1));
+  fixture.begin();
+  const int aborter = (fixture.victim + 1) % rank.size;
   if (rank.index == aborter) {
-    EXPECT_STATUS(gpuwire_drain(scene.comm, 0), GPUWIRE_ERR_BUSY);
-    EXPECT_OK(gpuwire_abort(scene.comm, "giving up"));
-    EXPECT_OK(gpuwire_drain(scene.comm, cleanup_limit + rank.options.slack));
+    EXPECT_STATUS(gpuwire_drain(fixture.comm, 0), GPUWIRE_ERR_BUSY);
+    EXPECT_OK(gpuwire_abort(fixture.comm, "giving up"));
+    EXPECT_OK(gpuwire_drain(fixture.comm, cleanup_limit + rank.options.slack));
     ring.in.fill_now(rank.seed);
     rank.mark(Mark::released);
   }
   rank.await(Mark::released);
-  if (scene.is_victim && rank.device.gpu) rank.device.release();
-  if (scene.is_victim && !rank.device.gpu) EXPECT(ring.attempt(1) != GPUWIRE_OK, "a post after the abort succeeded");
-  EXPECT_STATUS(scene.await_failure(), rank.index == aborter ? GPUWIRE_ERR_ABORTED : GPUWIRE_ERR_PEER);
-  scene.end();
+  if (fixture.is_victim && rank.device.gpu) rank.device.release();
+  if (fixture.is_victim && !rank.device.gpu) EXPECT(ring.attempt(1) != GPUWIRE_OK, "a post after the abort succeeded");
+  EXPECT_STATUS(fixture.await_failure(), rank.index == aborter ? GPUWIRE_ERR_ABORTED : GPUWIRE_ERR_PEER);
+  fixture.end();
   rank.barrier();
   if (rank.index == aborter) ring.in.expect(rank.seed);
 }
 
 void exits_during_abort(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  const Transfer stuck(rank, scene.comm, {}, {rank.left, MiB});
+  Fixture fixture(rank, long_timeout);
+  const Transfer stuck(rank, fixture.comm, {}, {rank.left, MiB});
   rank.barrier();
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     EXPECT_OK(stuck.post(0));
     rank.announce_exit(own_exit_status);
     rank.mark(Mark::fault);
-    EXPECT_OK(gpuwire_abort(scene.comm, "leaving"));
+    EXPECT_OK(gpuwire_abort(fixture.comm, "leaving"));
     std::exit(own_exit_status); // as a return from main does
   }
-  scene.expect(scene.await_failure(), scene.lost(scene.victim), one_second);
-  rank.await_end_of(scene.victim);
+  fixture.expect(fixture.await_failure(), fixture.lost(fixture.victim), one_second);
+  rank.await_end_of(fixture.victim);
   rank.expect_within("exited", rank.await(Mark::fault), cleanup_limit);
-  scene.end();
+  fixture.end();
 }
 
 /// The program is linked with the library, so only a copy of it could be unloaded.
@@ -205,11 +206,11 @@ void unloads_during_abort(Rank &rank) {
 void exit_on_timeout(Rank &rank) {
   Creation creation = rank.creation();
   creation.config.on_failure = GPUWIRE_ON_FAILURE_EXIT;
-  Scene scene(rank, rank.options.timeout, creation);
-  const Transfer stuck(rank, scene.comm, {}, {rank.left, MiB});
+  Fixture fixture(rank, rank.options.timeout, creation);
+  const Transfer stuck(rank, fixture.comm, {}, {rank.left, MiB});
   rank.announce_exit(GPUWIRE_EXIT_STATUS);
-  scene.begin();
-  if (rank.left == scene.victim) {
+  fixture.begin();
+  if (rank.left == fixture.victim) {
     EXPECT_OK(stuck.post(0));
     rank.device.synchronize(rank.stream);
     EXPECT(!rank.device.gpu, "the stream came free, so work with wrong data could have run");
@@ -221,17 +222,17 @@ void exit_on_timeout(Rank &rank) {
 void exit_on_abort(Rank &rank) {
   std::optional<ScopedVariable> policy;
   if (rank.index == static_cast<int>(rank.seed % rank.size)) policy.emplace("GPUWIRE_ON_FAILURE", "exit");
-  Scene scene(rank, long_timeout);
-  scene.begin();
-  if (scene.is_victim) {
+  Fixture fixture(rank, long_timeout);
+  fixture.begin();
+  if (fixture.is_victim) {
     rank.announce_exit(GPUWIRE_EXIT_STATUS);
-    gpuwire_abort(scene.comm, "my last words");
+    gpuwire_abort(fixture.comm, "my last words");
     await_own_exit(rank);
   }
-  Verdict verdict = scene.lost(scene.victim);
+  Verdict verdict = fixture.lost(fixture.victim);
   verdict.mentions.push_back("my last words");
-  scene.expect(scene.await_failure(), verdict, one_second);
-  scene.end();
+  fixture.expect(fixture.await_failure(), verdict, one_second);
+  fixture.end();
 }
 
 void exit_on_failed_create(Rank &rank) {
@@ -249,9 +250,9 @@ void exit_on_failed_create(Rank &rank) {
 }
 
 Case::Review exited_in_time_saying(double limit, const std::string &words) {
-  return [=](const Board &board, int ranks, const std::string &output) -> std::string {
+  return [=](const SharedBlock &shared, int ranks, const std::string &output) -> std::string {
     for (int rank = 0; rank < ranks; ++rank) {
-      const double taken = board.seats[rank].progress.ended_at - board.marks.first_at[static_cast<int>(Mark::fault)];
+      const double taken = shared.slots[rank].progress.ended_at - shared.marks.first_at[static_cast<int>(Mark::fault)];
       if (taken > limit) return text("rank ", rank, " exited after ", taken, " s; the limit is ", limit);
     }
     return contains(output, words) ? "" : "nobody printed '" + words + "'";

@@ -1,7 +1,7 @@
 // Nothing is wrong, and the library must neither say so nor be a burden.
 #include "../harness/process.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <unistd.h>
 
@@ -20,16 +20,16 @@ double cpu_seconds_of(const std::vector<ThreadInfo> &threads) {
 }
 
 void computes_on_host(Rank &rank) {
-  Scene scene(rank, short_timeout(rank));
-  const Transfer ring(rank, scene.comm, KiB);
+  Fixture fixture(rank, short_timeout(rank));
+  const Transfer ring(rank, fixture.comm, KiB);
   ring.run(0);
-  scene.arm();
+  fixture.arm();
   // The library's threads may stay alert for a moment after an exchange.
-  sleep_for(scene.timeout);
+  sleep_for(fixture.timeout);
   std::vector<ThreadInfo> threads = library_threads();
   if (rank.setup.nccl()) threads.erase(std::remove_if(threads.begin(), threads.end(), may_be_nccls), threads.end());
   EXPECT(!threads.empty(), "no thread is named gpuwire-*");
-  const double before = cpu_seconds_of(threads), idle_seconds = (timeouts_of_compute - 1) * scene.timeout;
+  const double before = cpu_seconds_of(threads), idle_seconds = (timeouts_of_compute - 1) * fixture.timeout;
   sleep_for(idle_seconds);
   const double percent = 100 * (cpu_seconds_of(threads) - before) / idle_seconds;
   rank.barrier();
@@ -37,64 +37,64 @@ void computes_on_host(Rank &rank) {
 
   rank.measured("idle", percent, "% CPU");
   EXPECT(percent < 0.1 + rank.options.slack / 2, "idle, the library's threads use ", percent, " % of a core");
-  scene.end();
+  fixture.end();
 }
 
 void computes_on_stream(Rank &rank) {
-  Scene scene(rank, short_timeout(rank));
-  const Transfer ring(rank, scene.comm, KiB), committed(rank, scene.comm, KiB);
+  Fixture fixture(rank, short_timeout(rank));
+  const Transfer ring(rank, fixture.comm, KiB), committed(rank, fixture.comm, KiB);
   EXPECT_OK(gpuwire_group_commit(committed.group));
   ring.run(0);
-  scene.arm();
-  rank.device.spin(timeouts_of_compute * scene.timeout, rank.stream);
+  fixture.arm();
+  rank.device.spin(timeouts_of_compute * fixture.timeout, rank.stream);
   EXPECT_OK(ring.post(1));
   EXPECT_OK(committed.post(2));
   int calls = 0;
   for (gpuwire_status status = GPUWIRE_ERR_BUSY; status != GPUWIRE_OK; ++calls) {
     const double started = now();
-    status = TRACED(calls % 2 ? gpuwire_wait(committed.group) : gpuwire_wait_stream(scene.comm, rank.stream));
+    status = TRACED(calls % 2 ? gpuwire_wait(committed.group) : gpuwire_wait_stream(fixture.comm, rank.stream));
     if (status != GPUWIRE_OK) expect_status(status, GPUWIRE_ERR_BUSY);
-    rank.expect_within("returned", started, scene.timeout + one_second);
-    EXPECT_OK(gpuwire_check(scene.comm));
+    rank.expect_within("returned", started, fixture.timeout + one_second);
+    EXPECT_OK(gpuwire_check(fixture.comm));
   }
   EXPECT(calls > 1, "no wait gave BUSY");
   ring.expect_arrived(1);
   committed.expect_arrived(2);
-  scene.end();
+  fixture.end();
 }
 
 // Together the posts take longer than the timeout, but none is stuck for that long.
 void slow_but_moving(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer ring(rank, scene.comm, KiB);
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer ring(rank, fixture.comm, KiB);
   ring.run(0);
   ring.out.fill_now(ring.key_out(1));
-  scene.arm();
+  fixture.arm();
   for (int post = 0; post < 8; ++post) {
-    if (scene.is_victim) sleep_for(scene.timeout / 4);
+    if (fixture.is_victim) sleep_for(fixture.timeout / 4);
     EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   }
   rank.barrier();
   EXPECT_OK(ring.finish(1));
-  scene.end();
+  fixture.end();
 }
 
 void long_wait_is_cheap(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  const Transfer ring(rank, scene.comm, KiB);
+  Fixture fixture(rank, long_timeout);
+  const Transfer ring(rank, fixture.comm, KiB);
   rank.barrier();
-  if (scene.is_victim) sleep_for(0.5);
+  if (fixture.is_victim) sleep_for(0.5);
   EXPECT_OK(ring.post(0));
   const std::vector<ThreadInfo> self = {{gettid(), ""}};
   const double started = now(), before = cpu_seconds_of(self);
   EXPECT_OK(gpuwire_wait(ring.group));
   const double percent = 100 * (cpu_seconds_of(self) - before) / (now() - started);
-  if (rank.left == scene.victim) {
+  if (rank.left == fixture.victim) {
     rank.measured("waiting", percent, "% CPU");
     EXPECT(percent < 50, "a long wait uses ", percent, " % of its core");
   }
   ring.expect_arrived(0);
-  scene.end();
+  fixture.end();
 }
 
 } // namespace

@@ -18,10 +18,10 @@ void destroy_inherited(gpuwire_comm *comm, gpuwire_group *group) {
   EXPECT(!group && !comm, "destroy left a handle set");
 }
 
-void expect_all_refused(const Scene &scene, const Transfer &ring) {
-  gpuwire_comm *comm = scene.comm;
+void expect_all_refused(const Fixture &fixture, const Transfer &ring) {
+  gpuwire_comm *comm = fixture.comm;
   gpuwire_group *group = ring.group, *another = nullptr;
-  const Stream stream = scene.rank.stream;
+  const Stream stream = fixture.rank.stream;
   void *data = ring.in.data();
   const int64_t one = 1;
   int32_t word = 0;
@@ -49,31 +49,31 @@ void expect_all_refused(const Scene &scene, const Transfer &ring) {
 }
 
 // Only the victim has posted when it forks, so the child inherits an unfinished exchange.
-void child_with_unfinished_post(Rank &rank, void (*body)(const Scene &, const Transfer &)) {
-  Scene scene(rank, long_timeout);
-  const Transfer ring(rank, scene.comm, MiB);
+void child_with_unfinished_post(Rank &rank, void (*body)(const Fixture &, const Transfer &)) {
+  Fixture fixture(rank, long_timeout);
+  const Transfer ring(rank, fixture.comm, MiB);
   EXPECT_OK(gpuwire_group_commit(ring.group));
   ring.run(0);
   rank.barrier();
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     EXPECT_OK(ring.post(1));
-    Child([&] { body(scene, ring); }).expect_success(child_limit(rank));
+    Child([&] { body(fixture, ring); }).expect_success(child_limit(rank));
   }
   rank.barrier();
-  if (!scene.is_victim) EXPECT_OK(ring.post(1));
+  if (!fixture.is_victim) EXPECT_OK(ring.post(1));
   EXPECT_OK(ring.finish(1));
   ring.run(2);
-  scene.end_healthy();
+  fixture.end_healthy();
 }
 
 // The child inherits whatever locks the exchanging thread holds at that moment.
 void forks_while_exchanging(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  const Transfer ring(rank, scene.comm, 100 * KiB);
+  Fixture fixture(rank, long_timeout);
+  const Transfer ring(rank, fixture.comm, 100 * KiB);
   std::thread forker([&] {
-    for (int child = 0; child < 10 && scene.is_victim; ++child) {
+    for (int child = 0; child < 10 && fixture.is_victim; ++child) {
       sleep_for(0.005);
-      fork_child_that_destroys(scene, ring.group);
+      fork_child_that_destroys(fixture, ring.group);
     }
     rank.mark(Mark::released);
   });
@@ -81,26 +81,26 @@ void forks_while_exchanging(Rank &rank) {
     for (int more = 0; more < 8; ++more) ring.run(round++);
   }
   forker.join();
-  scene.end_healthy();
+  fixture.end_healthy();
 }
 
 void child_outlives_rank(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  Transfer(rank, scene.comm, KiB).run();
+  Fixture fixture(rank, long_timeout);
+  Transfer(rank, fixture.comm, KiB).run();
   rank.barrier();
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     const Child child = fork_idle_child(rank);
     rank.mark(Mark::fault);
     rank.die_by_sigkill();
   }
-  scene.expect(scene.await_failure(), scene.lost(scene.victim), one_second);
-  scene.end();
+  fixture.expect(fixture.await_failure(), fixture.lost(fixture.victim), one_second);
+  fixture.end();
 }
 
 } // namespace
 
-void fork_child_that_destroys(const Scene &scene, gpuwire_group *group) {
-  Child([&] { destroy_inherited(scene.comm, group); }).expect_success(child_limit(scene.rank));
+void fork_child_that_destroys(const Fixture &fixture, gpuwire_group *group) {
+  Child([&] { destroy_inherited(fixture.comm, group); }).expect_success(child_limit(fixture.rank));
 }
 
 Child fork_idle_child(const Rank &rank) {
@@ -109,12 +109,13 @@ Child fork_idle_child(const Rank &rank) {
 }
 
 void plan_forks(Plan &plan) {
-  const auto add = [&](const char *name, void (*body)(const Scene &, const Transfer &)) {
+  const auto add = [&](const char *name, void (*body)(const Fixture &, const Transfer &)) {
     plan.add(text("fork/", name), [body](Rank &rank) { child_with_unfinished_post(rank, body); }).with_reports(0);
   };
   add("child-is-refused", expect_all_refused);
-  add("child-destroys", [](const Scene &scene, const Transfer &ring) { destroy_inherited(scene.comm, ring.group); });
-  add("child-calls-exit", [](const Scene &, const Transfer &) { std::exit(0); });
+  add("child-destroys",
+      [](const Fixture &fixture, const Transfer &ring) { destroy_inherited(fixture.comm, ring.group); });
+  add("child-calls-exit", [](const Fixture &, const Transfer &) { std::exit(0); });
   plan.add("fork/while-exchanging", forks_while_exchanging).with_reports(0);
   plan.add("fork/child-outlives-rank", child_outlives_rank);
 }

@@ -2,7 +2,7 @@
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "control_links.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 #include "slow_link.hpp"
 
 #include <cmath>
@@ -27,15 +27,15 @@ void break_links_repeatedly(Rank &rank) {
 }
 
 void breaks_during(Rank &rank, Activity activity) {
-  Scene scene(rank, rank.patience());
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  const Transfer ring(rank, scene.comm, 100 * KiB);
-  Reducer sum(rank, scene.comm, {100}), host_sum(rank, scene.comm, {3, GPUWIRE_INT64, GPUWIRE_SUM, true});
+  Fixture fixture(rank, rank.patience());
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  const Transfer ring(rank, fixture.comm, 100 * KiB);
+  Reducer sum(rank, fixture.comm, {100}), host_sum(rank, fixture.comm, {3, GPUWIRE_INT64, GPUWIRE_SUM, true});
   ring.run(0);
   rank.barrier();
 
   std::thread injector([&] {
-    if (scene.is_victim) break_links_repeatedly(rank);
+    if (fixture.is_victim) break_links_repeatedly(rank);
     rank.mark(Mark::released);
   });
   for (int round = 1; !rank.true_everywhere(rank.marked(Mark::released, rank.size)); ++round) {
@@ -54,13 +54,13 @@ void breaks_during(Rank &rank, Activity activity) {
   }
   injector.join();
   sleep_for(time_to_raise_alarm);
-  scene.end_healthy();
+  fixture.end_healthy();
 }
 
 // Rank 0 leaves. If its last message is lost, rank 1 dials a closed port, which must not pass for a death.
 void reset_in_destroy(Rank &rank, int resetting_rank, int sends) {
-  Scene scene(rank, rank.patience());
-  const Transfer last = one_way(rank, scene.comm, 0, 1, KiB);
+  Fixture fixture(rank, rank.patience());
+  const Transfer last = one_way(rank, fixture.comm, 0, 1, KiB);
   last.run();
   rank.barrier();
   std::optional<ResetInSend> reset;
@@ -69,10 +69,10 @@ void reset_in_destroy(Rank &rank, int resetting_rank, int sends) {
   if (rank.index == 1) {
     rank.await(Mark::released);
     sleep_for(time_to_raise_alarm);
-    EXPECT_OK(gpuwire_check(scene.comm));
+    EXPECT_OK(gpuwire_check(fixture.comm));
   }
   const double started = now();
-  scene.comm.destroy();
+  fixture.comm.destroy();
   rank.expect_within("destroyed", started, cleanup_limit);
   rank.mark(Mark::released);
   if (!reset || reset->has_happened()) return;
@@ -81,27 +81,27 @@ void reset_in_destroy(Rank &rank, int resetting_rank, int sends) {
 }
 
 void killed_after_reset(Rank &rank) {
-  Scene scene(rank, long_timeout);
+  Fixture fixture(rank, long_timeout);
   rank.barrier();
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     EXPECT(break_control_links(Break::reset) > 0, "no control link was found");
     sleep_for(time_to_raise_alarm);
     rank.mark(Mark::fault);
     rank.die_by_sigkill();
   }
-  scene.expect(scene.await_failure(), scene.lost(scene.victim), one_second);
-  scene.end();
+  fixture.expect(fixture.await_failure(), fixture.lost(fixture.victim), one_second);
+  fixture.end();
 }
 
 void outage_inside_timeout(Rank &rank, Outage::Kind kind, Activity activity) {
   if (!Outage::is_possible(kind)) throw Skip{"this kernel has no socket filters"};
   // TCP gives up on a silent link only after whole seconds.
   const double timeout = 10, seconds = kind == Outage::Kind::silent ? 4.4 : 2;
-  Scene scene(rank, timeout);
-  const Transfer ring(rank, scene.comm, KiB);
+  Fixture fixture(rank, timeout);
+  const Transfer ring(rank, fixture.comm, KiB);
   ring.run(0);
   EXPECT(count_control_links() > 0, "no control link was found");
-  scene.arm();
+  fixture.arm();
   std::thread network([&] {
     // TCP also counts the quiet before and after an outage, up to the nearest keep-alive that gets through.
     const double quiet = kind == Outage::Kind::silent && activity == Activity::idle ? 1 : 0;
@@ -119,16 +119,16 @@ void outage_inside_timeout(Rank &rank, Outage::Kind kind, Activity activity) {
   }
   network.join();
   ring.run(-1);
-  scene.end_healthy();
+  fixture.end_healthy();
 }
 
 // The receiver trusts completions for a while after an exchange, and hears nothing of the abort. So the sender must
 // not take its broken link for an acknowledgement: NCCL's aborted kernel would signal a transfer that it skipped.
 void abort_behind_broken_link(Rank &rank, bool committed) {
   constexpr int sender = 0, receiver = 1;
-  Scene scene(rank, long_timeout);
-  const Transfer small = one_way(rank, scene.comm, sender, receiver, KiB);
-  const Transfer huge = one_way(rank, scene.comm, sender, receiver, rank.device.scaled(64 * MiB));
+  Fixture fixture(rank, long_timeout);
+  const Transfer small = one_way(rank, fixture.comm, sender, receiver, KiB);
+  const Transfer huge = one_way(rank, fixture.comm, sender, receiver, rank.device.scaled(64 * MiB));
   huge.group.commit_if(committed);
   huge.run(0);
   huge.out.fill_now(huge.key_out(1));
@@ -138,7 +138,7 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
   small.run();
   rank.barrier();
 
-  Verdict verdict = scene.lost(sender);
+  Verdict verdict = fixture.lost(sender);
   if (rank.index == sender) {
     EXPECT_OK(gpuwire_post(huge.group, rank.stream));
     sleep_for(0.02);
@@ -146,7 +146,7 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
     const OneSidedBreak broken;
     EXPECT(broken.links() > 0, "no control link was found");
     sleep_for(0.01);
-    EXPECT_OK(gpuwire_abort(scene.comm, "behind a broken link"));
+    EXPECT_OK(gpuwire_abort(fixture.comm, "behind a broken link"));
     rank.mark(Mark::fault);
     sleep_for(1.5);
     verdict = {GPUWIRE_ERR_ABORTED, sender};
@@ -156,11 +156,11 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
     // OK is right if the sender held its abort back until all had arrived.
     if (huge.group.post_and_wait(rank.stream) == GPUWIRE_OK) huge.expect_arrived(1);
   }
-  const gpuwire_status status = scene.await_failure();
+  const gpuwire_status status = fixture.await_failure();
   // Over its own sockets NCCL sees the abort, and the notice is too late to explain it.
-  if (rank.setup.nccl_network && gpuwire_culprit(scene.comm) == -1) verdict = {GPUWIRE_ERR_PEER, -1, {"NCCL"}};
-  scene.expect_untimed(status, verdict);
-  scene.end();
+  if (rank.setup.nccl_network && gpuwire_culprit(fixture.comm) == -1) verdict = {GPUWIRE_ERR_PEER, -1, {"NCCL"}};
+  fixture.expect_untimed(status, verdict);
+  fixture.end();
   huge.expect_guards();
 }
 

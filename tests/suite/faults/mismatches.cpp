@@ -1,7 +1,7 @@
 // Ranks that disagree on what is being exchanged.
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <unistd.h>
 
@@ -11,10 +11,10 @@ namespace suite {
 namespace {
 
 /// The victim sends to its right neighbour.
-class Dispute : public Scene {
+class MismatchFixture : public Fixture {
 public:
-  explicit Dispute(Rank &own_rank)
-      : Scene(own_rank, own_rank.options.timeout), sender(victim), receiver((victim + 1) % rank.size) {}
+  explicit MismatchFixture(Rank &own_rank)
+      : Fixture(own_rank, own_rank.options.timeout), sender(victim), receiver((victim + 1) % rank.size) {}
 
   Transfer transfer(size_t bytes) { return one_way(rank, comm, sender, receiver, bytes); }
 
@@ -42,116 +42,116 @@ struct Difference {
 };
 
 void messages_differ(Rank &rank, const Difference &difference) {
-  Dispute dispute(rank);
-  const Transfer agreed = dispute.transfer(KiB);
+  MismatchFixture fixture(rank);
+  const Transfer agreed = fixture.transfer(KiB);
   std::deque<Buffer> buffers;
-  const Group group(dispute.comm);
-  if (rank.index == dispute.sender) {
+  const Group group(fixture.comm);
+  if (rank.index == fixture.sender) {
     for (const auto &[tag, bytes] : difference.sent) {
       group.send(buffers.emplace_back(rank.device, bytes), rank.right, tag);
     }
-  } else if (rank.index == dispute.receiver) {
+  } else if (rank.index == fixture.receiver) {
     for (const auto &[tag, bytes] : difference.expected) {
       group.receive(buffers.emplace_back(rank.device, bytes), rank.left, tag);
     }
   }
   agreed.run();
-  dispute.begin();
-  dispute.expect_mismatch(difference.at_commit ? TRACED(gpuwire_group_commit(group)) : group.post_and_wait(rank.stream),
+  fixture.begin();
+  fixture.expect_mismatch(difference.at_commit ? TRACED(gpuwire_group_commit(group)) : group.post_and_wait(rank.stream),
                           difference.mentions);
   for (const Buffer &buffer : buffers) buffer.expect_guards();
 }
 
 // The two groups are alike in everything but their partners.
 void committed_in_opposite_orders(Rank &rank, size_t bytes) {
-  Dispute dispute(rank);
-  const Transfer even = dispute.transfer(bytes), odd = dispute.transfer(bytes);
+  MismatchFixture fixture(rank);
+  const Transfer even = fixture.transfer(bytes), odd = fixture.transfer(bytes);
   for (const Transfer *transfer : {&even, &odd}) EXPECT_OK(gpuwire_group_commit(transfer->group));
   even.run(0);
   odd.run(1);
-  dispute.begin();
-  const bool swapped = rank.index == dispute.receiver;
+  fixture.begin();
+  const bool swapped = rank.index == fixture.receiver;
   gpuwire_status status = (swapped ? odd : even).post(2);
   if (status == GPUWIRE_OK) status = (swapped ? even : odd).post(3);
   if (status == GPUWIRE_OK) status = TRACED(gpuwire_wait((swapped ? odd : even).group));
-  dispute.expect_mismatch(status);
+  fixture.expect_mismatch(status);
   even.expect_guards();
   odd.expect_guards();
 }
 
 void one_end_commits(Rank &rank, bool sender_commits) {
-  Dispute dispute(rank);
-  const Transfer transfer = dispute.transfer(KiB);
-  dispute.begin();
-  if (rank.index == (sender_commits ? dispute.sender : dispute.receiver)) {
+  MismatchFixture fixture(rank);
+  const Transfer transfer = fixture.transfer(KiB);
+  fixture.begin();
+  if (rank.index == (sender_commits ? fixture.sender : fixture.receiver)) {
     const gpuwire_status status = TRACED(gpuwire_group_commit(transfer.group));
     EXPECT_STATUS(status, GPUWIRE_ERR_MISMATCH);
-    dispute.expect_mismatch(status, {"commit"});
+    fixture.expect_mismatch(status, {"commit"});
   } else {
     // The commit is then already waiting, and has to look again when this post comes.
     sleep_for(0.05);
-    dispute.expect_mismatch(transfer.group.post_and_wait(rank.stream), {"commit"});
+    fixture.expect_mismatch(transfer.group.post_and_wait(rank.stream), {"commit"});
   }
   transfer.expect_guards();
 }
 
 void committed_meets_uncommitted(Rank &rank) {
-  Dispute dispute(rank);
-  const Transfer committed = dispute.transfer(2 * MiB), loose = dispute.transfer(2 * MiB);
+  MismatchFixture fixture(rank);
+  const Transfer committed = fixture.transfer(2 * MiB), loose = fixture.transfer(2 * MiB);
   EXPECT_OK(gpuwire_group_commit(committed.group));
-  dispute.begin();
-  dispute.expect_mismatch((rank.index == dispute.sender ? committed : loose).group.post_and_wait(rank.stream));
+  fixture.begin();
+  fixture.expect_mismatch((rank.index == fixture.sender ? committed : loose).group.post_and_wait(rank.stream));
   committed.expect_guards();
   loose.expect_guards();
 }
 
 /// The victim makes one call and all others another. Nobody may get OK; a timeout will do if it names the victim.
-void expect_disagreement(Scene &scene, gpuwire_status status) {
+void expect_disagreement(Fixture &fixture, gpuwire_status status) {
   const bool timed_out = status == GPUWIRE_ERR_TIMEOUT;
-  const Verdict verdict = timed_out ? Verdict{status, gpuwire_culprit(scene.comm), {text("rank ", scene.victim)}}
-                                    : Verdict{GPUWIRE_ERR_MISMATCH, any_rank, {text("rank ", scene.victim)}};
-  scene.expect(status, verdict, scene.timeout + one_second);
-  scene.end();
+  const Verdict verdict = timed_out ? Verdict{status, gpuwire_culprit(fixture.comm), {text("rank ", fixture.victim)}}
+                                    : Verdict{GPUWIRE_ERR_MISMATCH, any_rank, {text("rank ", fixture.victim)}};
+  fixture.expect(status, verdict, fixture.timeout + one_second);
+  fixture.end();
 }
 
 void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd) {
-  Scene scene(rank, rank.options.timeout);
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  Reducer reducer(rank, scene.comm, scene.is_victim ? odd : usual);
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  Reducer reducer(rank, fixture.comm, fixture.is_victim ? odd : usual);
   reducer.prepare(0);
-  scene.begin();
-  expect_disagreement(scene, reducer.post_and_wait());
+  fixture.begin();
+  expect_disagreement(fixture, reducer.post_and_wait());
   reducer.output().expect_guards();
 }
 
 void group_meets_reduction(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  Reducer reducer(rank, scene.comm, {1});
-  const Transfer ring(rank, scene.comm, 8);
-  scene.begin();
-  expect_disagreement(scene, scene.is_victim ? ring.group.post_and_wait(rank.stream) : reducer.attempt(0));
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  Reducer reducer(rank, fixture.comm, {1});
+  const Transfer ring(rank, fixture.comm, 8);
+  fixture.begin();
+  expect_disagreement(fixture, fixture.is_victim ? ring.group.post_and_wait(rank.stream) : reducer.attempt(0));
   ring.expect_guards();
 }
 
 // Empty messages both ways look most like a warm-up.
 void group_meets_warm_up(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer empty(rank, scene.comm, {rank.right, 0}, {rank.right, 0});
-  const int32_t victim = scene.victim;
-  scene.begin();
-  expect_disagreement(scene, scene.is_victim        ? empty.group.post_and_wait(rank.stream)
-                             : rank.left == victim ? TRACED(gpuwire_warm_up(scene.comm, &victim, 1))
-                                                   : scene.await_failure());
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer empty(rank, fixture.comm, {rank.right, 0}, {rank.right, 0});
+  const int32_t victim = fixture.victim;
+  fixture.begin();
+  expect_disagreement(fixture, fixture.is_victim     ? empty.group.post_and_wait(rank.stream)
+                               : rank.left == victim ? TRACED(gpuwire_warm_up(fixture.comm, &victim, 1))
+                                                     : fixture.await_failure());
 }
 
 // Rank 0 is sending to rank 1 when it finds that it disagrees with rank 2, which is stopped and cannot say how.
 // Rank 0 reuses its buffer as soon as drain lets it, and only then does rank 1 receive.
 void drain_under_suspicion(Rank &rank) {
   constexpr int sender = 0, receiver = 1, stopped = 2;
-  Scene scene(rank, long_timeout);
-  const Transfer large = one_way(rank, scene.comm, sender, receiver, 8 * MiB);
-  const Transfer wrong = one_way(rank, scene.comm, stopped, sender, rank.index == stopped ? 100 : 200);
+  Fixture fixture(rank, long_timeout);
+  const Transfer large = one_way(rank, fixture.comm, sender, receiver, 8 * MiB);
+  const Transfer wrong = one_way(rank, fixture.comm, stopped, sender, rank.index == stopped ? 100 : 200);
   // A single-copy transfer is not tried at first.
   for (int round = 0; round < 2; ++round) large.run(round);
   rank.barrier();
@@ -166,7 +166,8 @@ void drain_under_suspicion(Rank &rank) {
     rank.await(Mark::posted);
     sleep_for(0.1);
     std::thread poster([&] { EXPECT_STATUS(wrong.group.post_and_wait(rank.stream), GPUWIRE_ERR_MISMATCH); });
-    EXPECT(eventually(rank.patience(), [&] { return gpuwire_drain(scene.comm, 0) == GPUWIRE_OK; }), "drain stays busy");
+    EXPECT(eventually(rank.patience(), [&] { return gpuwire_drain(fixture.comm, 0) == GPUWIRE_OK; }),
+           "drain stays busy");
     large.out.fill_now(Buffer::untouched);
     rank.mark(Mark::released);
     poster.join();
@@ -180,8 +181,8 @@ void drain_under_suspicion(Rank &rank) {
       sleep_for(0.01);
     }
   }
-  scene.expect_untimed(scene.await_failure(), {GPUWIRE_ERR_MISMATCH, rank.index == stopped ? sender : stopped});
-  scene.end();
+  fixture.expect_untimed(fixture.await_failure(), {GPUWIRE_ERR_MISMATCH, rank.index == stopped ? sender : stopped});
+  fixture.end();
 }
 
 } // namespace

@@ -2,7 +2,7 @@
 #include "../harness/process.hpp"
 #include "../parts.hpp"
 #include "broken_stderr.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <unistd.h>
 
@@ -37,29 +37,29 @@ void abort_several_alone(Rank &rank) {
 }
 
 void abort_unprinted(Rank &rank) {
-  Scene scene(rank, long_timeout);
-  const Transfer stuck(rank, scene.comm, {}, scene.is_victim ? End{rank.left, KiB} : End{});
+  Fixture fixture(rank, long_timeout);
+  const Transfer stuck(rank, fixture.comm, {}, fixture.is_victim ? End{rank.left, KiB} : End{});
   EXPECT_OK(stuck.post(0));
-  scene.begin();
-  Verdict verdict = scene.lost(scene.victim);
-  if (scene.is_victim) {
-    expect_return_within(rank, "abort", one_second, [&] { EXPECT_OK(gpuwire_abort(scene.comm, "unheard")); });
-    verdict = {GPUWIRE_ERR_ABORTED, scene.victim};
+  fixture.begin();
+  Verdict verdict = fixture.lost(fixture.victim);
+  if (fixture.is_victim) {
+    expect_return_within(rank, "abort", one_second, [&] { EXPECT_OK(gpuwire_abort(fixture.comm, "unheard")); });
+    verdict = {GPUWIRE_ERR_ABORTED, fixture.victim};
   }
   verdict.mentions.push_back("unheard");
-  scene.expect(scene.await_failure(), verdict, one_second);
-  scene.end();
+  fixture.expect(fixture.await_failure(), verdict, one_second);
+  fixture.end();
 }
 
 // Nobody waits, so only the watchdog can free the stream.
 void timeout_unprinted(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer stuck(rank, scene.comm, {}, rank.left == scene.victim ? End{rank.left, MiB} : End{});
-  scene.begin();
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer stuck(rank, fixture.comm, {}, rank.left == fixture.victim ? End{rank.left, MiB} : End{});
+  fixture.begin();
   EXPECT_OK(stuck.post(0));
-  expect_return_within(rank, "the stream", scene.timeout + one_second, [&] { rank.device.synchronize(rank.stream); });
-  scene.expect(scene.await_failure(), scene.timed_out_on(scene.victim), scene.timeout + one_second);
-  scene.end();
+  expect_return_within(rank, "the stream", fixture.timeout + one_second, [&] { rank.device.synchronize(rank.stream); });
+  fixture.expect(fixture.await_failure(), fixture.timed_out_on(fixture.victim), fixture.timeout + one_second);
+  fixture.end();
 }
 
 // With a trace, even a healthy destroy has a summary to print.
@@ -67,23 +67,23 @@ void summary_unprinted(Rank &rank) {
   std::string path = std::filesystem::temp_directory_path() / "gpuwire-suite-XXXXXX";
   EXPECT(close(mkstemp(path.data())) == 0, "cannot make ", path);
   const ScopedVariable tracing("GPUWIRE_TRACE", path.c_str());
-  Scene scene(rank, long_timeout);
+  Fixture fixture(rank, long_timeout);
   unlink(path.c_str());
-  Transfer(rank, scene.comm, KiB).run();
+  Transfer(rank, fixture.comm, KiB).run();
   rank.barrier();
-  expect_return_within(rank, "destroy", cleanup_limit, [&] { scene.comm.destroy(); });
+  expect_return_within(rank, "destroy", cleanup_limit, [&] { fixture.comm.destroy(); });
 }
 
 void exit_unprinted(Rank &rank, bool aborts) {
   Creation creation = rank.creation();
   creation.config.on_failure = GPUWIRE_ON_FAILURE_EXIT;
-  Scene scene(rank, aborts ? long_timeout : rank.options.timeout, creation);
-  const Transfer stuck(rank, scene.comm, {}, {rank.left, KiB});
+  Fixture fixture(rank, aborts ? long_timeout : rank.options.timeout, creation);
+  const Transfer stuck(rank, fixture.comm, {}, {rank.left, KiB});
   rank.announce_exit(GPUWIRE_EXIT_STATUS);
-  scene.begin();
-  expect_return_within(rank, "the exit", (aborts ? 0 : scene.timeout) + cleanup_limit, [&] {
-    if (scene.is_victim && aborts) gpuwire_abort(scene.comm, "unheard");
-    if (scene.is_victim && !aborts) EXPECT_OK(stuck.post(0));
+  fixture.begin();
+  expect_return_within(rank, "the exit", (aborts ? 0 : fixture.timeout) + cleanup_limit, [&] {
+    if (fixture.is_victim && aborts) gpuwire_abort(fixture.comm, "unheard");
+    if (fixture.is_victim && !aborts) EXPECT_OK(stuck.post(0));
     for (;;) pause();
   });
 }

@@ -1,7 +1,7 @@
 // Ranks that are alive but do not play their part, and exchanges that nobody waits for.
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 #include <unistd.h>
 
@@ -14,92 +14,92 @@ enum class Stall { stopped, never_posts, stream_is_behind };
 
 // Each rank receives from its right before it sends to its left, and the last rank has nothing to wait for.
 void at_end_of_chain(Rank &rank, Stall stall) {
-  Scene scene(rank, rank.options.timeout);
+  Fixture fixture(rank, rank.options.timeout);
   const int last = rank.size - 1;
-  const Transfer inwards(rank, scene.comm, {}, rank.index < last ? End{rank.right, KiB} : End{});
-  const Transfer onwards(rank, scene.comm, rank.index > 0 ? End{rank.left, KiB} : End{}, {});
-  Verdict verdict = scene.timed_out_on(last);
+  const Transfer inwards(rank, fixture.comm, {}, rank.index < last ? End{rank.right, KiB} : End{});
+  const Transfer onwards(rank, fixture.comm, rank.index > 0 ? End{rank.left, KiB} : End{}, {});
+  Verdict verdict = fixture.timed_out_on(last);
   if (stall == Stall::stream_is_behind) verdict.mentions.push_back("stream");
   if (stall == Stall::never_posts) verdict.mentions.push_back("not posted");
-  scene.begin();
+  fixture.begin();
 
   if (rank.index < last) {
     // The rank furthest from the culprit times out first.
-    if (rank.index > 0) sleep_for(scene.timeout / 5);
-    scene.expect(inwards.attempt(0), verdict, scene.timeout + one_second);
+    if (rank.index > 0) sleep_for(fixture.timeout / 5);
+    fixture.expect(inwards.attempt(0), verdict, fixture.timeout + one_second);
     rank.await(Mark::noticed, last);
     if (stall == Stall::stopped && rank.index == 0) kill(rank.pid_of(last), SIGCONT);
   } else if (stall == Stall::stream_is_behind) {
     rank.device.hold(rank.stream);
     EXPECT_OK(onwards.post(0));
     rank.await(Mark::noticed, last);
-    scene.expect_untimed(scene.await_failure(), verdict);
+    fixture.expect_untimed(fixture.await_failure(), verdict);
     rank.device.release();
     EXPECT_STATUS(onwards.finish(0), GPUWIRE_ERR_TIMEOUT);
   } else {
     if (stall == Stall::stopped) kill(getpid(), SIGSTOP);
     rank.await(Mark::noticed, last);
-    // A small send may be done before the news has been read.
+    // A small send may be done before the notice has been read.
     const gpuwire_status status = onwards.attempt(0);
-    scene.expect_untimed(status == GPUWIRE_OK ? gpuwire_barrier(scene.comm) : status, verdict);
+    fixture.expect_untimed(status == GPUWIRE_OK ? gpuwire_barrier(fixture.comm) : status, verdict);
   }
-  scene.end();
+  fixture.end();
 }
 
 void cycle_of_receives(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer receive_first(rank, scene.comm, {}, {rank.left, KiB});
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer receive_first(rank, fixture.comm, {}, {rank.left, KiB});
   Verdict verdict{GPUWIRE_ERR_TIMEOUT, -1, {"cycle"}};
   for (int member = 0; member < rank.size; ++member) verdict.mentions.push_back(text("rank ", member));
-  scene.begin();
-  scene.expect(receive_first.attempt(0), verdict, scene.timeout + one_second);
-  scene.end();
+  fixture.begin();
+  fixture.expect(receive_first.attempt(0), verdict, fixture.timeout + one_second);
+  fixture.end();
 }
 
 /// Every rank but the victim makes `call`, which needs the victim.
-void expect_timeout_in(Scene &scene, const std::function<gpuwire_status()> &call) {
-  scene.begin();
-  scene.expect(scene.is_victim ? scene.await_failure() : call(), scene.timed_out_on(scene.victim),
-               scene.timeout + one_second);
-  scene.end();
+void expect_timeout_in(Fixture &fixture, const std::function<gpuwire_status()> &call) {
+  fixture.begin();
+  fixture.expect(fixture.is_victim ? fixture.await_failure() : call(), fixture.timed_out_on(fixture.victim),
+                 fixture.timeout + one_second);
+  fixture.end();
 }
 
 void then_a_new_communicator(Rank &rank) {
   {
-    Scene scene(rank, rank.options.timeout);
-    const Transfer ring(rank, scene.comm, 3 * MiB);
+    Fixture fixture(rank, rank.options.timeout);
+    const Transfer ring(rank, fixture.comm, 3 * MiB);
     EXPECT_OK(gpuwire_group_commit(ring.group));
-    expect_timeout_in(scene, [&] { return Scene::until_failure(ring); });
+    expect_timeout_in(fixture, [&] { return Fixture::until_failure(ring); });
   }
   const Comm fresh = rank.create();
   Transfer(rank, fresh, 3 * MiB).run();
 }
 
-// The others meet the victim in a warm-up, a commit or a first post, with no connection made yet.
-void absent_from_meeting(Rank &rank, gpuwire_status (*meet)(Rank &, gpuwire_comm *, const Transfer &)) {
-  Scene scene(rank, rank.options.timeout, rank.creation(), Scene::Links::unconnected);
-  const End victim{scene.victim, KiB};
-  const Transfer with_victim(rank, scene.comm, victim, victim);
-  expect_timeout_in(scene, [&] { return meet(rank, scene.comm, with_victim); });
+// The others wait for the victim in a warm-up, a commit or a first post, with no connection made yet.
+void absent_from_rendezvous(Rank &rank, gpuwire_status (*call)(Rank &, gpuwire_comm *, const Transfer &)) {
+  Fixture fixture(rank, rank.options.timeout, rank.creation(), Fixture::Links::unconnected);
+  const End victim{fixture.victim, KiB};
+  const Transfer with_victim(rank, fixture.comm, victim, victim);
+  expect_timeout_in(fixture, [&] { return call(rank, fixture.comm, with_victim); });
 }
 
 void absent_from_reduction(Rank &rank, bool on_host) {
-  Scene scene(rank, rank.options.timeout);
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  Reducer reducer(rank, scene.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host});
-  expect_timeout_in(scene, [&] { return reducer.attempt(0); });
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  Reducer reducer(rank, fixture.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host});
+  expect_timeout_in(fixture, [&] { return reducer.attempt(0); });
 }
 
 void absent_from_barrier(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  expect_timeout_in(scene, [&] { return TRACED(gpuwire_barrier(scene.comm)); });
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  expect_timeout_in(fixture, [&] { return TRACED(gpuwire_barrier(fixture.comm)); });
 }
 
 void too_many_unfinished_posts(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer ring(rank, scene.comm, KiB);
-  expect_timeout_in(scene, [&] {
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer ring(rank, fixture.comm, KiB);
+  expect_timeout_in(fixture, [&] {
     gpuwire_status status = GPUWIRE_OK;
     while (status == GPUWIRE_OK) status = TRACED(gpuwire_post(ring.group, rank.stream));
     return status;
@@ -110,14 +110,14 @@ enum class Blocker { nothing, stream_synchronize, context_synchronize, free, fir
 
 // After its post the application blocks in CUDA, perhaps with a driver lock, and makes no call to the library.
 void watchdog_frees_stream(Rank &rank, Blocker blocker) {
-  Scene scene(rank, rank.options.timeout);
-  const Transfer stuck(rank, scene.comm, {}, rank.left == scene.victim ? End{rank.left, MiB} : End{});
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer stuck(rank, fixture.comm, {}, rank.left == fixture.victim ? End{rank.left, MiB} : End{});
   std::optional<Memory> spare(std::in_place, rank.device, 4 * MiB);
   cuda::Handle module = nullptr, kernel = nullptr;
   if (blocker == Blocker::first_launch) cuda::module_load(&module, cuda::kernels_ptx);
-  scene.begin();
+  fixture.begin();
 
-  if (rank.left == scene.victim) {
+  if (rank.left == fixture.victim) {
     EXPECT_OK(stuck.post(0));
     if (blocker == Blocker::context_synchronize) cuda::context_synchronize();
     if (blocker == Blocker::free) spare.reset();
@@ -125,18 +125,18 @@ void watchdog_frees_stream(Rank &rank, Blocker blocker) {
       cuda::module_function(&kernel, module, "suite_spin");
       launch_kernel(kernel, 1, rank.stream, {0, 0});
     }
-    if (blocker == Blocker::nothing) sleep_for(scene.timeout + one_second / 2);
+    if (blocker == Blocker::nothing) sleep_for(fixture.timeout + one_second / 2);
     rank.device.synchronize(rank.stream);
-    if (rank.device.gpu) rank.expect_within("stream free", rank.await(Mark::fault), scene.timeout + one_second);
-    if (rank.device.gpu) EXPECT_STATUS(gpuwire_check(scene.comm), GPUWIRE_ERR_TIMEOUT);
+    if (rank.device.gpu) rank.expect_within("stream free", rank.await(Mark::fault), fixture.timeout + one_second);
+    if (rank.device.gpu) EXPECT_STATUS(gpuwire_check(fixture.comm), GPUWIRE_ERR_TIMEOUT);
   }
-  scene.expect(scene.await_failure(), scene.timed_out_on(scene.victim), scene.timeout + one_second);
-  scene.end();
+  fixture.expect(fixture.await_failure(), fixture.timed_out_on(fixture.victim), fixture.timeout + one_second);
+  fixture.end();
   if (module) cuda::module_unload(module);
 }
 
 void two_communicators_stuck(Rank &rank) {
-  Scene first(rank, rank.options.timeout), second(rank, rank.options.timeout);
+  Fixture first(rank, rank.options.timeout), second(rank, rank.options.timeout);
   const OwnStream other(rank.device);
   const End from_victim = first.is_victim || rank.left != first.victim ? End{} : End{first.victim, KiB};
   const Transfer on_first(rank, first.comm, {}, from_victim), on_second(rank, second.comm, {}, from_victim);
@@ -146,8 +146,8 @@ void two_communicators_stuck(Rank &rank) {
   EXPECT_OK(on_second.post(0, other));
   // The second exchange may be queued behind the first, and its clock then starts later.
   const double limit = 2 * (first.timeout + one_second);
-  for (Scene *scene : {&first, &second}) {
-    scene->expect(scene->await_failure(), scene->timed_out_on(first.victim), limit);
+  for (Fixture *fixture : {&first, &second}) {
+    fixture->expect(fixture->await_failure(), fixture->timed_out_on(first.victim), limit);
   }
   first.end();
   second.end();
@@ -156,7 +156,7 @@ void two_communicators_stuck(Rank &rank) {
 
 // Rank 0 waits for rank 1, which waits on another communicator for rank 2.
 void wait_on_another_communicator(Rank &rank) {
-  Scene near(rank, rank.options.timeout), far(rank, long_timeout);
+  Fixture near(rank, rank.options.timeout), far(rank, long_timeout);
   const Transfer on_near(rank, near.comm, {}, rank.index == 0 ? End{1, KiB} : End{});
   const Transfer on_far(rank, far.comm, {}, rank.index == 1 ? End{2, KiB} : End{});
   Verdict verdict = near.timed_out_on(2);
@@ -200,15 +200,15 @@ void plan_stalls(Plan &plan) {
   plan.add("stall/cycle", cycle_of_receives).with_reports(1);
   plan.add("stall/then-a-new-communicator", then_a_new_communicator);
   plan.add("stall/in-first-post", [](Rank &rank) {
-    absent_from_meeting(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) { return transfer.attempt(0); });
+    absent_from_rendezvous(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) { return transfer.attempt(0); });
   });
   plan.add("stall/in-commit", [](Rank &rank) {
-    absent_from_meeting(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) {
+    absent_from_rendezvous(rank, [](Rank &, gpuwire_comm *, const Transfer &transfer) {
       return TRACED(gpuwire_group_commit(transfer.group));
     });
   });
   plan.add("stall/in-warm-up", [](Rank &rank) {
-    absent_from_meeting(rank, [](Rank &, gpuwire_comm *comm, const Transfer &) {
+    absent_from_rendezvous(rank, [](Rank &, gpuwire_comm *comm, const Transfer &) {
       return TRACED(gpuwire_warm_up_all(comm));
     });
   });

@@ -1,12 +1,12 @@
 // A rank that fails or stalls in each step of create. The steps are the calls of the callback.
 #include "../harness/process.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 namespace suite {
 namespace {
 
-enum class Trouble {
+enum class StepFault {
   fails_before, // its callback fails without having taken part
   fails_after,  // its callback fails though the others' succeeded
   is_late,      // it stalls after the step until the others have reached the next, by timeout if need be
@@ -14,22 +14,22 @@ enum class Trouble {
   dies,
 };
 
-struct Holdings {
+struct Resources {
   int threads, descriptors, segments;
 };
 
 /// NCCL and the driver keep threads and descriptors of their own, so with them only the library's are counted.
-Holdings holdings(const Rank &rank) {
+Resources resources(const Rank &rank) {
   if (rank.setup.host()) return {static_cast<int>(all_threads().size()), count_descriptors(), count_library_segments()};
   const std::vector<ThreadInfo> threads = library_threads();
   const auto ours = [&](const ThreadInfo &thread) { return !rank.setup.nccl() || !may_be_nccls(thread); };
   return {static_cast<int>(std::count_if(threads.begin(), threads.end(), ours)), 0, count_library_segments()};
 }
 
-void expect_nothing_left(Rank &rank, const Holdings &before) {
-  Holdings after{};
+void expect_nothing_left(Rank &rank, const Resources &before) {
+  Resources after{};
   const bool clean = eventually(cleanup_limit + rank.options.slack, [&] {
-    after = holdings(rank);
+    after = resources(rank);
     return after.threads <= before.threads && after.descriptors <= before.descriptors &&
            after.segments <= before.segments;
   });
@@ -51,16 +51,16 @@ int count_steps(Rank &rank) {
   return steps;
 }
 
-int32_t make_trouble(Rank &rank, Trouble trouble, int step, const std::function<int32_t()> &sum) {
-  const int32_t result = trouble == Trouble::fails_before ? 1 : sum();
+int32_t inject_step_fault(Rank &rank, StepFault fault, int step, const std::function<int32_t()> &sum) {
+  const int32_t result = fault == StepFault::fails_before ? 1 : sum();
   rank.mark(Mark::fault);
   const double limit = 2 * rank.patience();
-  switch (trouble) {
-  case Trouble::fails_before:
-  case Trouble::fails_after: return 1;
-  case Trouble::dies: rank.die_by_sigkill();
-  case Trouble::is_late: eventually(limit, [&] { return rank.others_reached(step + 1); }); break;
-  case Trouble::stalls:
+  switch (fault) {
+  case StepFault::fails_before:
+  case StepFault::fails_after: return 1;
+  case StepFault::dies: rank.die_by_sigkill();
+  case StepFault::is_late: eventually(limit, [&] { return rank.others_reached(step + 1); }); break;
+  case StepFault::stalls:
     rank.withdraw_from_create();
     eventually(limit, [&] { return rank.others_reached(step + 2); });
     break;
@@ -68,17 +68,17 @@ int32_t make_trouble(Rank &rank, Trouble trouble, int step, const std::function<
   return result;
 }
 
-void trouble_in_step(Rank &rank, Trouble trouble, int step) {
+void fault_in_step(Rank &rank, StepFault fault, int step) {
   const During during("step ", step);
   const int victim = static_cast<int>((rank.seed % rank.size + step) % rank.size);
   const double timeout = create_timeout(rank);
-  const Holdings before = holdings(rank);
+  const Resources before = resources(rank);
   Creation creation = rank.creation();
   creation.config.timeout_s = timeout;
   double last_step_at = 0;
   creation.intercept = [&](int call, const std::function<int32_t()> &sum) {
     if (call > 0) rank.expect_within("step", last_step_at, timeout + one_second);
-    const int32_t result = rank.index == victim && call == step ? make_trouble(rank, trouble, step, sum) : sum();
+    const int32_t result = rank.index == victim && call == step ? inject_step_fault(rank, fault, step, sum) : sum();
     last_step_at = now();
     return result;
   };
@@ -87,7 +87,7 @@ void trouble_in_step(Rank &rank, Trouble trouble, int step) {
   const std::string error = creation.status == GPUWIRE_OK ? "" : gpuwire_last_error();
   const During outcome("a create that gave ", gpuwire_status_name(creation.status), " ", error);
 
-  if (trouble == Trouble::is_late) {
+  if (fault == StepFault::is_late) {
     EXPECT(rank.same_everywhere(hash(creation.status, hash_bytes(error.data(), error.size()))), "the verdicts differ");
     if (creation.status != GPUWIRE_OK) {
       // Where all ranks wait for each other, as in NCCL's init, none can be singled out; but none is blamed wrongly.
@@ -96,7 +96,7 @@ void trouble_in_step(Rank &rank, Trouble trouble, int step) {
     }
   } else if (creation.status != GPUWIRE_OK) {
     EXPECT_STATUS(creation.status, GPUWIRE_ERR_CALLBACK);
-  } else if (trouble != Trouble::stalls) {
+  } else if (fault != StepFault::stalls) {
     // The last step succeeded here but not on the victim.
     EXPECT(rank.index != victim, "create succeeded though its callback failed");
     const double started = now();
@@ -109,9 +109,9 @@ void trouble_in_step(Rank &rank, Trouble trouble, int step) {
   expect_nothing_left(rank, before);
 }
 
-void trouble_in_each_step(Rank &rank, Trouble trouble) {
+void fault_in_each_step(Rank &rank, StepFault fault) {
   const int steps = count_steps(rank);
-  for (int step = 0; step < steps; ++step) trouble_in_step(rank, trouble, step);
+  for (int step = 0; step < steps; ++step) fault_in_step(rank, fault, step);
 }
 
 // The callback really is given the timeout, and the late rank finds nobody.
@@ -132,7 +132,7 @@ void absent_from_create(Rank &rank) {
 }
 
 void no_such_interface(Rank &rank) {
-  const Holdings before = holdings(rank);
+  const Resources before = resources(rank);
   std::optional<ScopedVariable> interface;
   if (rank.index == 1) interface.emplace("GPUWIRE_SOCKET_IFNAME", "nosuchlink");
   Creation creation = rank.creation();
@@ -146,17 +146,17 @@ void no_such_interface(Rank &rank) {
 } // namespace
 
 void plan_starts(Plan &plan) {
-  const std::pair<const char *, Trouble> troubles[] = {{"stalls", Trouble::stalls},
-                                                       {"is-late", Trouble::is_late},
-                                                       {"callback-fails-after", Trouble::fails_after},
-                                                       {"callback-fails-before", Trouble::fails_before}};
-  for (const auto &[name, kind] : troubles) {
-    plan.add(text("create/", name), [trouble = kind](Rank &rank) { trouble_in_each_step(rank, trouble); }).lasting(120);
+  const std::pair<const char *, StepFault> faults[] = {{"stalls", StepFault::stalls},
+                                                       {"is-late", StepFault::is_late},
+                                                       {"callback-fails-after", StepFault::fails_after},
+                                                       {"callback-fails-before", StepFault::fails_before}};
+  for (const auto &[name, kind] : faults) {
+    plan.add(text("create/", name), [fault = kind](Rank &rank) { fault_in_each_step(rank, fault); }).lasting(120);
   }
   // A rank can die only once, so each step is a case; they are counted from the end, where most is at stake.
   for (int from_end = 1; from_end <= 3; ++from_end) {
     plan.add(text("create/dies/step-", from_end, "-from-the-end"),
-             [from_end](Rank &rank) { trouble_in_step(rank, Trouble::dies, count_steps(rank) - from_end); });
+             [from_end](Rank &rank) { fault_in_step(rank, StepFault::dies, count_steps(rank) - from_end); });
   }
   plan.add("create/absent", absent_from_create);
   if (plan.options.setup.distinct_hosts) plan.add("create/no-such-interface", no_such_interface);

@@ -1,7 +1,7 @@
 // The whole job is stopped for longer than the timeout, while some ranks wait in a call.
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
-#include "scene.hpp"
+#include "fixture.hpp"
 
 namespace suite {
 namespace {
@@ -16,12 +16,12 @@ void suspend_past(Rank &rank, double timeout) {
   sleep_for(0.2);
 }
 
-void call_and_check(Scene &scene, Blocked call, const Transfer &ring, Reducer &reducer) {
-  Rank &rank = scene.rank;
+void call_and_check(Fixture &fixture, Blocked call, const Transfer &ring, Reducer &reducer) {
+  Rank &rank = fixture.rank;
   switch (call) {
   case Blocked::wait: return ring.run(1);
-  case Blocked::barrier: return EXPECT_OK(gpuwire_barrier(scene.comm));
-  case Blocked::warm_up: return EXPECT_OK(gpuwire_warm_up_all(scene.comm));
+  case Blocked::barrier: return EXPECT_OK(gpuwire_barrier(fixture.comm));
+  case Blocked::warm_up: return EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
   case Blocked::reduction:
   case Blocked::host_reduction: return EXPECT_OK(reducer.attempt(1));
   case Blocked::commit:
@@ -32,15 +32,15 @@ void call_and_check(Scene &scene, Blocked call, const Transfer &ring, Reducer &r
     return EXPECT_OK(ring.finish(1));
   case Blocked::wait_stream:
     EXPECT_OK(ring.post(1));
-    EXPECT_OK(gpuwire_wait_stream(scene.comm, rank.stream));
+    EXPECT_OK(gpuwire_wait_stream(fixture.comm, rank.stream));
     return ring.expect_arrived(1);
   case Blocked::drain:
     EXPECT_OK(ring.post(1));
-    EXPECT_OK(gpuwire_drain(scene.comm, scene.timeout));
+    EXPECT_OK(gpuwire_drain(fixture.comm, fixture.timeout));
     return EXPECT_OK(ring.finish(1));
   case Blocked::destroy:
     EXPECT_OK(ring.post(1));
-    scene.comm.destroy();
+    fixture.comm.destroy();
     return ring.expect_arrived(1);
   }
 }
@@ -48,20 +48,20 @@ void call_and_check(Scene &scene, Blocked call, const Transfer &ring, Reducer &r
 void suspended_in(Rank &rank, Blocked call) {
   // Destroying a real NCCL communicator takes a second or so, which counts against the timeout.
   const bool is_slow = call == Blocked::destroy && rank.setup.nccl() && !rank.device.is_stand_in();
-  Scene scene(rank, rank.options.timeout * (is_slow ? 5 : 1.5));
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  const Transfer ring(rank, scene.comm, 64 * KiB);
-  Reducer reducer(rank, scene.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, call == Blocked::host_reduction});
+  Fixture fixture(rank, rank.options.timeout * (is_slow ? 5 : 1.5));
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  const Transfer ring(rank, fixture.comm, 64 * KiB);
+  Reducer reducer(rank, fixture.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, call == Blocked::host_reduction});
   ring.run(0);
   EXPECT_OK(reducer.attempt(0));
-  scene.arm();
+  fixture.arm();
   rank.mark(Mark::posted);
-  if (scene.is_victim) {
+  if (fixture.is_victim) {
     rank.await(Mark::posted, rank.size);
-    suspend_past(rank, scene.timeout);
+    suspend_past(rank, fixture.timeout);
   }
-  call_and_check(scene, call, ring, reducer);
-  if (call != Blocked::destroy) scene.end_healthy();
+  call_and_check(fixture, call, ring, reducer);
+  if (call != Blocked::destroy) fixture.end_healthy();
 }
 
 // The late rank has just left the callback. The others wait for it in the library, or in their next callback.
@@ -83,17 +83,17 @@ void suspended_in_create(Rank &rank) {
 
 // A suspension must not switch the watchdog off.
 void stall_across_suspension(Rank &rank) {
-  Scene scene(rank, rank.options.timeout);
-  EXPECT_OK(gpuwire_warm_up_all(scene.comm));
-  scene.arm();
-  if (scene.is_victim) suspend_past(rank, scene.timeout);
-  const gpuwire_status status = scene.is_victim ? scene.await_failure() : TRACED(gpuwire_barrier(scene.comm));
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  fixture.arm();
+  if (fixture.is_victim) suspend_past(rank, fixture.timeout);
+  const gpuwire_status status = fixture.is_victim ? fixture.await_failure() : TRACED(gpuwire_barrier(fixture.comm));
   EXPECT(rank.resumed_at() > 0, "the communicator failed before the suspension");
-  rank.expect_within("noticed", rank.resumed_at(), scene.timeout + one_second);
-  Verdict verdict = scene.timed_out_on(scene.victim);
+  rank.expect_within("noticed", rank.resumed_at(), fixture.timeout + one_second);
+  Verdict verdict = fixture.timed_out_on(fixture.victim);
   verdict.mentions.push_back("not posted");
-  scene.expect_untimed(status, verdict);
-  scene.end();
+  fixture.expect_untimed(status, verdict);
+  fixture.end();
 }
 
 } // namespace

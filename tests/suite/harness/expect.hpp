@@ -2,7 +2,7 @@
 // buffers: the rank says what happened and waits for the runner to kill it.
 #pragma once
 
-#include "board.hpp"
+#include "shared_block.hpp"
 #include "util.hpp"
 
 #include <gpuwire.h>

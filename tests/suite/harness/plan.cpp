@@ -40,7 +40,7 @@ Case &Case::reviewed_by(Review review) {
 
 Case &Case::with_reports(int count) {
   if (std::getenv("GPUWIRE_LOG")) return *this;
-  return reviewed_by([count](const Board &, int, const std::string &output) {
+  return reviewed_by([count](const SharedBlock &, int, const std::string &output) {
     int found = 0;
     for (const std::string &line : split(output, '\n')) found += line.rfind("gpuwire", 0) == 0;
     return found == count ? "" : text("expected ", count, " reports on standard error, but found ", found);

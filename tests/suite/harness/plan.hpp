@@ -1,8 +1,8 @@
 // The cases of a run. The runner and each rank build the same plan from the same command line.
 #pragma once
 
-#include "board.hpp"
 #include "options.hpp"
+#include "shared_block.hpp"
 
 #include <deque>
 #include <functional>
@@ -13,7 +13,7 @@ class Rank;
 
 struct Case {
   /// Runs in the runner once every rank has passed, with all that they wrote. Returns a complaint, or nothing.
-  using Review = std::function<std::string(const Board &, int ranks, const std::string &output)>;
+  using Review = std::function<std::string(const SharedBlock &, int ranks, const std::string &output)>;
 
   std::string name;
   std::function<void(Rank &)> body;

@@ -37,11 +37,12 @@ std::string report_of(const gpuwire_comm *comm) {
   return report;
 }
 
-Rank::Rank(const Options &run_options, Board &board, const Case &test, int own_index, Device &own_device, Comm &kept)
+Rank::Rank(const Options &run_options, SharedBlock &shared, const Case &test, int own_index, Device &own_device,
+           Comm &kept)
     : options(run_options), setup(options.setup), device(own_device), stream(device.stream), index(own_index),
       size(test.ranks), left((index + size - 1) % size), right((index + 1) % size),
-      seed(hash(options.seed, hash_bytes(test.name.data(), test.name.size()))), board_(board),
-      progress_(board.seats[index].progress), kept_(kept) {}
+      seed(hash(options.seed, hash_bytes(test.name.data(), test.name.size()))), shared_(shared),
+      progress_(shared.slots[index].progress), kept_(kept) {}
 
 gpuwire_comm *Rank::comm() {
   if (!kept_.handle) {
@@ -61,13 +62,13 @@ Creation Rank::creation() const {
 }
 
 bool Rank::absent_from_create(int rank) const {
-  const Progress &other = board_.seats[rank].progress;
+  const Progress &other = shared_.slots[rank].progress;
   return other.gone || other.left_create == creation_stamp_;
 }
 
 bool Rank::others_reached(int call) const {
   for (int rank = 0; rank < size; ++rank) {
-    const bool reached = board_.seats[rank].progress.sum_stamps[call % 2] == creation_stamp_ + call;
+    const bool reached = shared_.slots[rank].progress.sum_stamps[call % 2] == creation_stamp_ + call;
     if (rank != index && !reached && !absent_from_create(rank)) return false;
   }
   return true;
@@ -75,20 +76,20 @@ bool Rank::others_reached(int call) const {
 
 // Two halves suffice: a rank can be one call ahead of another, but not two.
 int32_t Rank::sum(uint64_t *words, size_t count, double timeout_s, int call) {
-  if (count > Seat::max_words) fail(text("the callback got ", count, " words, more than the suite has room for"));
+  if (count > RankSlot::max_words) fail(text("the callback got ", count, " words, more than the suite has room for"));
   const int half = call % 2;
   const uint64_t stamp = creation_stamp_ + call;
-  std::copy_n(words, count, board_.seats[index].words[half]);
+  std::copy_n(words, count, shared_.slots[index].words[half]);
   progress_.word_counts[half] = count;
   progress_.sum_stamps[half] = stamp;
 
   await_in_running_time(timeout_s, [&] { return others_reached(call); });
   std::fill_n(words, count, 0);
   for (int rank = 0; rank < size; ++rank) {
-    const Seat &seat = board_.seats[rank];
-    if (seat.progress.sum_stamps[half] != stamp) return 1;
-    if (seat.progress.word_counts[half] != count) fail(text("the ranks' counts differ in call ", call));
-    for (size_t word = 0; word < count; ++word) words[word] += seat.words[half][word];
+    const RankSlot &slot = shared_.slots[rank];
+    if (slot.progress.sum_stamps[half] != stamp) return 1;
+    if (slot.progress.word_counts[half] != count) fail(text("the ranks' counts differ in call ", call));
+    for (size_t word = 0; word < count; ++word) words[word] += slot.words[half][word];
   }
   return 0;
 }
@@ -151,37 +152,38 @@ std::string Rank::expect_refusal(Creation creation, gpuwire_status status) {
 void Rank::barrier() {
   const uint64_t number = ++progress_.barriers;
   for (int rank = 0; rank < size; ++rank) {
-    const Progress &other = board_.seats[rank].progress;
+    const Progress &other = shared_.slots[rank].progress;
     eventually(until_killed, [&] { return other.barriers >= number || other.gone; });
   }
 }
 
 bool Rank::same_everywhere(uint64_t value) {
-  progress_.offered = value;
+  progress_.compared = value;
   barrier();
-  const bool same = std::all_of(board_.seats, board_.seats + size,
-                                [&](const Seat &seat) { return seat.progress.gone || seat.progress.offered == value; });
+  const bool same = std::all_of(shared_.slots, shared_.slots + size, [&](const RankSlot &slot) {
+    return slot.progress.gone || slot.progress.compared == value;
+  });
   barrier();
   return same;
 }
 
 void Rank::mark(Mark mark) {
   double never = 0;
-  board_.marks.first_at[static_cast<int>(mark)].compare_exchange_strong(never, now());
-  ++board_.marks.times[static_cast<int>(mark)];
+  shared_.marks.first_at[static_cast<int>(mark)].compare_exchange_strong(never, now());
+  ++shared_.marks.times[static_cast<int>(mark)];
 }
 
 double Rank::await(Mark mark, int times) {
   eventually(until_killed, [&] { return marked(mark, times); });
-  return board_.marks.first_at[static_cast<int>(mark)];
+  return shared_.marks.first_at[static_cast<int>(mark)];
 }
 
 void Rank::await_end_of(int rank) {
-  eventually(until_killed, [&] { return board_.seats[rank].progress.gone.load(); });
+  eventually(until_killed, [&] { return shared_.slots[rank].progress.gone.load(); });
 }
 
 void Rank::suspend_job(double seconds, std::initializer_list<int> killed) {
-  Suspension &request = board_.suspension;
+  Suspension &request = shared_.suspension;
   request.killed_ranks = 0;
   for (const int rank : killed) request.killed_ranks |= uint64_t{1} << rank;
   request.seconds = seconds;

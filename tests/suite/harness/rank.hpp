@@ -1,4 +1,4 @@
-// What a case's body gets: its place among the ranks, its device, communicators, and ways to meet the other ranks
+// What a case's body gets: its number, its device, communicators, and ways to synchronise with the other ranks
 // that do not go through the library.
 #pragma once
 
@@ -48,7 +48,8 @@ struct Skip {
 
 class Rank {
 public:
-  Rank(const Options &run_options, Board &board, const Case &test, int own_index, Device &own_device, Comm &kept);
+  Rank(const Options &run_options, SharedBlock &shared, const Case &test, int own_index, Device &own_device,
+       Comm &kept);
 
   const Options &options;
   const Setup &setup;
@@ -62,7 +63,7 @@ public:
 
   /// The other one of a pair; with an odd number of ranks, the last is its own.
   int partner() const { return (index ^ 1) < size ? index ^ 1 : index; }
-  pid_t pid_of(int rank) const { return board_.seats[rank].pid; }
+  pid_t pid_of(int rank) const { return shared_.slots[rank].pid; }
   /// A timeout that a healthy exchange does not reach.
   double patience() const { return 15 + 2 * options.slack; }
 
@@ -85,7 +86,7 @@ public:
   void mark(Mark mark);
   /// Waits until `mark` has been made `times` times, and returns when it was first made.
   double await(Mark mark, int times = 1);
-  bool marked(Mark mark, int times = 1) const { return board_.marks.times[static_cast<int>(mark)] >= times; }
+  bool marked(Mark mark, int times = 1) const { return shared_.marks.times[static_cast<int>(mark)] >= times; }
   void await_end_of(int rank);
   /// For an interceptor: whether every other rank has entered the callback's `call`-th call, or left create.
   bool others_reached(int call) const;
@@ -95,9 +96,9 @@ public:
   /// Stops every rank, this one too, and returns once they run again. Those in `killed` die while all are stopped.
   void suspend_job(double seconds, std::initializer_list<int> killed = {});
   /// When the last suspension ended, or zero.
-  double resumed_at() const { return board_.suspension.resumed_at; }
+  double resumed_at() const { return shared_.suspension.resumed_at; }
   /// For a forked child that may outlive its case.
-  bool case_is_over() const { return board_.case_index != case_index_ || board_.closing; }
+  bool case_is_over() const { return shared_.case_index != case_index_ || shared_.closing; }
 
   /// Shows a figure on the case's line.
   void measured(const char *label, double value, const char *unit);
@@ -111,10 +112,10 @@ private:
   int32_t sum(uint64_t *words, size_t count, double timeout_s, int call);
   bool absent_from_create(int rank) const;
 
-  Board &board_;
+  SharedBlock &shared_;
   Progress &progress_;
   Comm &kept_;
-  const size_t case_index_ = board_.case_index;
+  const size_t case_index_ = shared_.case_index;
   uint64_t creation_stamp_ = 0;
 };
 

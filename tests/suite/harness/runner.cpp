@@ -1,5 +1,5 @@
-// Hands the cases to crews and prints the results. This process never touches CUDA.
-#include "crew.hpp"
+// Hands the cases to pools of processes and prints the results. This process never touches CUDA.
+#include "process_pool.hpp"
 #include "util.hpp"
 
 #include <cstdlib>
@@ -48,11 +48,11 @@ private:
   }
 
   void work() {
-    Crew kept(plan_, argv_);
+    ProcessPool kept(plan_, argv_);
     while (const std::optional<size_t> index = take_case()) {
       const Case &test = plan_.cases[*index];
       if (test.isolated) {
-        Crew own(plan_, argv_);
+        ProcessPool own(plan_, argv_);
         record(test.name, own.run(*index));
         close(own);
       } else {
@@ -62,10 +62,10 @@ private:
     close(kept);
   }
 
-  void close(Crew &crew) {
+  void close(ProcessPool &pool) {
     Outcome outcome;
     outcome.state = State::failed;
-    outcome.details = crew.close();
+    outcome.details = pool.close();
     if (!outcome.details.empty()) record("(ending the ranks)", outcome);
   }
 

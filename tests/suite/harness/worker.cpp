@@ -10,14 +10,14 @@
 namespace suite {
 namespace {
 
-void run_body(const Plan &plan, Board &board, int index, Device &device, Comm &kept) {
-  const Case &test = plan.cases[board.case_index];
-  Progress &progress = board.seats[index].progress;
-  if (index == 0) store_text(board.device_name, device.name.c_str());
+void run_body(const Plan &plan, SharedBlock &shared, int index, Device &device, Comm &kept) {
+  const Case &test = plan.cases[shared.case_index];
+  Progress &progress = shared.slots[index].progress;
+  if (index == 0) store_text(shared.device_name, device.name.c_str());
   // The kept communicator serves only cases with the usual ranks.
   Comm for_this_case;
-  Comm &shared = test.ranks == plan.options.ranks && !test.threads ? kept : for_this_case;
-  Rank rank(plan.options, board, test, index, device, shared);
+  Comm &comm = test.ranks == plan.options.ranks && !test.threads ? kept : for_this_case;
+  Rank rank(plan.options, shared, test, index, device, comm);
   State state = State::passed;
   try {
     rank.barrier();
@@ -28,24 +28,24 @@ void run_body(const Plan &plan, Board &board, int index, Device &device, Comm &k
   } catch (const std::exception &error) {
     fail(error.what());
   }
-  if (shared.handle) {
+  if (comm.handle) {
     rank.barrier();
-    EXPECT_OK(gpuwire_check(shared));
+    EXPECT_OK(gpuwire_check(comm));
   }
   if (for_this_case.handle) for_this_case.destroy();
   progress.state = state;
 }
 
-void run_on_threads(const Plan &plan, Board &board) {
+void run_on_threads(const Plan &plan, SharedBlock &shared) {
   std::vector<std::thread> threads;
-  for (int index = 0; index < plan.cases[board.case_index].ranks; ++index) {
+  for (int index = 0; index < plan.cases[shared.case_index].ranks; ++index) {
     threads.emplace_back([&, index] {
-      report_to(board.seats[index].progress);
-      board.seats[index].pid = getpid();
+      report_to(shared.slots[index].progress);
+      shared.slots[index].pid = getpid();
       Device device(plan.options, index);
       device.may_free = false;
       Comm unused;
-      run_body(plan, board, index, device, unused);
+      run_body(plan, shared, index, device, unused);
     });
   }
   for (std::thread &thread : threads) thread.join();
@@ -55,23 +55,23 @@ void run_on_threads(const Plan &plan, Board &board) {
 
 int serve_as_worker(const Plan &plan) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  Board &board = *Board::map(board_descriptor);
-  close(board_descriptor);
+  SharedBlock &shared = *SharedBlock::map(shared_descriptor);
+  close(shared_descriptor);
   const int index = plan.options.worker;
-  Seat &seat = board.seats[index];
-  report_to(seat.progress);
+  RankSlot &slot = shared.slots[index];
+  report_to(slot.progress);
 
   std::optional<Device> device;
   Comm kept;
   for (uint64_t done = 0;; ++done) {
-    eventually(INFINITY, [&] { return seat.order > done || board.closing; });
-    if (board.closing) return 0;
-    if (plan.cases[board.case_index].threads) {
-      run_on_threads(plan, board);
+    eventually(INFINITY, [&] { return slot.cases_started > done || shared.closing; });
+    if (shared.closing) return 0;
+    if (plan.cases[shared.case_index].threads) {
+      run_on_threads(plan, shared);
       continue;
     }
     if (!device) device.emplace(plan.options, index);
-    run_body(plan, board, index, *device, kept);
+    run_body(plan, shared, index, *device, kept);
   }
 }
 

@@ -1,8 +1,8 @@
-#include "scene.hpp"
+#include "fixture.hpp"
 
 namespace suite {
 
-Scene::Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links links)
+Fixture::Fixture(Rank &own_rank, double timeout_s, const Creation &creation, Links links)
     : rank(own_rank), timeout(timeout_s), victim(static_cast<int>(rank.seed % rank.size)),
       is_victim(rank.index == victim), comm(rank.create(creation)) {
   const int32_t neighbours[] = {rank.left, rank.right};
@@ -10,29 +10,29 @@ Scene::Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links l
   if (timeout >= rank.patience()) EXPECT_OK(gpuwire_set_timeout(comm, timeout));
 }
 
-void Scene::arm() {
+void Fixture::arm() {
   rank.barrier();
   EXPECT_OK(gpuwire_set_timeout(comm, timeout));
   rank.barrier();
 }
 
-void Scene::begin() {
+void Fixture::begin() {
   arm();
   rank.mark(Mark::fault);
 }
 
-gpuwire_status Scene::until_failure(const Transfer &transfer, int first_round) {
+gpuwire_status Fixture::until_failure(const Transfer &transfer, int first_round) {
   for (int round = first_round;; ++round) {
     if (const gpuwire_status status = transfer.attempt(round); status != GPUWIRE_OK) return status;
   }
 }
 
-gpuwire_status Scene::await_failure() const {
+gpuwire_status Fixture::await_failure() const {
   TRACED(eventually(rank.patience() + 2 * rank.options.timeout, [&] { return gpuwire_check(comm) != GPUWIRE_OK; }));
   return gpuwire_check(comm);
 }
 
-void Scene::expect(gpuwire_status found, const Verdict &verdict, double limit) {
+void Fixture::expect(gpuwire_status found, const Verdict &verdict, double limit) {
   if (found != GPUWIRE_OK) {
     const During during("this failure: ", gpuwire_last_error());
     if (!rank.marked(Mark::fault)) fail("the communicator failed before the fault");
@@ -44,7 +44,7 @@ void Scene::expect(gpuwire_status found, const Verdict &verdict, double limit) {
   rank.mark(Mark::noticed);
 }
 
-void Scene::expect_untimed(gpuwire_status found, const Verdict &verdict) {
+void Fixture::expect_untimed(gpuwire_status found, const Verdict &verdict) {
   expect_status(found, verdict.status);
   const std::string error = gpuwire_last_error(), report = report_of(comm);
   const int last_culprit = gpuwire_last_culprit(), culprit = gpuwire_culprit(comm);
@@ -60,15 +60,15 @@ void Scene::expect_untimed(gpuwire_status found, const Verdict &verdict) {
   EXPECT_STATUS(gpuwire_barrier(comm), verdict.status);
 }
 
-Verdict Scene::lost(int who) const {
+Verdict Fixture::lost(int who) const {
   return {GPUWIRE_ERR_PEER, who, {text("rank ", who), text("pid ", rank.pid_of(who))}};
 }
 
-Verdict Scene::timed_out_on(int who) const {
+Verdict Fixture::timed_out_on(int who) const {
   return {GPUWIRE_ERR_TIMEOUT, who, {text("rank ", who), text("pid ", rank.pid_of(who))}};
 }
 
-void Scene::end_healthy() {
+void Fixture::end_healthy() {
   EXPECT_OK(gpuwire_set_timeout(comm, rank.patience()));
   rank.barrier();
   Transfer(rank, comm, KiB).run(INT32_MAX);
@@ -76,7 +76,7 @@ void Scene::end_healthy() {
   end();
 }
 
-void Scene::end() {
+void Fixture::end() {
   const double limit = cleanup_limit + rank.options.slack;
   EXPECT_OK(gpuwire_drain(comm, limit));
   EXPECT(eventually(limit, [&] { return rank.device.idle(rank.stream); }), "the stream is still held");

@@ -1,4 +1,4 @@
-#include "crew.hpp"
+#include "process_pool.hpp"
 
 #include "util.hpp"
 
@@ -51,10 +51,10 @@ std::string describe_ending(int status) {
 }
 
 /// The largest value that any rank measured under each label.
-std::string describe_figures(const Board &board, int ranks) {
+std::string describe_figures(const SharedBlock &shared, int ranks) {
   std::map<std::string, const Figure *> largest;
   for (int rank = 0; rank < ranks; ++rank) {
-    for (const Figure &figure : board.seats[rank].progress.figures) {
+    for (const Figure &figure : shared.slots[rank].progress.figures) {
       if (!figure.label[0]) continue;
       const Figure *&known = largest[figure.label];
       if (!known || figure.value > known->value) known = &figure;
@@ -68,10 +68,10 @@ std::string describe_figures(const Board &board, int ranks) {
   return line.str();
 }
 
-std::string describe_ranks(const Board &board, int ranks) {
+std::string describe_ranks(const SharedBlock &shared, int ranks) {
   std::string lines;
   for (int rank = 0; rank < ranks; ++rank) {
-    const Progress &progress = board.seats[rank].progress;
+    const Progress &progress = shared.slots[rank].progress;
     lines += text("rank ", rank);
     if (progress.gone) lines += " ended as planned\n";
     else if (progress.state == State::failed) lines += text(" FAILED: ", progress.message, "\n");
@@ -83,29 +83,29 @@ std::string describe_ranks(const Board &board, int ranks) {
 
 } // namespace
 
-Board *Board::map(int descriptor) {
-  void *address = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  require_system(address != MAP_FAILED, "map the board");
-  return static_cast<Board *>(address);
+SharedBlock *SharedBlock::map(int descriptor) {
+  void *address = mmap(nullptr, sizeof(SharedBlock), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  require_system(address != MAP_FAILED, "map the shared block");
+  return static_cast<SharedBlock *>(address);
 }
 
-Crew::Crew(const Plan &plan, char **argv) : plan_(plan), argv_(argv) {
-  descriptor_ = memfd_create("suite-board", MFD_CLOEXEC);
-  require_system(descriptor_ >= 0 && ftruncate(descriptor_, sizeof(Board)) == 0, "make the board");
-  board_ = Board::map(descriptor_);
+ProcessPool::ProcessPool(const Plan &plan, char **argv) : plan_(plan), argv_(argv) {
+  descriptor_ = memfd_create("suite-shared", MFD_CLOEXEC);
+  require_system(descriptor_ >= 0 && ftruncate(descriptor_, sizeof(SharedBlock)) == 0, "make the shared block");
+  shared_ = SharedBlock::map(descriptor_);
 }
 
-Crew::~Crew() {
+ProcessPool::~ProcessPool() {
   for (int index = 0; index < max_ranks; ++index) remove(index);
-  munmap(board_, sizeof(Board));
+  munmap(shared_, sizeof(SharedBlock));
   ::close(descriptor_);
 }
 
-void Crew::start(int index, const Case &test) {
+void ProcessPool::start(int index, const Case &test) {
   Process &process = processes_[index];
   process.output = memfd_create("suite-output", MFD_CLOEXEC);
   require_system(process.output >= 0 && fcntl(process.output, F_SETFL, O_APPEND) == 0, "make a file for output");
-  board_->seats[index].order = 0;
+  shared_->slots[index].cases_started = 0;
 
   std::vector<std::string> arguments;
   for (char **argument = argv_; *argument; ++argument) arguments.push_back(*argument);
@@ -118,7 +118,7 @@ void Crew::start(int index, const Case &test) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, process.output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, process.output, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, descriptor_, board_descriptor);
+  posix_spawn_file_actions_adddup2(&actions, descriptor_, shared_descriptor);
   static const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   // A personality belongs to the thread, and its children inherit it.
   const int persona = personality(0xffffffff);
@@ -128,18 +128,18 @@ void Crew::start(int index, const Case &test) {
   require_system(errno == 0, "start a rank");
   if (test.fixed_addresses) personality(persona);
   posix_spawn_file_actions_destroy(&actions);
-  board_->seats[index].pid = process.pid;
+  shared_->slots[index].pid = process.pid;
 }
 
 /// Leaves a dead rank as a zombie, as a slow launcher would: the library must not take it for alive.
-std::optional<int> Crew::ending_of(int index) const {
+std::optional<int> ProcessPool::ending_of(int index) const {
   siginfo_t info{};
   require_system(waitid(P_PID, processes_[index].pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0, "watch a rank");
   if (info.si_pid == 0) return std::nullopt;
   return info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : W_EXITCODE(0, info.si_status);
 }
 
-void Crew::remove(int index) {
+void ProcessPool::remove(int index) {
   Process &process = processes_[index];
   if (!process.pid) return;
   kill(process.pid, SIGKILL);
@@ -149,9 +149,9 @@ void Crew::remove(int index) {
   process = {};
 }
 
-void Crew::note_endings(const Case &test) {
+void ProcessPool::note_endings(const Case &test) {
   for (int index = 0; index < (test.threads ? 1 : test.ranks); ++index) {
-    Progress &progress = board_->seats[index].progress;
+    Progress &progress = shared_->slots[index].progress;
     if (progress.gone || progress.state == State::failed) continue;
     const std::optional<int> ending = ending_of(index);
     if (!ending) continue;
@@ -166,8 +166,8 @@ void Crew::note_endings(const Case &test) {
   }
 }
 
-void Crew::suspend_if_asked(const Case &test) {
-  Suspension &request = board_->suspension;
+void ProcessPool::suspend_if_asked(const Case &test) {
+  Suspension &request = shared_->suspension;
   if (request.seconds == 0) return;
   const auto await_state = [&](int index, int states) {
     eventually(10, [&] {
@@ -179,7 +179,7 @@ void Crew::suspend_if_asked(const Case &test) {
   for (int index = 0; index < test.ranks; ++index) await_state(index, WSTOPPED | WEXITED);
   for (int index = 0; index < test.ranks; ++index) {
     if (!(request.killed_ranks >> index & 1)) continue;
-    board_->seats[index].progress.announced_end = 1 + W_EXITCODE(0, SIGKILL);
+    shared_->slots[index].progress.announced_end = 1 + W_EXITCODE(0, SIGKILL);
     kill(processes_[index].pid, SIGKILL);
     await_state(index, WEXITED);
   }
@@ -190,10 +190,10 @@ void Crew::suspend_if_asked(const Case &test) {
 }
 
 /// Returns false if the case hangs.
-bool Crew::await_ranks(const Case &test) {
+bool ProcessPool::await_ranks(const Case &test) {
   const auto any = [&](State state) {
-    return std::any_of(board_->seats, board_->seats + test.ranks,
-                       [&](const Seat &seat) { return seat.progress.state == state; });
+    return std::any_of(shared_->slots, shared_->slots + test.ranks,
+                       [&](const RankSlot &slot) { return slot.progress.state == state; });
   };
   const auto all_done = [&] {
     suspend_if_asked(test);
@@ -207,7 +207,7 @@ bool Crew::await_ranks(const Case &test) {
   return in_time;
 }
 
-std::string Crew::take_output(int index) {
+std::string ProcessPool::take_output(int index) {
   const int file = processes_[index].output;
   std::string output(lseek(file, 0, SEEK_END), '\0');
   const ssize_t length = pread(file, output.data(), output.size(), 0);
@@ -216,20 +216,20 @@ std::string Crew::take_output(int index) {
   return output;
 }
 
-Outcome Crew::run(size_t case_index) {
+Outcome ProcessPool::run(size_t case_index) {
   const Case &test = plan_.cases[case_index];
   const int process_count = test.threads ? 1 : test.ranks;
   const double started = now();
-  board_->case_index = case_index;
-  new (&board_->marks) Marks{};
-  new (&board_->suspension) Suspension{};
+  shared_->case_index = case_index;
+  new (&shared_->marks) Marks{};
+  new (&shared_->suspension) Suspension{};
   for (int rank = 0; rank < test.ranks; ++rank) {
-    store_text((new (&board_->seats[rank].progress) Progress{})->where, "the start of its process");
+    store_text((new (&shared_->slots[rank].progress) Progress{})->where, "the start of its process");
   }
   for (int index = 0; index < process_count; ++index) {
     if (!processes_[index].pid) start(index, test);
   }
-  for (int index = 0; index < process_count; ++index) ++board_->seats[index].order;
+  for (int index = 0; index < process_count; ++index) ++shared_->slots[index].cases_started;
 
   Outcome outcome;
   if (!await_ranks(test)) {
@@ -237,40 +237,40 @@ Outcome Crew::run(size_t case_index) {
     outcome.details = "the case hung\n";
   }
   outcome.seconds = now() - started;
-  outcome.device_name = board_->device_name;
-  outcome.remark = describe_figures(*board_, test.ranks);
+  outcome.device_name = shared_->device_name;
+  outcome.remark = describe_figures(*shared_, test.ranks);
   for (int rank = 0; rank < test.ranks; ++rank) {
-    const Progress &progress = board_->seats[rank].progress;
+    const Progress &progress = shared_->slots[rank].progress;
     outcome.state = std::max(outcome.state, progress.state.load());
     if (progress.state == State::skipped || progress.state == State::unavailable) outcome.remark = progress.message;
   }
   for (int index = 0; index < process_count; ++index) outcome.output += take_output(index);
   for (const Case::Review &review : test.reviews) {
     if (outcome.state != State::passed) break;
-    outcome.details = review(*board_, test.ranks, outcome.output);
+    outcome.details = review(*shared_, test.ranks, outcome.output);
     if (outcome.details.empty()) continue;
     outcome.state = State::failed;
     outcome.details += '\n';
   }
-  if (outcome.state == State::failed) outcome.details += describe_ranks(*board_, test.ranks);
+  if (outcome.state == State::failed) outcome.details += describe_ranks(*shared_, test.ranks);
 
   const bool spoilt = outcome.state >= State::failed;
   for (const Process &process : processes_) {
     if (spoilt && process.pid) kill(process.pid, SIGKILL);
   }
   for (int index = 0; index < max_ranks; ++index) {
-    if (spoilt || (index < process_count && board_->seats[index].progress.gone)) remove(index);
+    if (spoilt || (index < process_count && shared_->slots[index].progress.gone)) remove(index);
   }
   return outcome;
 }
 
-std::string Crew::close() {
-  board_->closing = true;
+std::string ProcessPool::close() {
+  shared_->closing = true;
   const double deadline = now() + 30 + plan_.options.slack;
   std::string complaints;
   for (int index = 0; index < max_ranks; ++index) {
     if (!processes_[index].pid) continue;
-    const Progress &progress = board_->seats[index].progress;
+    const Progress &progress = shared_->slots[index].progress;
     std::optional<int> ending;
     eventually(deadline - now(), [&] { return (ending = ending_of(index)) || progress.state == State::failed; });
     if (ending == 0) continue;

@@ -16,12 +16,12 @@ struct Outcome {
   std::string device_name;
 };
 
-class Crew {
+class ProcessPool {
 public:
-  Crew(const Plan &plan, char **argv);
-  ~Crew();
-  Crew(const Crew &) = delete;
-  Crew &operator=(const Crew &) = delete;
+  ProcessPool(const Plan &plan, char **argv);
+  ~ProcessPool();
+  ProcessPool(const ProcessPool &) = delete;
+  ProcessPool &operator=(const ProcessPool &) = delete;
 
   /// After any outcome but a pass or a skip, the processes are killed and the next case gets new ones.
   Outcome run(size_t case_index);
@@ -45,7 +45,7 @@ private:
   const Plan &plan_;
   char **argv_;
   int descriptor_;
-  Board *board_;
+  SharedBlock *shared_;
   Process processes_[max_ranks];
 };
 

@@ -20,16 +20,16 @@ struct Verdict {
   std::vector<std::string> mentions = {};
 };
 
-/// A new communicator, connected round the ring. A short timeout applies only once the scene is armed, so that the
+/// A new communicator, connected round the ring. A short timeout applies only once the fixture is armed, so that the
 /// healthy steps before a fault cannot run into it.
-class Scene {
+class Fixture {
 public:
   enum class Links { ring, unconnected };
 
-  Scene(Rank &own_rank, double timeout_s) : Scene(own_rank, timeout_s, own_rank.creation()) {}
-  Scene(Rank &own_rank, double timeout_s, const Creation &creation, Links links = Links::ring);
+  Fixture(Rank &own_rank, double timeout_s) : Fixture(own_rank, timeout_s, own_rank.creation()) {}
+  Fixture(Rank &own_rank, double timeout_s, const Creation &creation, Links links = Links::ring);
 
-  /// Sets the timeout, and meets the other ranks.
+  /// Sets the timeout, and waits for the other ranks.
   void arm();
   /// Arms, and marks the fault's moment before any rank goes on.
   void begin();

@@ -10,8 +10,8 @@
 
 namespace suite {
 
-/// The descriptor on which a rank's process inherits its board.
-constexpr int board_descriptor = 3;
+/// The descriptor on which a rank's process inherits the shared block.
+constexpr int shared_descriptor = 3;
 
 enum class State : uint32_t { running, passed, skipped, failed, unavailable };
 
@@ -31,8 +31,8 @@ struct Progress {
   std::atomic<int> announced_end;  // how the process means to end: 1 + its wait status
   std::atomic<double> ended_at;
   std::atomic<uint64_t> barriers;
-  std::atomic<uint64_t> offered;       // its value in Rank::same_everywhere
-  std::atomic<uint64_t> sum_stamps[2]; // which call of the callback each half of Seat::words belongs to
+  std::atomic<uint64_t> compared;      // its value in Rank::same_everywhere
+  std::atomic<uint64_t> sum_stamps[2]; // which call of the callback each half of RankSlot::words belongs to
   std::atomic<uint64_t> left_create;   // the stamp of the last create in which it stopped taking part
   size_t word_counts[2];
   Figure figures[6];
@@ -40,10 +40,10 @@ struct Progress {
   char message[6000];
 };
 
-struct Seat {
+struct RankSlot {
   static constexpr size_t max_words = 16384;
 
-  std::atomic<uint64_t> order; // rises when this process is to run Board::case_index
+  std::atomic<uint64_t> cases_started; // rises when this process is to run SharedBlock::case_index
   std::atomic<pid_t> pid;
   Progress progress;
   uint64_t words[2][max_words];
@@ -61,15 +61,15 @@ struct Suspension {
   std::atomic<double> resumed_at;
 };
 
-struct Board {
+struct SharedBlock {
   std::atomic<size_t> case_index;
   std::atomic<bool> closing;
   char device_name[128];
   Marks marks;
   Suspension suspension;
-  Seat seats[max_ranks];
+  RankSlot slots[max_ranks];
 
-  static Board *map(int descriptor);
+  static SharedBlock *map(int descriptor);
 };
 
 template <size_t capacity> void store_text(char (&field)[capacity], const char *value) {
