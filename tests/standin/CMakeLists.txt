@@ -13,14 +13,14 @@ function(add_standin target name soversion)
 endfunction()
 
 add_standin(standin-cuda cuda 1
-  cuda/capture.cpp cuda/context.cpp cuda/library_kernel.cpp cuda/memory.cpp cuda/module.cpp cuda/stream.cpp
-  cuda/suite_kernels.cpp)
+  cuda/capture.cpp cuda/context.cpp cuda/library_kernel.cpp cuda/memory.cpp cuda/module.cpp cuda/pointers.cpp
+  cuda/stream.cpp cuda/suite_kernels.cpp)
 # A misaligned access traps, as it does on a GPU.
 set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
   INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src/gpu/kernels"
   COMPILE_OPTIONS "-fno-strict-aliasing;-Wno-unknown-pragmas;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
-add_standin(standin-nccl nccl 2 nccl/fabric.cpp nccl/nccl.cpp)
+add_standin(standin-nccl nccl 2 nccl/communicator.cpp nccl/fabric.cpp nccl/group.cpp)
 target_link_libraries(standin-nccl PRIVATE standin-cuda)
 
 add_executable(gpuwire-standin-cases cases/failure.cpp cases/harness.cpp cases/model.cpp cases/start.cpp)

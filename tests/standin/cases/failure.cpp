@@ -1,88 +1,10 @@
 // Failures of CUDA and NCCL themselves, in a communicator that was working.
 #include <atomic>
 
-#include "ring.hpp"
+#include "job.hpp"
 
 namespace cases {
 namespace {
-
-constexpr int ranks = 3;
-constexpr int guilty = 1;
-
-struct Variant {
-  std::string name;
-  int32_t transport;
-  bool separate_hosts;
-  bool committed;
-  std::vector<std::pair<const char *, const char *>> settings{};
-};
-
-// A communicator that has made one good exchange.
-struct Job {
-  Job(Rank &this_rank, const Variant &variant) : rank(this_rank), comm(create(variant)), ring(rank, comm) {
-    before.gpu_objects += 2;  // the ring's buffers
-    if (variant.committed) CHECK_EQUAL(gpuwire_group_commit(ring.group), GPUWIRE_OK);
-    ring.exchange_and_verify();
-    rank.barrier();
-  }
-
-  gpuwire_comm *create(const Variant &variant) {
-    if (variant.transport == GPUWIRE_TRANSPORT_NCCL) set("STANDIN_UUID", std::to_string(rank.number));
-    if (variant.separate_hosts) {
-      for (const char *variable : {"GPUWIRE_HOST_ID", "NCCL_HOSTID"}) set(variable, std::to_string(rank.number));
-    }
-    for (const auto &[variable, value] : variant.settings) set(variable, value);
-    make_context_current();
-    before = Holdings::now();
-    gpuwire_comm *created = nullptr;
-    CHECK_EQUAL(rank.create(config_for(variant.transport, long_timeout_s), &created), GPUWIRE_OK);
-    return created;
-  }
-
-  bool is_guilty() const { return rank.number == guilty; }
-
-  // The guilty rank has its own status, and the others hear of it long before the timeout.
-  void check_failure(gpuwire_status own_status, const std::vector<std::string> &phrases) const {
-    const gpuwire_status expected = is_guilty() ? own_status : GPUWIRE_ERR_PEER;
-    CHECK(soon([&] { return gpuwire_check(comm) != GPUWIRE_OK; }));
-    CHECK_EQUAL(gpuwire_check(comm), expected);
-    CHECK_EQUAL(gpuwire_culprit(comm), guilty);
-    CHECK_EQUAL(ring.exchange(), expected);
-    char report[8192];
-    gpuwire_report(comm, report, sizeof report);
-    check_mentions(report, phrases);
-  }
-
-  // Rank 0 never posts, so the guilty rank's stream is stuck until the library frees it.
-  void abort_a_stuck_exchange() const {
-    if (rank.number != 0) CHECK_EQUAL(gpuwire_post(ring.group, nullptr), GPUWIRE_OK);
-    if (is_guilty()) CHECK_EQUAL(cuStreamQuery(nullptr), CUDA_ERROR_NOT_READY);
-    rank.barrier();
-    const Stopwatch watch;
-    if (is_guilty()) CHECK_EQUAL(gpuwire_abort(comm, "out of patience"), GPUWIRE_OK);
-    CHECK(watch.seconds() < grace_s);
-    check_failure(GPUWIRE_ERR_ABORTED, {"out of patience"});
-  }
-
-  void shorten_timeout() const { CHECK_EQUAL(gpuwire_set_timeout(comm, short_timeout_s), GPUWIRE_OK); }
-
-  void destroy(gpuwire_status expected, double limit_s = grace_s) {
-    const Stopwatch watch;
-    CHECK_EQUAL(gpuwire_group_destroy(&ring.group), GPUWIRE_OK);
-    CHECK_EQUAL(gpuwire_destroy(&comm), expected);
-    CHECK(watch.seconds() < limit_s);
-    CHECK(comm == nullptr);
-  }
-
-  Rank &rank;
-  Holdings before{};
-  gpuwire_comm *comm;
-  Ring ring;
-};
-
-void check_stream_is_freed() {
-  CHECK(soon([] { return cuStreamQuery(nullptr) == CUDA_SUCCESS; }));
-}
 
 // The guilty rank's neighbour downstream can never have its bytes. Others may finish before they hear.
 void check_exchange_fails(const Job &job, const std::function<gpuwire_status()> &exchange) {
@@ -197,15 +119,6 @@ void exit_during_a_slow_destroy(Job &job) {
   std::exit(0);
 }
 
-void add(const std::string &name, const std::vector<Variant> &variants, const std::function<void(Job &)> &body) {
-  for (const Variant &variant : variants) {
-    add_case("failure/" + name + ", " + variant.name, ranks, [=](Rank &rank) {
-      Job job(rank, variant);
-      body(job);
-    });
-  }
-}
-
 }  // namespace
 
 void add_failure_cases() {
@@ -218,20 +131,20 @@ void add_failure_cases() {
   const Variant blocking{"NCCL blocking", GPUWIRE_TRANSPORT_NCCL, true, false, {{"NCCL_COMM_BLOCKING", "1"}}};
   const std::vector<Variant> all{nccl, graph, network, ipc, ipc_graph};
 
-  add("none", {oldest, blocking}, nothing_fails);
-  add("none", all, nothing_fails);
-  add("NCCL reports an error", {nccl, graph, network}, nccl_error);
-  add("sticky CUDA error", all, sticky_cuda_error);
-  add("a launch fails", all, launch_fails);
-  add("no thread can start", all, no_thread_can_start);
-  add("abort never returns", {nccl, graph}, abort_never_returns);
-  add("abort never frees the stream", {network}, abort_never_frees_the_stream);
-  add("group end never returns", {nccl}, group_end_never_returns);
-  add("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
-  add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
-  add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
-  add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
-  add("exit during a slow destroy", {graph}, exit_during_a_slow_destroy);
+  add_failure("none", {oldest, blocking}, nothing_fails);
+  add_failure("none", all, nothing_fails);
+  add_failure("NCCL reports an error", {nccl, graph, network}, nccl_error);
+  add_failure("sticky CUDA error", all, sticky_cuda_error);
+  add_failure("a launch fails", all, launch_fails);
+  add_failure("no thread can start", all, no_thread_can_start);
+  add_failure("abort never returns", {nccl, graph}, abort_never_returns);
+  add_failure("abort never frees the stream", {network}, abort_never_frees_the_stream);
+  add_failure("group end never returns", {nccl}, group_end_never_returns);
+  add_failure("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
+  add_failure("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
+  add_failure("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
+  add_failure("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
+  add_failure("exit during a slow destroy", {graph}, exit_during_a_slow_destroy);
 }
 
 }  // namespace cases

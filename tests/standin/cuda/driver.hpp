@@ -157,8 +157,10 @@ void refuse_during_capture();
 
 // memory.cpp
 void allow_device_memory_on_this_thread();
-bool is_mapped(CUdeviceptr address, size_t bytes);
 void free_all(const Context &context);
 size_t live_allocations();
+
+// pointers.cpp
+bool is_mapped(CUdeviceptr address, size_t bytes);
 
 }  // namespace standin

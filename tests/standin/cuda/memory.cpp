@@ -1,32 +1,18 @@
-// Memory of every kind, copies, pointer attributes and IPC handles.
+// Memory of every kind, copies and IPC handles.
+#include "memory.hpp"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstring>
 
-#include "driver.hpp"
-
 namespace standin {
 namespace {
-
-enum class Kind { plain, imported, pool, virtual_mapping, managed, pinned, registered };
 
 constexpr size_t device_bytes = size_t(16) << 30;
 constexpr size_t granularity = 2 << 20;
 constexpr size_t dirty_bytes = 256 << 10;
 constexpr size_t staged_copy_bytes = 64 << 10;
-
-struct Allocation {
-  Kind kind;
-  size_t bytes;
-  Segment memory;  // the id is valid for plain and imported memory only
-  Context *context = &current_context();
-  uint64_t id = reinterpret_cast<uintptr_t>(new_handle());
-  int opened = 1;
-
-  bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
-  bool hidden_from_host() const { return !on_host() && kind != Kind::managed; }
-};
 
 struct PhysicalMemory {
   static constexpr const char *kind = "physical memory handle";
@@ -41,25 +27,10 @@ struct IpcHandle {
 };
 static_assert(sizeof(IpcHandle) == 64);
 
-using Allocations = std::map<CUdeviceptr, Allocation>;
-
-Allocations &allocations() { return immortal<Allocations>(); }
-
-void *pointer(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
-
-CUdeviceptr address_of(const void *data) { return reinterpret_cast<CUdeviceptr>(data); }
-
 // Where the CPU has protection keys, only streams can touch device memory, and the host faults as on a real GPU.
 int device_key() {
   static const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
   return key;
-}
-
-Allocations::value_type *overlapping(CUdeviceptr address, size_t bytes) {
-  const auto after = allocations().lower_bound(address + bytes);
-  if (after == allocations().begin()) return nullptr;
-  auto &entry = *std::prev(after);
-  return entry.first + entry.second.bytes > address ? &entry : nullptr;
 }
 
 Allocation &allocation_at(CUdeviceptr address, std::initializer_list<Kind> kinds,
@@ -125,51 +96,10 @@ void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream handle, bool 
   usable(*stream->context);
 }
 
-void give_attribute(int attribute, void *out, CUdeviceptr address) {
-  const auto *entry = overlapping(address, 1);
-  const Allocation *found = entry ? &entry->second : nullptr;
-  const auto is = [&](Kind kind) { return found && found->kind == kind; };
-  const auto put = [&](auto value) { std::memcpy(out, &value, sizeof value); };
-  switch (attribute) {
-    case 1:  // CONTEXT
-      return put(found && !is(Kind::pool) && !is(Kind::virtual_mapping) ? found->context->handle : nullptr);
-    case 2:  // MEMORY_TYPE
-      return put(!found ? 0 : found->on_host() ? 1 : 2);
-    case 3:  // DEVICE_POINTER
-      return put(found ? address : 0);
-    case 7:  // BUFFER_ID
-      return put(found ? found->id : 0);
-    case 8:  // IS_MANAGED
-      return put(int(is(Kind::managed)));
-    case 9:  // DEVICE_ORDINAL
-      return put(found ? found->context->device : -2);
-    case 10:  // IS_LEGACY_CUDA_IPC_CAPABLE
-      return put(int(is(Kind::plain)));
-    case 11:  // RANGE_START_ADDR
-      return put(found ? entry->first : 0);
-    case 12:  // RANGE_SIZE
-      return put(found ? found->bytes : 0);
-    default:
-      misuse("pointer attribute " + std::to_string(attribute) + " is not modelled");
-  }
-}
-
 }  // namespace
 
 void allow_device_memory_on_this_thread() {
   if (device_key() >= 0) pkey_set(device_key(), 0);
-}
-
-bool is_mapped(CUdeviceptr address, size_t bytes) {
-  const auto *entry = overlapping(address, 1);
-  if (!entry) return false;
-  const size_t room = entry->first + entry->second.bytes - address;
-  return bytes <= room || (entry->second.kind == Kind::virtual_mapping && is_mapped(address + room, bytes - room));
-}
-
-bool gpu_can_address(const void *data, size_t bytes) {
-  const std::lock_guard lock(driver_lock());
-  return is_mapped(address_of(data), bytes);
 }
 
 void free_all(const Context &context) {
@@ -317,13 +247,6 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
   return call(__func__, [&] {
     require(bytes == 0 || is_mapped(to, bytes));
     submit(find_stream(stream), [=] { std::memset(pointer(to), value, bytes); });
-  });
-}
-
-CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **values, CUdeviceptr address) {
-  return call(__func__, [&] {
-    require(count > 0 && attributes && values);
-    for (unsigned i = 0; i < count; ++i) give_attribute(attributes[i], values[i], address);
   });
 }
 

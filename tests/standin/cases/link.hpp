@@ -1,0 +1,66 @@
+// A communicator of the stand-in NCCL, without gpuwire.
+#pragma once
+
+#include <cstring>
+
+#include "../nccl/api.hpp"
+#include "harness.hpp"
+
+namespace cases {
+
+constexpr size_t small_bytes = 1024;
+constexpr size_t large_bytes = 4 << 20;
+constexpr unsigned char payload = 7;
+
+inline void let_things_settle() { suite::sleep_for(0.1); }
+
+// Rank 0 sends to rank 1 over a non-blocking communicator.
+struct Link {
+  explicit Link(Rank &this_rank) : rank(this_rank) {
+    set("STANDIN_UUID", std::to_string(rank.number));
+    make_context_current();
+    CHECK_EQUAL(cuStreamCreate(&stream, 1), CUDA_SUCCESS);
+    ncclUniqueId id{};
+    if (sends()) CHECK_EQUAL(ncclGetUniqueId(&id), ncclSuccess);
+    uint64_t words[sizeof id / 8];
+    std::memcpy(words, &id, sizeof id);
+    CHECK(rank.sum(words, sizeof id / 8, long_timeout_s));
+    std::memcpy(&id, words, sizeof id);
+    const ncclConfig_t config{sizeof config, standin::config_magic, 22203, 0};
+    CHECK_EQUAL(ncclCommInitRankConfig(&comm, rank.size, id, rank.number, &config), ncclInProgress);
+    CHECK(soon([&] { return state() == ncclSuccess; }));
+  }
+
+  bool sends() const { return rank.number == 0; }
+  bool is_idle() const { return cuStreamQuery(stream) == CUDA_SUCCESS; }
+
+  ncclResult_t state() const {
+    ncclResult_t result = ncclInternalError;
+    CHECK_EQUAL(ncclCommGetAsyncError(comm, &result), ncclSuccess);
+    return result;
+  }
+
+  ncclResult_t begin(const DeviceBuffer &buffer) const {
+    return sends() ? ncclSend(buffer.data(), buffer.size(), 0, 1, comm, stream)
+                   : ncclRecv(buffer.data(), buffer.size(), 0, 0, comm, stream);
+  }
+
+  DeviceBuffer post(size_t bytes) const {
+    const DeviceBuffer buffer(bytes, sends() ? payload : 0);
+    CHECK_EQUAL(begin(buffer), ncclInProgress);
+    CHECK(soon([&] { return state() == ncclSuccess; }));
+    return buffer;
+  }
+
+  DeviceBuffer transfer(size_t bytes) const {
+    const DeviceBuffer buffer = post(bytes);
+    CHECK(soon([&] { return is_idle(); }));
+    return buffer;
+  }
+
+  Rank &rank;
+  standin::Comm *comm = nullptr;
+  CUstream stream = nullptr;
+};
+
+}  // namespace cases

@@ -1,0 +1,148 @@
+// Sends, receives and reductions: collected into a group, connected, and launched as one kernel.
+#include <utility>
+
+#include "communicator.hpp"
+
+namespace standin {
+namespace {
+
+struct Group {
+  Comm *comm = nullptr;
+  CUstream stream = nullptr;
+  std::vector<Reduction> reductions;
+  std::vector<Transfer> transfers;
+  ncclResult_t error = ncclSuccess;
+};
+
+thread_local int group_depth = 0;
+thread_local Group open_group;
+
+// Offers this rank's end of each connection that the group needs; true once the peers have offered theirs.
+bool connect(const Group &group) {
+  const Endpoint &self = *group.comm->endpoint;
+  bool connected = true;
+  const auto offer = [&](Fifo &fifo, bool is_send) {
+    (is_send ? fifo.sender_connected : fifo.receiver_connected) = true;
+    connected &= is_send ? fifo.receiver_connected : fifo.sender_connected;
+  };
+  for (const Transfer &transfer : group.transfers) {
+    if (transfer.peer != self.rank) offer(*transfer.fifo, transfer.is_send);
+  }
+  for (int peer = 0; peer < self.size && !group.reductions.empty(); ++peer) {
+    if (peer == self.rank) continue;
+    offer(self.fabric().collectives[self.rank][peer], true);
+    offer(self.fabric().collectives[peer][self.rank], false);
+  }
+  return connected;
+}
+
+ncclResult_t launch_when_connected(const Group &group) {
+  if (!connect(group)) return ncclInProgress;
+  int unmatched = 0;
+  for (const Transfer &transfer : group.transfers) {
+    if (transfer.peer == group.comm->endpoint->rank) unmatched += transfer.is_send ? 1 : -1;
+  }
+  if (unmatched != 0) return fail(ncclInvalidUsage, "a send to self has no matching receive");
+  cuCtxPushCurrent_v2(group.comm->context);
+  int capturing = 0;
+  cuStreamIsCapturing(group.stream, &capturing);
+  if (capturing && version() < 22400) misuse("before NCCL 2.24, a graph makes plain launches race");
+  const CUresult result = launch(group.stream, [group, endpoint = group.comm->endpoint] {
+    const std::lock_guard lock(endpoint->one_kernel_at_a_time);
+    for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
+    run_transfers(*endpoint, group.transfers);
+  });
+  cuCtxPopCurrent_v2(nullptr);
+  return result == CUDA_SUCCESS ? ncclSuccess : fail(ncclUnhandledCudaError, "the kernel launch failed");
+}
+
+ncclResult_t end_group() {
+  if (--group_depth > 0) return ncclSuccess;
+  const Group group = std::exchange(open_group, {});
+  if (!group.comm || group.error != ncclSuccess) return group.error;
+  const Inside inside(*group.comm);
+  block_if_scripted(*group.comm, "group-blocks");
+  group.comm->occupant_is_connecting = !connect(group);
+  const bool always_blocks = version() < 22300 && !group.reductions.empty();
+  return begin(*group.comm, [group] { return launch_when_connected(group); }, always_blocks);
+}
+
+// Adds a call to the open group, or makes a group of it.
+ncclResult_t add(Comm *comm, CUstream stream, const std::function<ncclResult_t(Endpoint &)> &record) {
+  if (!comm) return fail(ncclInvalidArgument, "comm argument is NULL");
+  if (open_group.comm && (open_group.comm != comm || open_group.stream != stream)) {
+    misuse("a group of several communicators or streams is not modelled");
+  }
+  if (stream == reinterpret_cast<CUstream>(2) && !comm->blocking) {
+    misuse("the per-thread stream handle names another stream on NCCL's thread");
+  }
+  ++group_depth;
+  open_group.comm = comm;
+  open_group.stream = stream;
+  ncclResult_t result = ncclSuccess;
+  {
+    const Inside inside(*comm);
+    result = ensure_ready(*comm);
+    if (result == ncclSuccess) result = record(*comm->endpoint);
+    if (result != ncclSuccess) open_group.error = result;
+    if (result != ncclSuccess && !comm->blocking) comm->error = result;
+  }
+  const ncclResult_t ended = end_group();
+  return result != ncclSuccess ? result : ended;
+}
+
+unsigned char *gpu_bytes(const void *data, size_t bytes) {
+  if (bytes > 0 && !gpu_can_address(data, bytes)) misuse("NCCL was given memory that the GPU cannot address");
+  return static_cast<unsigned char *>(const_cast<void *>(data));
+}
+
+ncclResult_t add_transfer(bool is_send, const void *data, size_t count, int type, int peer, Comm *comm,
+                          CUstream stream) {
+  return add(comm, stream, [&](Endpoint &self) {
+    if (peer < 0 || peer >= self.size) return fail(ncclInvalidArgument, "invalid peer");
+    if (find_type(type).bytes == 0) return fail(ncclInvalidArgument, "invalid type");
+    const size_t bytes = count * find_type(type).bytes;
+    Fifo &fifo = is_send ? self.fabric().messages[self.rank][peer] : self.fabric().messages[peer][self.rank];
+    open_group.transfers.push_back({&fifo, peer, is_send, gpu_bytes(data, bytes), bytes});
+    return ncclSuccess;
+  });
+}
+
+}  // namespace
+}  // namespace standin
+
+using namespace standin;
+
+extern "C" {
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (group_depth == 0) return fail(ncclInvalidUsage, "ncclGroupEnd: not in a group call");
+  return end_group();
+}
+
+ncclResult_t ncclSend(const void *data, size_t count, int type, int peer, Comm *comm, CUstream stream) {
+  return add_transfer(true, data, count, type, peer, comm, stream);
+}
+
+ncclResult_t ncclRecv(void *data, size_t count, int type, int peer, Comm *comm, CUstream stream) {
+  return add_transfer(false, data, count, type, peer, comm, stream);
+}
+
+ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, int type, int operation, Comm *comm,
+                           CUstream stream) {
+  return add(comm, stream, [&](Endpoint &) {
+    const Type element = find_type(type);
+    if (element.bytes == 0 || operation < 0 || operation > 3) return fail(ncclInvalidArgument, "invalid reduction");
+    const size_t bytes = count * element.bytes;
+    if (bytes == 0) return ncclSuccess;
+    open_group.reductions.push_back({gpu_bytes(in, bytes), gpu_bytes(out, bytes), bytes, element.combine, operation});
+    return ncclSuccess;
+  });
+}
+
+}  // extern "C"
