@@ -13,8 +13,8 @@ function(add_standin target name soversion)
 endfunction()
 
 add_standin(standin-cuda cuda 1
-  cuda/capture.cpp cuda/context.cpp cuda/library_kernel.cpp cuda/memory.cpp cuda/module.cpp cuda/pointers.cpp
-  cuda/stream.cpp cuda/suite_kernels.cpp)
+  cuda/addresses.cpp cuda/capture.cpp cuda/context.cpp cuda/library_kernel.cpp cuda/memory.cpp cuda/module.cpp
+  cuda/pointers.cpp cuda/stream.cpp cuda/suite_kernels.cpp)
 # A misaligned access traps, as it does on a GPU.
 set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
   INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/src/gpu/kernels"
@@ -23,7 +23,10 @@ set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
 add_standin(standin-nccl nccl 2 nccl/communicator.cpp nccl/fabric.cpp nccl/group.cpp)
 target_link_libraries(standin-nccl PRIVATE standin-cuda)
 
-add_executable(gpuwire-standin-cases cases/failure.cpp cases/harness.cpp cases/model.cpp cases/start.cpp)
+add_executable(gpuwire-standin-cases
+  cases/harness.cpp cases/misuse.cpp
+  cases/model.cpp cases/model_driver.cpp
+  cases/blocking.cpp cases/failure.cpp cases/page_tables.cpp cases/start.cpp)
 gpuwire_warnings(gpuwire-standin-cases)
 target_compile_options(gpuwire-standin-cases PRIVATE -O0)
 target_link_libraries(gpuwire-standin-cases PRIVATE
@@ -31,7 +34,7 @@ target_link_libraries(gpuwire-standin-cases PRIVATE
 # It exports its own dlopen and pthread_create.
 set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
 
-foreach(part model start failure)
+foreach(part model start failure blocking page-tables)
   add_test(NAME standin.${part} COMMAND gpuwire-standin-cases ${part}/)
   set_tests_properties(standin.${part} PROPERTIES
     LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")

@@ -20,9 +20,10 @@ inline long setting(const char *name, long fallback) {
 
 // Whether STANDIN_FAULTS, a comma-separated list, names the fault. It is read each time, so that a test can pick
 // the moment.
-inline bool scripted(const char *fault) {
+inline bool scripted(const char *fault, const char *suffix = "") {
   const char *list = std::getenv("STANDIN_FAULTS");
-  return list && ("," + std::string(list) + ",").find("," + std::string(fault) + ",") != std::string::npos;
+  if (!list || !*list) return false;
+  return ("," + std::string(list) + ",").find("," + std::string(fault) + suffix + ",") != std::string::npos;
 }
 
 // For what is undefined on the real libraries: an error code could be swallowed, and the test would pass.

@@ -233,8 +233,11 @@ int main(int argc, char **argv) {
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   clear_settings();
   add_model_cases();
+  add_driver_model_cases();
   add_start_cases();
   add_failure_cases();
+  add_blocking_cases();
+  add_page_table_cases();
   int ran = 0, failed = 0;
   for (const Case &test : all_cases) {
     if (argc > 1 && test.name.find(argv[1]) == std::string::npos) continue;

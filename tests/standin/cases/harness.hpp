@@ -55,9 +55,15 @@ class Rank {
 };
 
 void add_case(const std::string &name, int ranks, std::function<void(Rank &)> body);
+// On one rank, which a stand-in must end with a complaint that contains the phrase.
+void add_misuse_case(const std::string &name, const std::string &phrase, const std::function<void(Rank &)> &body);
+
 void add_model_cases();
+void add_driver_model_cases();
 void add_start_cases();
 void add_failure_cases();
+void add_blocking_cases();
+void add_page_table_cases();
 
 void set(const char *variable, const std::string &value);
 void script(const std::string &faults);

@@ -72,12 +72,10 @@ inline void check_stream_is_freed() {
 
 inline void add_failure(const std::string &name, const std::vector<Variant> &variants,
                         const std::function<void(Job &)> &body) {
-  for (const Variant &variant : variants) {
-    add_case("failure/" + name + ", " + variant.name, 3, [=](Rank &rank) {
-      Job job(rank, variant);
-      body(job);
-    });
-  }
+  add_variants("failure/" + name, 3, variants, [=](Rank &rank, const Variant &variant) {
+    Job job(rank, variant);
+    body(job);
+  });
 }
 
 }  // namespace cases

@@ -14,6 +14,20 @@ constexpr unsigned char payload = 7;
 
 inline void let_things_settle() { suite::sleep_for(0.1); }
 
+inline CUdeviceptr reserve_virtual_memory(size_t bytes) {
+  CUdeviceptr address = 0;
+  CHECK_EQUAL(cuMemAddressReserve(&address, bytes, 0, 0, 0), CUDA_SUCCESS);
+  return address;
+}
+
+inline void map_virtual_memory(CUdeviceptr address, size_t bytes) {
+  const char properties[64] = {};
+  void *pages = nullptr;
+  CHECK_EQUAL(cuMemCreate(&pages, bytes, properties, 0), CUDA_SUCCESS);
+  CHECK_EQUAL(cuMemMap(address, bytes, 0, pages, 0), CUDA_SUCCESS);
+  CHECK_EQUAL(cuMemRelease(pages), CUDA_SUCCESS);
+}
+
 // Rank 0 sends to rank 1 over a non-blocking communicator.
 struct Link {
   explicit Link(Rank &this_rank) : rank(this_rank) {

@@ -1,10 +1,5 @@
 // The stand-ins themselves, without gpuwire: a trap that they no longer set would let other tests pass unearned.
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <csignal>
 #include <thread>
 
 #include "link.hpp"
@@ -97,16 +92,7 @@ void abort_waits_for_graphs(Rank &rank) {
 void a_destroyed_communicator_is_fatal(Rank &rank) {
   const Link link(rank);
   CHECK_EQUAL(ncclCommAbort(link.comm), ncclSuccess);
-  const pid_t child = fork();
-  if (child == 0) {
-    const rlimit no_core{0, 0};
-    setrlimit(RLIMIT_CORE, &no_core);
-    link.state();
-    _exit(0);
-  }
-  int status = 0;
-  CHECK_EQUAL(waitpid(child, &status, 0), child);
-  CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+  link.state();
 }
 
 void the_legacy_stream_waits_for_blocking_streams_only(Rank &) {
@@ -140,7 +126,7 @@ void add_model_cases() {
   add_case("model/an abort looks like success to the peer", 2, an_abort_looks_like_success_to_the_peer);
   add_case("model/an abort is an error across the network", 2, an_abort_is_an_error_across_the_network);
   add_case("model/abort waits for graphs", 2, abort_waits_for_graphs);
-  add_case("model/a destroyed communicator is fatal", 1, a_destroyed_communicator_is_fatal);
+  add_misuse_case("model/a destroyed communicator is fatal", "destroyed", a_destroyed_communicator_is_fatal);
   add_case("model/the legacy stream waits for blocking streams only", 1,
            the_legacy_stream_waits_for_blocking_streams_only);
 }

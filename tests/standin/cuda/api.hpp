@@ -62,12 +62,28 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
 CUresult cuStreamEndCapture(CUstream stream, void **graph);
 CUresult cuGraphDestroy(void *graph);
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags);
+CUresult cuMemFree_v2(CUdeviceptr address);
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream);
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream);
+CUresult cuMemHostAlloc(void **data, size_t bytes, unsigned flags);
+CUresult cuMemFreeHost(void *data);
+CUresult cuMemHostRegister_v2(void *data, size_t bytes, unsigned flags);
+CUresult cuMemHostUnregister(void *data);
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t alignment, CUdeviceptr at,
+                             unsigned long long flags);
+CUresult cuMemCreate(void **handle, size_t bytes, const void *properties, unsigned long long flags);
+CUresult cuMemRelease(void *handle);
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, void *handle, unsigned long long flags);
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes);
+CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **values, CUdeviceptr address);
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes);
 }
 
 namespace standin {
 
 constexpr int attribute_pci_bus = 33;
+constexpr int attribute_host_page_tables = 100;
 
 // A piece of GPU work. A graph that captures it keeps a copy, and with it whatever it holds.
 using Work = std::function<void()>;
@@ -79,6 +95,8 @@ bool work_is_cancelled();
 
 // Waits for the context's streams, as freeing memory does.
 void wait_until_idle(CUcontext context);
+
+void forbid_during_teardown(const char *call);
 
 bool gpu_can_address(const void *data, size_t bytes);
 

@@ -7,7 +7,15 @@ namespace standin {
 namespace {
 
 bool initialised = false;
+std::atomic<bool> is_torn_down{false};
 thread_local std::vector<Context *> context_stack;
+
+// The real driver frees its state at exit, under any thread that still calls it. The delay lets such a thread show.
+void tear_down() {
+  if (!scripted("exit-is-slow")) return;
+  is_torn_down = true;
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
 
 int device_count() { return static_cast<int>(setting("STANDIN_DEVICES", 1)); }
 
@@ -45,11 +53,12 @@ int device_attribute(int attribute, int device) {
   switch (attribute) {
     case attribute_pci_bus:
       return static_cast<int>(setting("STANDIN_BUS", device_identity(0))) + device;
-    case 34:   // PCI device
-    case 50:   // PCI domain
-    case 88:   // pageable memory access
-    case 100:  // the same, through the host's page tables
+    case 34:  // PCI device
+    case 50:  // PCI domain
       return 0;
+    case 88:  // pageable memory access
+    case attribute_host_page_tables:
+      return shares_page_tables();
     case 133:  // MPS
       return static_cast<int>(setting("STANDIN_MPS", 0));
     default:
@@ -73,6 +82,8 @@ CUresult describe(CUresult error, const char **out, bool by_name) {
 }  // namespace
 
 CUresult call(const char *name, const std::function<void()> &body) {
+  for (Backoff backoff; scripted(name, "-blocks");) backoff.pause();
+  forbid_during_teardown(name);
   if (scripted(name)) return CUDA_ERROR_UNKNOWN;
   const std::lock_guard lock(driver_lock());
   if (!initialised) return CUDA_ERROR_NOT_INITIALIZED;
@@ -82,6 +93,10 @@ CUresult call(const char *name, const std::function<void()> &body) {
   } catch (CUresult error) {
     return error;
   }
+}
+
+void forbid_during_teardown(const char *call) {
+  if (is_torn_down) misuse(std::string(call) + " while the driver's exit handlers run");
 }
 
 void *new_handle() {
@@ -99,6 +114,8 @@ Context &current_context() {
   require(!context_stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
   return usable(*context_stack.back());
 }
+
+bool shares_page_tables() { return setting("STANDIN_HOST_PAGE_TABLES", 0) != 0; }
 
 long device_identity(int device) { return setting("STANDIN_UUID", 0) + device; }
 
@@ -127,6 +144,7 @@ CUresult cuInit(unsigned flags) {
   if (scripted(__func__)) return CUDA_ERROR_UNKNOWN;
   if (device_count() == 0) return CUDA_ERROR_NO_DEVICE;
   const std::lock_guard lock(driver_lock());
+  if (!initialised) std::atexit(tear_down);
   initialised = true;
   return CUDA_SUCCESS;
 }

@@ -138,6 +138,7 @@ struct Module {
 // context.cpp
 Context &usable(Context &context);
 Context &current_context();
+bool shares_page_tables();
 long device_identity(int device);
 bool device_is_visible(long identity);
 

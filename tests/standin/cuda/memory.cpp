@@ -47,25 +47,21 @@ CUdeviceptr enter(void *data, Allocation allocation) {
   return address_of(data);
 }
 
-void *map_anonymous(void *at, size_t bytes, int access) {
-  void *data = mmap(at, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
-  require(data != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
-  return data;
-}
-
 CUdeviceptr allocate(Kind kind, size_t bytes) {
   Allocation allocation{kind, bytes, {}};
   require(bytes > 0);
   require(bytes <= device_bytes, CUDA_ERROR_OUT_OF_MEMORY);
   if (kind != Kind::pool) refuse_during_capture();
-  if (kind == Kind::plain) {
-    allocation.memory = Segment::create(bytes);
-  } else {
-    allocation.memory.address.reset(map_anonymous(nullptr, bytes, PROT_READ | PROT_WRITE),
-                                    [bytes](void *data) { munmap(data, bytes); });
-  }
+  allocation.memory.address = reserve_addresses(kind, bytes);
   void *data = allocation.memory.address.get();
-  require(data != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
+  if (kind == Kind::plain) {
+    // Attached twice for a moment, so that the segment never lacks an owner.
+    const Segment segment = Segment::create(bytes);
+    require(segment.address && shmat(segment.id, data, SHM_REMAP) == data, CUDA_ERROR_OUT_OF_MEMORY);
+    allocation.memory.id = segment.id;
+  } else {
+    map_anonymous(data, bytes, PROT_READ | PROT_WRITE);
+  }
   std::memset(data, 0xA5, std::min(bytes, dirty_bytes));  // fresh memory is not zero
   return enter(data, std::move(allocation));
 }

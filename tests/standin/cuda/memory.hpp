@@ -27,6 +27,10 @@ inline void *pointer(CUdeviceptr address) { return reinterpret_cast<void *>(addr
 
 inline CUdeviceptr address_of(const void *data) { return reinterpret_cast<CUdeviceptr>(data); }
 
+// addresses.cpp
+void *map_anonymous(void *at, size_t bytes, int access);
+std::shared_ptr<void> reserve_addresses(Kind kind, size_t bytes);  // inaccessible until something is mapped there
+
 // pointers.cpp
 Allocations::value_type *overlapping(CUdeviceptr address, size_t bytes);
 

@@ -1,10 +1,18 @@
 // What the driver knows of an address.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "memory.hpp"
 
 namespace standin {
 namespace {
+
+bool host_has_mapped(CUdeviceptr address, size_t bytes) {
+  const size_t into_page = address % static_cast<size_t>(getpagesize());
+  return msync(pointer(address - into_page), into_page + bytes, MS_ASYNC) == 0;
+}
 
 void give_attribute(int attribute, void *out, CUdeviceptr address) {
   const auto *entry = overlapping(address, 1);
@@ -53,7 +61,8 @@ bool is_mapped(CUdeviceptr address, size_t bytes) {
 
 bool gpu_can_address(const void *data, size_t bytes) {
   const std::lock_guard lock(driver_lock());
-  return is_mapped(address_of(data), bytes);
+  const CUdeviceptr address = address_of(data);
+  return is_mapped(address, bytes) || (shares_page_tables() && host_has_mapped(address, bytes));
 }
 
 }  // namespace standin

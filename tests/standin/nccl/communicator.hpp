@@ -25,6 +25,7 @@ struct Comm {
 class Inside {
  public:
   explicit Inside(Comm &comm) : comm_(comm) {
+    forbid_during_teardown("an NCCL call");
     if (comm.occupant.exchange(std::this_thread::get_id()) != std::thread::id()) {
       misuse("two threads are inside one NCCL communicator");
     }
