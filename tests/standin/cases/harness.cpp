@@ -199,18 +199,12 @@ void Holdings::check_restored(bool a_call_never_returned) const {
   CHECK_EQUAL(now().gpu_objects, gpu_objects);
 }
 
-DeviceBuffer::DeviceBuffer(size_t bytes, unsigned char value) : bytes_(bytes) {
-  const std::vector<unsigned char> content(bytes, value);
-  CHECK_EQUAL(cuMemAlloc_v2(&address_, bytes), CUDA_SUCCESS);
-  CHECK_EQUAL(cuMemcpy(address_, reinterpret_cast<CUdeviceptr>(content.data()), bytes), CUDA_SUCCESS);
+ConfigurationFile::ConfigurationFile(const std::string &content) : descriptor_(memfd_create("nccl.conf", 0)) {
+  CHECK_EQUAL(write(descriptor_, content.data(), content.size()), content.size());
+  set("NCCL_CONF_FILE", "/proc/self/fd/" + std::to_string(descriptor_));
 }
 
-size_t DeviceBuffer::count(unsigned char value) const {
-  std::vector<unsigned char> content(bytes_);
-  CHECK_EQUAL(cuMemcpy(reinterpret_cast<CUdeviceptr>(content.data()), address_, bytes_), CUDA_SUCCESS);
-  if (content == std::vector<unsigned char>(bytes_, value)) return bytes_;
-  return static_cast<size_t>(std::count(content.begin(), content.end(), value));
-}
+ConfigurationFile::~ConfigurationFile() { close(descriptor_); }
 
 }  // namespace cases
 
@@ -234,8 +228,10 @@ int main(int argc, char **argv) {
   clear_settings();
   add_model_cases();
   add_driver_model_cases();
+  add_cluster_model_cases();
   add_start_cases();
   add_failure_cases();
+  add_cluster_cases();
   add_blocking_cases();
   add_page_table_cases();
   int ran = 0, failed = 0;

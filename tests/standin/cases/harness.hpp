@@ -60,8 +60,10 @@ void add_misuse_case(const std::string &name, const std::string &phrase, const s
 
 void add_model_cases();
 void add_driver_model_cases();
+void add_cluster_model_cases();
 void add_start_cases();
 void add_failure_cases();
+void add_cluster_cases();
 void add_blocking_cases();
 void add_page_table_cases();
 
@@ -86,12 +88,29 @@ struct Holdings {
   void check_restored(bool a_call_never_returned = false) const;
 };
 
+// Names a file with this content in NCCL_CONF_FILE.
+class ConfigurationFile {
+ public:
+  explicit ConfigurationFile(const std::string &content);
+  ConfigurationFile(const ConfigurationFile &) = delete;
+  ~ConfigurationFile();
+
+ private:
+  int descriptor_;
+};
+
 class DeviceBuffer {
  public:
   DeviceBuffer(size_t bytes, unsigned char value);
   void *data() const { return reinterpret_cast<void *>(address_); }
   size_t size() const { return bytes_; }
   size_t count(unsigned char value) const;
+  void fill(unsigned char value);
+  void write(const void *content);
+  void read(void *content) const;
+  void free();
+  // Frees it, and gets another allocation at the same address.
+  void reallocate();
 
  private:
   CUdeviceptr address_ = 0;

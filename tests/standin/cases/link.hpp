@@ -11,6 +11,8 @@ namespace cases {
 constexpr size_t small_bytes = 1024;
 constexpr size_t large_bytes = 4 << 20;
 constexpr unsigned char payload = 7;
+constexpr int nccl_uint64 = 5;
+constexpr int nccl_float64 = 8;
 
 inline void let_things_settle() { suite::sleep_for(0.1); }
 
@@ -59,10 +61,20 @@ struct Link {
                    : ncclRecv(buffer.data(), buffer.size(), 0, 0, comm, stream);
   }
 
+  // In place, of 8-byte elements.
+  ncclResult_t begin_sum(const DeviceBuffer &buffer, int type) const {
+    return ncclAllReduce(buffer.data(), buffer.data(), buffer.size() / 8, type, 0, comm, stream);
+  }
+
+  // Returns when the call is on the stream.
+  void submit(const std::function<ncclResult_t()> &call) const {
+    CHECK_EQUAL(call(), ncclInProgress);
+    CHECK(soon([&] { return state() == ncclSuccess; }));
+  }
+
   DeviceBuffer post(size_t bytes) const {
     const DeviceBuffer buffer(bytes, sends() ? payload : 0);
-    CHECK_EQUAL(begin(buffer), ncclInProgress);
-    CHECK(soon([&] { return state() == ncclSuccess; }));
+    submit([&] { return begin(buffer); });
     return buffer;
   }
 

@@ -36,6 +36,10 @@ struct Variant {
     changed.settings.emplace_back(variable, value);
     return changed;
   }
+
+  Variant release(const std::string &label, const char *code) const {
+    return with(label, "STANDIN_NCCL_VERSION", code);
+  }
 };
 
 inline const Variant on_ipc{"IPC", GPUWIRE_TRANSPORT_IPC, false, false};

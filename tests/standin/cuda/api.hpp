@@ -60,7 +60,10 @@ CUresult cuStreamIsCapturing(CUstream stream, int *status);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
 CUresult cuStreamEndCapture(CUstream stream, void **graph);
+CUresult cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags);
+CUresult cuGraphLaunch(void *executable, CUstream stream);
 CUresult cuGraphDestroy(void *graph);
+CUresult cuGraphExecDestroy(void *executable);
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags);
 CUresult cuMemFree_v2(CUdeviceptr address);
@@ -88,7 +91,8 @@ constexpr int attribute_host_page_tables = 100;
 // A piece of GPU work. A graph that captures it keeps a copy, and with it whatever it holds.
 using Work = std::function<void()>;
 
-CUresult launch(CUstream stream, Work work);
+// If the work is captured, `on_replay` is called inside each launch of its graph, and must not call the driver.
+CUresult launch(CUstream stream, Work work, Work on_replay = nullptr);
 
 // For work that polls: whether a sticky error has killed its context.
 bool work_is_cancelled();
@@ -97,6 +101,17 @@ bool work_is_cancelled();
 void wait_until_idle(CUcontext context);
 
 void forbid_during_teardown(const char *call);
+
+enum class Kind { plain, imported, pool, virtual_mapping, managed, pinned, registered };
+
+struct AllocationFacts {
+  uint64_t id;  // 0 if the driver does not know the address
+  Kind kind;
+  CUdeviceptr start;
+  size_t bytes;
+};
+
+AllocationFacts allocation_of(const void *data);
 
 bool gpu_can_address(const void *data, size_t bytes);
 

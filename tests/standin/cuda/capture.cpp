@@ -94,7 +94,7 @@ CUresult cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned lo
   return call(__func__, [&] {
     current_context();
     auto copy = std::make_shared<ExecutableGraph>();
-    copy->nodes = handles<Graph>().get(graph)->nodes;
+    static_cast<Graph &>(*copy) = *handles<Graph>().get(graph);
     handles<ExecutableGraph>().add(executable, copy);
   });
 }
@@ -103,7 +103,9 @@ CUresult cuGraphLaunch(void *executable, CUstream handle) {
   return call(__func__, [&] {
     const auto stream = find_stream(handle);
     if (stream->capture) spoil(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    submit(stream, [graph = handles<ExecutableGraph>().get(executable)] { run_in_order(graph->nodes); });
+    const auto graph = handles<ExecutableGraph>().get(executable);
+    submit(stream, [graph] { run_in_order(graph->nodes); });
+    for (const Work &notice : graph->on_launch) notice();
   });
 }
 

@@ -84,6 +84,7 @@ struct Context {
 struct Graph {
   static constexpr const char *kind = "graph";
   std::vector<Work> nodes;  // in the order captured, which respects every dependency
+  std::vector<Work> on_launch;
 };
 
 struct ExecutableGraph : Graph {

@@ -5,8 +5,6 @@
 
 namespace standin {
 
-enum class Kind { plain, imported, pool, virtual_mapping, managed, pinned, registered };
-
 struct Allocation {
   Kind kind;
   size_t bytes;

@@ -59,6 +59,13 @@ bool is_mapped(CUdeviceptr address, size_t bytes) {
   return bytes <= room || (entry->second.kind == Kind::virtual_mapping && is_mapped(address + room, bytes - room));
 }
 
+AllocationFacts allocation_of(const void *data) {
+  const std::lock_guard lock(driver_lock());
+  const auto *entry = overlapping(address_of(data), 1);
+  if (!entry) return {};
+  return {entry->second.id, entry->second.kind, entry->first, entry->second.bytes};
+}
+
 bool gpu_can_address(const void *data, size_t bytes) {
   const std::lock_guard lock(driver_lock());
   const CUdeviceptr address = address_of(data);

@@ -185,11 +185,12 @@ void synchronize(Context &context) {
   for (const Mark &mark : marks) mark.wait();
 }
 
-CUresult launch(CUstream handle, Work work) {
+CUresult launch(CUstream handle, Work work, Work on_replay) {
   return call(__func__, [&] {
     const auto stream = find_stream(handle);
     require(stream->context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
     submit(stream, std::move(work));
+    if (stream->capture && on_replay) stream->capture->graph.on_launch.push_back(std::move(on_replay));
   });
 }
 

@@ -41,5 +41,9 @@ ncclResult_t ncclCommInitRankConfig(standin::Comm **out, int size, ncclUniqueId 
 ncclResult_t ncclCommGetAsyncError(standin::Comm *comm, ncclResult_t *state);
 ncclResult_t ncclSend(const void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
 ncclResult_t ncclRecv(void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
+ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, int type, int operation, standin::Comm *comm,
+                           CUstream stream);
+ncclResult_t ncclGroupStart();
+ncclResult_t ncclGroupEnd();
 ncclResult_t ncclCommAbort(standin::Comm *comm);
 }

@@ -34,7 +34,7 @@ ncclResult_t meet_members(const Endpoint &self) {
   if (scripted("init-fails")) return fail(ncclSystemError, "scripted failure of init");
   if (scripted("init-stalls")) return ncclInProgress;
   const Member *members = self.fabric().members;
-  const bool may_share = version() >= 23003 && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) == 1;
+  const bool may_share = version() >= 23003 && nccl_number("NCCL_MULTI_RANK_GPU_ENABLE", 0) == 1;
   for (int rank = 0; rank < self.size; ++rank) {
     const Member &member = members[rank];
     if (!member.arrived) return ncclInProgress;
@@ -52,11 +52,11 @@ ncclResult_t meet_members(const Endpoint &self) {
 void announce(const Comm &comm) {
   Member &member = comm.endpoint->fabric().members[comm.endpoint->rank];
   if (member.arrived) misuse("an NCCL id was used twice for one rank");
-  const char *host = std::getenv("NCCL_HOSTID");
   member.pid = getpid();
   member.size = comm.endpoint->size;
   member.version = version();
-  member.host = std::hash<std::string>()(host ? host : "");
+  member.host = std::hash<std::string>()(nccl_text("NCCL_HOSTID"));
+  member.has_gpudirect = setting("STANDIN_GPUDIRECT", 0) != 0;
   cuDeviceGetAttribute(&member.bus, attribute_pci_bus, comm.device);
   member.arrived = !scripted("init-fails");
 }
@@ -84,8 +84,6 @@ ncclResult_t fail(ncclResult_t error, const char *text) {
   last_error = text;
   return error;
 }
-
-int version() { return static_cast<int>(setting("STANDIN_NCCL_VERSION", 23203)); }
 
 ncclResult_t poll(Comm &comm) {
   if (comm.error == ncclSuccess && comm.in_progress) {
@@ -162,10 +160,13 @@ ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int r
   if (scripted("init-blocks")) never_return();
   auto comm = std::make_unique<Comm>();
   if (!adopt_current_context(*comm)) return fail(ncclUnhandledCudaError, "the primary context is not current");
-  comm->blocking = setting("NCCL_COMM_BLOCKING", config ? config->blocking : 1) != 0;
+  comm->blocking = nccl_number("NCCL_COMM_BLOCKING", config ? config->blocking : 1) != 0;
+  comm->mixes_graphs = nccl_number("NCCL_GRAPH_MIXING_SUPPORT", 1) != 0;
   Endpoint &self = *comm->endpoint;
   self.rank = rank;
   self.size = size;
+  self.prefers_network = setting("STANDIN_NETWORK_ON_HOST", 0) != 0;
+  self.has_nvls = setting("STANDIN_NVLS", 0) != 0;
   self.segment = Segment::attach(id.segment);
   if (!self.segment.address || self.fabric().token != id.token) {
     cuDevicePrimaryCtxRelease_v2(comm->device);

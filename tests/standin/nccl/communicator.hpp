@@ -3,6 +3,7 @@
 
 #include "api.hpp"
 #include "fabric.hpp"
+#include "settings.hpp"
 
 namespace standin {
 
@@ -11,6 +12,8 @@ struct Comm {
   CUcontext context = nullptr;
   int device = 0;
   bool blocking = true;
+  bool mixes_graphs = true;
+  RegistrationCache registrations;
   bool finalized = false;
   bool destroyed = false;
   ncclResult_t error = ncclSuccess;
@@ -45,7 +48,6 @@ class Inside {
 // Sets the text of ncclGetLastError, and returns the error.
 ncclResult_t fail(ncclResult_t error, const char *text);
 
-int version();
 ncclResult_t poll(Comm &comm);
 ncclResult_t ensure_ready(Comm &comm);
 void block_if_scripted(Comm &comm, const char *fault);

@@ -26,19 +26,21 @@ void combine(void *total, const void *next, size_t bytes, int operation) {
   }
 }
 
-bool across_network(const Endpoint &self, int peer) {
-  return self.fabric().members[peer].host != self.fabric().members[self.rank].host;
-}
-
 // Only the network transport notices that a peer has gone.
 bool connection_is_closed(const Endpoint &self, int peer) {
   const Member &member = self.fabric().members[peer];
-  return across_network(self, peer) && (member.left || kill(member.pid, 0) != 0);
+  return self.uses_network(peer) && (member.left || kill(member.pid, 0) != 0);
 }
 
 bool slot_is_ready(const Transfer &transfer) {
   const int64_t filled = transfer.fifo->written - transfer.fifo->read;
   return transfer.is_send ? filled < Fifo::slots : filled > 0;
+}
+
+// A registered end takes a message as one step, and an unregistered one slot by slot. For a ready receive.
+bool ends_step_differently(const Transfer &transfer) {
+  const bool sender_is_registered = transfer.fifo->sender_is_registered[transfer.fifo->read % Fifo::slots];
+  return transfer.bytes > Fifo::slot_bytes && sender_is_registered != bool(transfer.registration);
 }
 
 void move_slot(Transfer &transfer, bool copy) {
@@ -48,6 +50,7 @@ void move_slot(Transfer &transfer, bool copy) {
   if (copy && bytes > 0) {
     std::memcpy(transfer.is_send ? slot : transfer.data, transfer.is_send ? transfer.data : slot, bytes);
   }
+  if (transfer.is_send) transfer.fifo->sender_is_registered[counter % Fifo::slots] = bool(transfer.registration);
   transfer.data += bytes;
   transfer.bytes -= bytes;
   ++counter;
@@ -57,7 +60,7 @@ void move_slot(Transfer &transfer, bool copy) {
 bool advance(Endpoint &self, std::deque<Transfer> &lane) {
   Transfer &transfer = lane.front();
   const bool aborted = self.aborted;
-  if (aborted && across_network(self, transfer.peer)) {
+  if (aborted && self.uses_network(transfer.peer)) {
     lane.clear();
     return true;
   }
@@ -65,6 +68,10 @@ bool advance(Endpoint &self, std::deque<Transfer> &lane) {
     // Look again, since the peer may have filled the slot just before it left.
     if (connection_is_closed(self, transfer.peer) && !slot_is_ready(transfer)) self.lost_a_peer = true;
     return false;
+  }
+  if (!aborted && !transfer.is_send && ends_step_differently(transfer)) {
+    if (!transfer.registration) return false;
+    transfer.bytes = Fifo::slot_bytes;
   }
   // An aborted kernel skips its copies and still signals its peer, which then sees success and stale bytes.
   move_slot(transfer, !aborted);
@@ -84,7 +91,11 @@ Type find_type(int type) {
 
 void run_transfers(Endpoint &self, const std::vector<Transfer> &transfers) {
   std::map<std::pair<int, bool>, std::deque<Transfer>> lanes;
-  for (const Transfer &transfer : transfers) lanes[{transfer.peer, transfer.is_send}].push_back(transfer);
+  RegisteredPages pages;
+  for (Transfer transfer : transfers) {
+    transfer.data = pages.behind(transfer.registration, transfer.data, transfer.bytes);
+    lanes[{transfer.peer, transfer.is_send}].push_back(transfer);
+  }
 
   auto &from_self = lanes[{self.rank, true}];
   auto &to_self = lanes[{self.rank, false}];
@@ -110,14 +121,19 @@ void run_transfers(Endpoint &self, const std::vector<Transfer> &transfers) {
   }
 }
 
-// Piece by piece, each rank gets every rank's input and combines them in rank order.
+// Piece by piece, each rank gets every rank's input and combines them in rank order. An NVLink switch keeps to
+// no order, so there each call begins at another rank.
 void run_reduction(Endpoint &self, const Reduction &reduction) {
   auto &fifos = self.fabric().collectives;
+  const int first = self.has_nvls ? static_cast<int>(self.reductions++ % static_cast<unsigned>(self.size)) : 0;
+  RegisteredPages pages;
+  const unsigned char *in = pages.behind(reduction.in_registration, reduction.in, reduction.bytes);
+  unsigned char *out = pages.behind(reduction.out_registration, reduction.out, reduction.bytes);
   for (size_t done = 0; done < reduction.bytes; done += Fifo::slot_bytes) {
     const size_t bytes = std::min(reduction.bytes - done, Fifo::slot_bytes);
     std::vector<unsigned char> inputs(bytes * static_cast<size_t>(self.size));
     const auto input_of = [&](int rank) { return &inputs[bytes * static_cast<size_t>(rank)]; };
-    std::memcpy(input_of(self.rank), reduction.in + done, bytes);
+    std::memcpy(input_of(self.rank), in + done, bytes);
     std::vector<Transfer> transfers;
     for (int peer = 0; peer < self.size; ++peer) {
       if (peer == self.rank) continue;
@@ -126,10 +142,10 @@ void run_reduction(Endpoint &self, const Reduction &reduction) {
     }
     run_transfers(self, transfers);
     if (self.aborted) continue;
-    for (int peer = 1; peer < self.size; ++peer) {
-      reduction.combine(input_of(0), input_of(peer), bytes, reduction.operation);
+    for (int step = 1; step < self.size; ++step) {
+      reduction.combine(input_of(first), input_of((first + step) % self.size), bytes, reduction.operation);
     }
-    std::memcpy(reduction.out + done, input_of(0), bytes);
+    std::memcpy(out + done, input_of(first), bytes);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../support.hpp"
+#include "registration.hpp"
 
 namespace standin {
 
@@ -24,6 +25,7 @@ struct Fifo {
   std::atomic<bool> receiver_connected;
   std::atomic<int64_t> written;
   std::atomic<int64_t> read;
+  bool sender_is_registered[slots];
   alignas(64) unsigned char data[slots][slot_bytes];
 };
 
@@ -35,6 +37,7 @@ struct Member {
   int version;
   int bus;
   size_t host;
+  bool has_gpudirect;
 };
 
 // Zero-filled and sparse.
@@ -50,11 +53,19 @@ struct Endpoint {
   Segment segment;
   int rank = 0;
   int size = 0;
+  bool prefers_network = false;  // on its own host too
+  bool has_nvls = false;
+  unsigned reductions = 0;
+  std::atomic<int> outstanding_replays{0};
   std::atomic<bool> aborted{false};
   std::atomic<bool> lost_a_peer{false};
   std::mutex one_kernel_at_a_time;
 
   Fabric &fabric() const { return *static_cast<Fabric *>(segment.address.get()); }
+
+  bool uses_network(int peer) const {
+    return prefers_network || fabric().members[peer].host != fabric().members[rank].host;
+  }
 };
 
 struct Transfer {
@@ -63,6 +74,7 @@ struct Transfer {
   bool is_send;
   unsigned char *data;
   size_t bytes;
+  Registration registration{};
 };
 
 using Combine = void (*)(void *total, const void *next, size_t bytes, int operation);
@@ -73,6 +85,8 @@ struct Reduction {
   size_t bytes;
   Combine combine;
   int operation;
+  Registration in_registration{};
+  Registration out_registration{};
 };
 
 // For an ncclDataType_t. The size is 0 for a type that is not modelled.

@@ -1,4 +1,5 @@
 // Sends, receives and reductions: collected into a group, connected, and launched as one kernel.
+#include <set>
 #include <utility>
 
 #include "communicator.hpp"
@@ -36,6 +37,56 @@ bool connect(const Group &group) {
   return connected;
 }
 
+// Before 2.29.7, ranks can disagree on the order of one peer's later messages and those of another round, which is
+// a distance between ranks. Whether they do depends on sizes and channels; here they always do.
+bool deadlocks(const Group &group) {
+  const Endpoint &self = *group.comm->endpoint;
+  std::set<int> rounds;
+  std::set<const Fifo *> fifos;
+  bool repeats_a_peer = false;
+  for (const Transfer &transfer : group.transfers) {
+    if (transfer.peer == self.rank) continue;
+    const int distance = transfer.is_send ? transfer.peer - self.rank : self.rank - transfer.peer;
+    rounds.insert((distance + self.size) % self.size);
+    repeats_a_peer |= !fifos.insert(transfer.fifo).second;
+  }
+  return version() < 22907 && repeats_a_peer && rounds.size() > 1;
+}
+
+void register_buffers(Group &group) {
+  const Endpoint &self = *group.comm->endpoint;
+  RegistrationCache &cache = group.comm->registrations;
+  for (Transfer &transfer : group.transfers) {
+    transfer.registration = cache.find_or_add(self, transfer.peer, transfer.data, transfer.bytes);
+  }
+  const int next = (self.rank + 1) % self.size;
+  for (Reduction &reduction : group.reductions) {
+    if (reduction.in == reduction.out) continue;
+    reduction.in_registration = cache.find_or_add(self, next, reduction.in, reduction.bytes);
+    reduction.out_registration = cache.find_or_add(self, next, reduction.out, reduction.bytes);
+  }
+}
+
+CUresult launch_kernel(Group group) {
+  Comm &comm = *group.comm;
+  int capturing = 0;
+  cuStreamIsCapturing(group.stream, &capturing);
+  if (capturing && version() < 22400) misuse("before NCCL 2.24, a graph makes plain launches race");
+  if (!capturing && !comm.mixes_graphs && comm.endpoint->outstanding_replays > 0) {
+    misuse("a plain launch behind an outstanding graph, with NCCL_GRAPH_MIXING_SUPPORT=0");
+  }
+  if (capturing) register_buffers(group);
+  comm.registrations.end_of_group();
+  const auto kernel = [group, capturing, hangs = deadlocks(group), endpoint = comm.endpoint] {
+    const std::lock_guard lock(endpoint->one_kernel_at_a_time);
+    for (Backoff backoff; hangs && !endpoint->aborted && !work_is_cancelled();) backoff.pause();
+    for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
+    run_transfers(*endpoint, group.transfers);
+    if (capturing) --endpoint->outstanding_replays;
+  };
+  return launch(group.stream, kernel, [endpoint = comm.endpoint] { ++endpoint->outstanding_replays; });
+}
+
 ncclResult_t launch_when_connected(const Group &group) {
   if (!connect(group)) return ncclInProgress;
   int unmatched = 0;
@@ -44,14 +95,7 @@ ncclResult_t launch_when_connected(const Group &group) {
   }
   if (unmatched != 0) return fail(ncclInvalidUsage, "a send to self has no matching receive");
   cuCtxPushCurrent_v2(group.comm->context);
-  int capturing = 0;
-  cuStreamIsCapturing(group.stream, &capturing);
-  if (capturing && version() < 22400) misuse("before NCCL 2.24, a graph makes plain launches race");
-  const CUresult result = launch(group.stream, [group, endpoint = group.comm->endpoint] {
-    const std::lock_guard lock(endpoint->one_kernel_at_a_time);
-    for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
-    run_transfers(*endpoint, group.transfers);
-  });
+  const CUresult result = launch_kernel(group);
   cuCtxPopCurrent_v2(nullptr);
   return result == CUDA_SUCCESS ? ncclSuccess : fail(ncclUnhandledCudaError, "the kernel launch failed");
 }
