@@ -21,13 +21,13 @@ set_source_files_properties(cuda/library_kernel.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-strict-aliasing;-Wno-unknown-pragmas;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
 
 add_standin(standin-nccl nccl 2
-  nccl/communicator.cpp nccl/fabric.cpp nccl/group.cpp nccl/registration.cpp nccl/settings.cpp)
+  nccl/communicator.cpp nccl/ending.cpp nccl/fabric.cpp nccl/group.cpp nccl/registration.cpp nccl/settings.cpp)
 target_link_libraries(standin-nccl PRIVATE standin-cuda)
 
 add_executable(gpuwire-standin-cases
   cases/device_buffer.cpp cases/harness.cpp cases/misuse.cpp
-  cases/model.cpp cases/model_cluster.cpp cases/model_driver.cpp
-  cases/blocking.cpp cases/cluster.cpp cases/failure.cpp cases/page_tables.cpp cases/start.cpp)
+  cases/model.cpp cases/model_abort.cpp cases/model_cluster.cpp cases/model_driver.cpp
+  cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/failure.cpp cases/page_tables.cpp cases/start.cpp)
 gpuwire_warnings(gpuwire-standin-cases)
 target_compile_options(gpuwire-standin-cases PRIVATE -O0)
 target_link_libraries(gpuwire-standin-cases PRIVATE
@@ -35,7 +35,7 @@ target_link_libraries(gpuwire-standin-cases PRIVATE
 # It exports its own dlopen and pthread_create.
 set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
 
-foreach(part model start failure cluster blocking page-tables)
+foreach(part model start failure abort cluster blocking page-tables)
   add_test(NAME standin.${part} COMMAND gpuwire-standin-cases ${part}/)
   set_tests_properties(standin.${part} PROPERTIES
     LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")

@@ -22,7 +22,6 @@ constexpr size_t many_messages = 8192;
 struct Exchange {
   static constexpr size_t message_bytes = 8;
   static constexpr size_t stride = 2 * message_bytes;
-  static constexpr unsigned char payload = 7;
 
   Exchange(gpuwire_comm *comm, int peer, size_t count)
       : messages(count), out(count * stride, payload), in(count * stride, 0) {

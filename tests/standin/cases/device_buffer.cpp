@@ -33,4 +33,12 @@ void DeviceBuffer::reallocate() {
   CHECK(address_ == before);
 }
 
+DeviceBuffer ends_in_payload(size_t bytes) {
+  std::vector<unsigned char> content(bytes / 2, 0);
+  content.resize(bytes, payload);
+  DeviceBuffer buffer(bytes, 0);
+  buffer.write(content.data());
+  return buffer;
+}
+
 }  // namespace cases

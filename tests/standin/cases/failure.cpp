@@ -119,6 +119,10 @@ void exit_during_a_slow_destroy(Job &job) {
   std::exit(0);
 }
 
+void add(const std::string &name, const std::vector<Variant> &variants, const std::function<void(Job &)> &body) {
+  add_job("failure/" + name, variants, body);
+}
+
 }  // namespace
 
 void add_failure_cases() {
@@ -131,20 +135,20 @@ void add_failure_cases() {
   const Variant blocking{"NCCL blocking", GPUWIRE_TRANSPORT_NCCL, true, false, {{"NCCL_COMM_BLOCKING", "1"}}};
   const std::vector<Variant> all{nccl, graph, network, ipc, ipc_graph};
 
-  add_failure("none", {oldest, blocking}, nothing_fails);
-  add_failure("none", all, nothing_fails);
-  add_failure("NCCL reports an error", {nccl, graph, network}, nccl_error);
-  add_failure("sticky CUDA error", all, sticky_cuda_error);
-  add_failure("a launch fails", all, launch_fails);
-  add_failure("no thread can start", all, no_thread_can_start);
-  add_failure("abort never returns", {nccl, graph}, abort_never_returns);
-  add_failure("abort never frees the stream", {network}, abort_never_frees_the_stream);
-  add_failure("group end never returns", {nccl}, group_end_never_returns);
-  add_failure("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
-  add_failure("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
-  add_failure("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
-  add_failure("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
-  add_failure("exit during a slow destroy", {graph}, exit_during_a_slow_destroy);
+  add("none", {oldest, blocking}, nothing_fails);
+  add("none", all, nothing_fails);
+  add("NCCL reports an error", {nccl, graph, network}, nccl_error);
+  add("sticky CUDA error", all, sticky_cuda_error);
+  add("a launch fails", all, launch_fails);
+  add("no thread can start", all, no_thread_can_start);
+  add("abort never returns", {nccl, graph}, abort_never_returns);
+  add("abort never frees the stream", {network}, abort_never_frees_the_stream);
+  add("group end never returns", {nccl}, group_end_never_returns);
+  add("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
+  add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
+  add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
+  add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
+  add("exit during a slow destroy", {graph}, exit_during_a_slow_destroy);
 }
 
 }  // namespace cases

@@ -160,11 +160,18 @@ void hide_library(const char *name) { hidden_library = name; }
 
 void forbid_new_threads() { threads_are_forbidden = true; }
 
-void make_context_current() {
+void make_context_current(int device) {
   CUcontext context = nullptr;
   CHECK_EQUAL(cuInit(0), CUDA_SUCCESS);
-  CHECK_EQUAL(cuDevicePrimaryCtxRetain(&context, 0), CUDA_SUCCESS);
+  CHECK_EQUAL(cuDevicePrimaryCtxRetain(&context, device), CUDA_SUCCESS);
   CHECK_EQUAL(cuCtxSetCurrent(context), CUDA_SUCCESS);
+}
+
+bool has_context_on(int device) {
+  unsigned flags = 0;
+  int active = 0;
+  CHECK_EQUAL(cuDevicePrimaryCtxGetState(device, &flags, &active), CUDA_SUCCESS);
+  return active != 0;
 }
 
 gpuwire_config config_for(int32_t transport, double timeout_s) {
@@ -229,8 +236,10 @@ int main(int argc, char **argv) {
   add_model_cases();
   add_driver_model_cases();
   add_cluster_model_cases();
+  add_abort_model_cases();
   add_start_cases();
   add_failure_cases();
+  add_abort_cases();
   add_cluster_cases();
   add_blocking_cases();
   add_page_table_cases();

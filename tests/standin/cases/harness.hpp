@@ -61,8 +61,10 @@ void add_misuse_case(const std::string &name, const std::string &phrase, const s
 void add_model_cases();
 void add_driver_model_cases();
 void add_cluster_model_cases();
+void add_abort_model_cases();
 void add_start_cases();
 void add_failure_cases();
+void add_abort_cases();
 void add_cluster_cases();
 void add_blocking_cases();
 void add_page_table_cases();
@@ -71,7 +73,8 @@ void set(const char *variable, const std::string &value);
 void script(const std::string &faults);
 void hide_library(const char *name);
 void forbid_new_threads();
-void make_context_current();
+void make_context_current(int device = 0);
+bool has_context_on(int device);
 
 gpuwire_config config_for(int32_t transport, double timeout_s);
 
@@ -116,5 +119,10 @@ class DeviceBuffer {
   CUdeviceptr address_ = 0;
   size_t bytes_;
 };
+
+constexpr unsigned char payload = 7;
+
+// Only its second half is payload, so that the stale slots of a FIFO cannot pass for it.
+DeviceBuffer ends_in_payload(size_t bytes);
 
 }  // namespace cases

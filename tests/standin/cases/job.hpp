@@ -70,9 +70,9 @@ inline void check_stream_is_freed() {
   CHECK(soon([] { return cuStreamQuery(nullptr) == CUDA_SUCCESS; }));
 }
 
-inline void add_failure(const std::string &name, const std::vector<Variant> &variants,
-                        const std::function<void(Job &)> &body) {
-  add_variants("failure/" + name, 3, variants, [=](Rank &rank, const Variant &variant) {
+inline void add_job(const std::string &name, const std::vector<Variant> &variants,
+                    const std::function<void(Job &)> &body) {
+  add_variants(name, 3, variants, [=](Rank &rank, const Variant &variant) {
     Job job(rank, variant);
     body(job);
   });

@@ -10,7 +10,6 @@ namespace cases {
 
 constexpr size_t small_bytes = 1024;
 constexpr size_t large_bytes = 4 << 20;
-constexpr unsigned char payload = 7;
 constexpr int nccl_uint64 = 5;
 constexpr int nccl_float64 = 8;
 
@@ -32,9 +31,9 @@ inline void map_virtual_memory(CUdeviceptr address, size_t bytes) {
 
 // Rank 0 sends to rank 1 over a non-blocking communicator.
 struct Link {
-  explicit Link(Rank &this_rank) : rank(this_rank) {
+  explicit Link(Rank &this_rank, int device = 0) : rank(this_rank) {
     set("STANDIN_UUID", std::to_string(rank.number));
-    make_context_current();
+    make_context_current(device);
     CHECK_EQUAL(cuStreamCreate(&stream, 1), CUDA_SUCCESS);
     ncclUniqueId id{};
     if (sends()) CHECK_EQUAL(ncclGetUniqueId(&id), ncclSuccess);

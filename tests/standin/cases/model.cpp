@@ -39,11 +39,7 @@ void sizes_that_differ_give_no_error(Rank &rank) {
 void send_and_abort(const Link &link) {
   link.transfer(small_bytes);
   if (link.sends()) {
-    // Only the second half is payload, so that stale slots cannot pass for it.
-    const DeviceBuffer buffer(large_bytes, 0), half(large_bytes / 2, payload);
-    const auto address = [](const DeviceBuffer &of) { return reinterpret_cast<CUdeviceptr>(of.data()); };
-    CHECK_EQUAL(cuMemcpy(address(buffer) + half.size(), address(half), half.size()), CUDA_SUCCESS);
-    CHECK_EQUAL(link.begin(buffer), ncclInProgress);
+    CHECK_EQUAL(link.begin(ends_in_payload(large_bytes)), ncclInProgress);
     CHECK_EQUAL(link.state(), ncclSuccess);
     CHECK_EQUAL(ncclCommAbort(link.comm), ncclSuccess);
     CHECK(link.is_idle());

@@ -204,6 +204,13 @@ CUresult cuDevicePrimaryCtxRelease_v2(int device) {
   return call(__func__, [&] { release(primary_context(device)); });
 }
 
+CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  return call(__func__, [&] {
+    give(flags, 0U);
+    give(active, primary_context(device).references > 0);
+  });
+}
+
 CUresult cuCtxCreate_v2(CUcontext *out, unsigned, int device) {
   return call(__func__, [&] {
     require_device(device);

@@ -1,6 +1,8 @@
 // The part of NCCL's interface that the stand-in has, with NCCL's own numbers.
 #pragma once
 
+#include <climits>
+
 #include "../cuda/api.hpp"
 
 enum ncclResult_t : int {
@@ -27,6 +29,9 @@ struct ncclConfig_t {
   unsigned magic;
   unsigned version;
   int blocking;
+  int cluster_size_and_block_limits[3] = {INT_MIN, INT_MIN, INT_MIN};
+  const char *net_name = nullptr;
+  int split_share = INT_MIN;
 };
 
 namespace standin {
@@ -38,6 +43,7 @@ extern "C" {
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRankConfig(standin::Comm **out, int size, ncclUniqueId id, int rank,
                                     const ncclConfig_t *config);
+ncclResult_t ncclCommSplit(standin::Comm *comm, int color, int key, standin::Comm **out, const ncclConfig_t *config);
 ncclResult_t ncclCommGetAsyncError(standin::Comm *comm, ncclResult_t *state);
 ncclResult_t ncclSend(const void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
 ncclResult_t ncclRecv(void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);

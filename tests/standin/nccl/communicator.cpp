@@ -1,4 +1,4 @@
-// A communicator's life. No thread is started: what is in progress advances in ncclCommGetAsyncError.
+// A communicator's start and state. No thread is started: what is in progress advances in ncclCommGetAsyncError.
 #include "communicator.hpp"
 
 #include <unistd.h>
@@ -15,20 +15,6 @@ std::atomic<const char *> last_error{""};
 // Keeps an id's segment alive until its maker uses it. An unused id leaks, as a real one does.
 std::mutex ids_lock;
 std::map<int, Segment> &unused_ids = *new std::map<int, Segment>;
-
-bool kernels_and_graphs_are_gone(const Comm &comm) { return comm.endpoint.use_count() == 1; }
-
-// Nothing else can end a blocked call. Abort does not wait for it to return, only for the graphs.
-void interrupt_blocked_call(Comm &comm) {
-  if (!comm.occupant_is_blocked) return;
-  if (comm.occupant_is_connecting && version() < 22300) misuse("NCCL 2.22 crashes when a collective cannot connect");
-  if (comm.occupant_is_connecting && kernels_and_graphs_are_gone(comm)) {
-    misuse("abort frees an NCCL communicator that another thread is connecting");
-  }
-  comm.endpoint->aborted = true;
-  comm.interrupted = true;
-  for (Backoff backoff; comm.occupant_is_blocked;) backoff.pause();
-}
 
 ncclResult_t meet_members(const Endpoint &self) {
   if (scripted("init-fails")) return fail(ncclSystemError, "scripted failure of init");
@@ -61,21 +47,31 @@ void announce(const Comm &comm) {
   member.arrived = !scripted("init-fails");
 }
 
-void reclaim(Comm &comm) {
-  comm.in_progress = nullptr;
-  for (Backoff backoff; !kernels_and_graphs_are_gone(comm);) backoff.pause();
-  comm.endpoint->fabric().members[comm.endpoint->rank].left = true;
-  wait_until_idle(comm.context);
-  comm.endpoint = nullptr;
-  comm.destroyed = true;
-  cuDevicePrimaryCtxRelease_v2(comm.device);
-}
-
 // NCCL works in the primary context, and keeps it alive.
 bool adopt_current_context(Comm &comm) {
   CUcontext current = nullptr;
   if (cuCtxGetCurrent(&current) != CUDA_SUCCESS || cuCtxGetDevice(&comm.device) != CUDA_SUCCESS) return false;
   return cuDevicePrimaryCtxRetain(&comm.context, comm.device) == CUDA_SUCCESS && comm.context == current;
+}
+
+ncclResult_t finish_split(Comm &parent, Comm **out) {
+  const Endpoint &self = *parent.endpoint;
+  const Member *members = self.fabric().members;
+  for (int rank = 0; rank < self.size; ++rank) {
+    if (!members[rank].has_split) return ncclInProgress;
+    if (rank != self.rank && members[rank].color == members[self.rank].color) {
+      misuse("a split into communicators of several ranks is not modelled");
+    }
+  }
+  auto child = std::make_unique<Comm>();
+  child->parent = &parent;
+  if (parent.shares_with_children) child->shared_endpoint = parent.endpoint;
+  cuCtxPushCurrent_v2(parent.context);
+  const bool is_made = cuEventCreate(&child->leak_marker, 0) == CUDA_SUCCESS && adopt_current_context(*child);
+  cuCtxPopCurrent_v2(nullptr);
+  if (!is_made) return fail(ncclUnhandledCudaError, "the split failed");
+  *out = child.release();
+  return ncclSuccess;
 }
 
 }  // namespace
@@ -88,9 +84,9 @@ ncclResult_t fail(ncclResult_t error, const char *text) {
 ncclResult_t poll(Comm &comm) {
   if (comm.error == ncclSuccess && comm.in_progress) {
     const ncclResult_t result = comm.in_progress();
-    if (result == ncclInProgress) return result;
+    if (result == ncclInProgress && !comm.interrupted) return result;
     comm.in_progress = nullptr;
-    comm.error = result;
+    comm.error = result == ncclInProgress ? fail(ncclInternalError, "aborted") : result;
   }
   if (comm.error != ncclSuccess) return comm.error;
   if (scripted("async-error")) comm.error = fail(ncclSystemError, "scripted asynchronous error");
@@ -102,9 +98,7 @@ ncclResult_t begin(Comm &comm, std::function<ncclResult_t()> task, bool always_b
   comm.in_progress = std::move(task);
   if (!comm.blocking && !always_blocks) return ncclInProgress;
   comm.occupant_is_blocked = true;
-  for (Backoff backoff; poll(comm) == ncclInProgress; backoff.pause()) {
-    if (comm.interrupted) return fail(ncclInternalError, "aborted");
-  }
+  for (Backoff backoff; poll(comm) == ncclInProgress;) backoff.pause();
   return comm.error;
 }
 
@@ -115,6 +109,7 @@ void block_if_scripted(Comm &comm, const char *fault) {
 }
 
 ncclResult_t ensure_ready(Comm &comm) {
+  if (comm.parent) misuse("work on a split NCCL communicator is not modelled");
   if (comm.error == ncclSuccess && comm.in_progress) {
     comm.error = fail(ncclInvalidArgument, "communicator used before the previous operation returned ncclSuccess");
   }
@@ -161,6 +156,7 @@ ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int r
   auto comm = std::make_unique<Comm>();
   if (!adopt_current_context(*comm)) return fail(ncclUnhandledCudaError, "the primary context is not current");
   comm->blocking = nccl_number("NCCL_COMM_BLOCKING", config ? config->blocking : 1) != 0;
+  comm->shares_with_children = nccl_number("NCCL_COMM_SPLIT_SHARE_RESOURCES", config ? config->split_share : 0) == 1;
   comm->mixes_graphs = nccl_number("NCCL_GRAPH_MIXING_SUPPORT", 1) != 0;
   Endpoint &self = *comm->endpoint;
   self.rank = rank;
@@ -182,49 +178,22 @@ ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int r
   return begin(**out, [&self] { return meet_members(self); });
 }
 
+ncclResult_t ncclCommSplit(Comm *comm, int color, int, Comm **out, const ncclConfig_t *) {
+  if (!comm || !out) return fail(ncclInvalidArgument, "argument is NULL");
+  const Inside inside(*comm);
+  if (const ncclResult_t error = ensure_ready(*comm)) return error;
+  Member &member = comm->endpoint->fabric().members[comm->endpoint->rank];
+  if (member.has_split) misuse("a second split is not modelled");
+  *out = nullptr;
+  member.color = color;
+  member.has_split = true;
+  return begin(*comm, [comm, out] { return finish_split(*comm, out); });
+}
+
 ncclResult_t ncclCommGetAsyncError(Comm *comm, ncclResult_t *state) {
   if (!comm || !state) return fail(ncclInvalidArgument, "argument is NULL");
   const Inside inside(*comm);
   *state = poll(*comm);
-  return ncclSuccess;
-}
-
-ncclResult_t ncclCommFinalize(Comm *comm) {
-  if (!comm) return ncclSuccess;
-  const Inside inside(*comm);
-  if (const ncclResult_t error = ensure_ready(*comm)) return error;
-  block_if_scripted(*comm, "finalize-blocks");
-  comm->finalized = true;
-  return begin(*comm, [comm] {
-    return kernels_and_graphs_are_gone(*comm) && !scripted("finalize-stalls") ? ncclSuccess : ncclInProgress;
-  });
-}
-
-ncclResult_t ncclCommDestroy(Comm *comm) {
-  if (!comm) return ncclSuccess;
-  const Inside inside(*comm);
-  if (comm->in_progress || comm->error != ncclSuccess) return ensure_ready(*comm);
-  if (scripted("destroy-blocks")) never_return();
-  static std::atomic<bool> lingering;
-  if (scripted("destroy-is-slow")) {
-    // Like a static that NCCL first constructs late, and whose destructor therefore runs early.
-    lingering = true;
-    std::atexit([] { if (lingering) std::abort(); });
-    std::this_thread::sleep_for(std::chrono::seconds(5));
-  }
-  reclaim(*comm);
-  lingering = false;
-  return ncclSuccess;
-}
-
-ncclResult_t ncclCommAbort(Comm *comm) {
-  if (!comm) return ncclSuccess;
-  interrupt_blocked_call(*comm);
-  const Inside inside(*comm);
-  if (scripted("abort-does-nothing")) never_return();
-  comm->endpoint->aborted = true;
-  if (scripted("abort-blocks")) never_return();
-  reclaim(*comm);
   return ncclSuccess;
 }
 

@@ -21,7 +21,14 @@ struct Comm {
   std::atomic<std::thread::id> occupant{std::thread::id()};
   std::atomic<bool> occupant_is_blocked{false};
   std::atomic<bool> occupant_is_connecting{false};
+  std::atomic<bool> occupant_is_slow{false};
   std::atomic<bool> interrupted{false};
+
+  bool shares_with_children = false;
+  // Set in a child, which has one rank, and can only be ended.
+  Comm *parent = nullptr;
+  std::weak_ptr<Endpoint> shared_endpoint;
+  void *leak_marker = nullptr;  // an event, so that live_objects counts a child
 };
 
 // Holds a communicator for one call. Communicators are never freed, so that a stale one is always caught.
@@ -39,6 +46,7 @@ class Inside {
     comm_.occupant = std::thread::id();
     comm_.occupant_is_connecting = false;
     comm_.occupant_is_blocked = false;
+    comm_.occupant_is_slow = false;
   }
 
  private:

@@ -38,6 +38,8 @@ struct Member {
   int bus;
   size_t host;
   bool has_gpudirect;
+  std::atomic<bool> has_split;  // publishes the colour
+  int color;
 };
 
 // Zero-filled and sparse.

@@ -100,12 +100,40 @@ ncclResult_t launch_when_connected(const Group &group) {
   return result == CUDA_SUCCESS ? ncclSuccess : fail(ncclUnhandledCudaError, "the kernel launch failed");
 }
 
+bool is_first_connect(const Group &group) {
+  const Endpoint &self = *group.comm->endpoint;
+  const auto is_new = [&](const Transfer &transfer) {
+    const Fifo &fifo = *transfer.fifo;
+    return transfer.peer != self.rank && !(transfer.is_send ? fifo.sender_connected : fifo.receiver_connected);
+  };
+  const Fifo &to_next = self.fabric().collectives[self.rank][(self.rank + 1) % self.size];
+  return std::any_of(group.transfers.begin(), group.transfers.end(), is_new) ||
+         (!group.reductions.empty() && self.size > 1 && !to_next.sender_connected);
+}
+
+// Before 2.28 NCCL raises the abort flag by itself, and reports the error only after it has cleaned up.
+ncclResult_t fail_to_connect(Comm &comm) {
+  const bool aborts = version() < 22800;
+  if (aborts) comm.endpoint->aborted = true;
+  const auto reported_at = std::chrono::steady_clock::now() + std::chrono::milliseconds(aborts ? 600 : 0);
+  return begin(comm, [reported_at] {
+    if (std::chrono::steady_clock::now() < reported_at) return ncclInProgress;
+    return fail(ncclSystemError, "scripted failure to connect");
+  });
+}
+
+void linger_if_scripted(Comm &comm) {
+  for (Backoff backoff; scripted("group-is-slow"); backoff.pause()) comm.occupant_is_slow = true;
+}
+
 ncclResult_t end_group() {
   if (--group_depth > 0) return ncclSuccess;
   const Group group = std::exchange(open_group, {});
   if (!group.comm || group.error != ncclSuccess) return group.error;
   const Inside inside(*group.comm);
   block_if_scripted(*group.comm, "group-blocks");
+  linger_if_scripted(*group.comm);
+  if (scripted("connect-fails") && is_first_connect(group)) return fail_to_connect(*group.comm);
   group.comm->occupant_is_connecting = !connect(group);
   const bool always_blocks = version() < 22300 && !group.reductions.empty();
   return begin(*group.comm, [group] { return launch_when_connected(group); }, always_blocks);
