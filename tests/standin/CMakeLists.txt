@@ -27,12 +27,13 @@ target_link_libraries(standin-nccl PRIVATE standin-cuda)
 add_executable(gpuwire-standin-cases
   cases/device_buffer.cpp cases/harness.cpp cases/misuse.cpp
   cases/model.cpp cases/model_abort.cpp cases/model_cluster.cpp cases/model_driver.cpp
-  cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/failure.cpp cases/page_tables.cpp cases/start.cpp)
+  cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/failure.cpp cases/interface.cpp cases/page_tables.cpp
+  cases/start.cpp)
 gpuwire_warnings(gpuwire-standin-cases)
 target_compile_options(gpuwire-standin-cases PRIVATE -O0)
 target_link_libraries(gpuwire-standin-cases PRIVATE
   gpuwire::gpuwire standin-cuda standin-nccl Threads::Threads ${CMAKE_DL_LIBS})
-# It exports its own dlopen and pthread_create.
+# It exports its own dlopen, pthread_create and getifaddrs.
 set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
 
 foreach(part model start failure abort cluster blocking page-tables)

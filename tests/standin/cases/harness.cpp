@@ -238,6 +238,7 @@ int main(int argc, char **argv) {
   add_cluster_model_cases();
   add_abort_model_cases();
   add_start_cases();
+  add_interface_cases();
   add_failure_cases();
   add_abort_cases();
   add_cluster_cases();

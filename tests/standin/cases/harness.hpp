@@ -63,6 +63,7 @@ void add_driver_model_cases();
 void add_cluster_model_cases();
 void add_abort_model_cases();
 void add_start_cases();
+void add_interface_cases();
 void add_failure_cases();
 void add_abort_cases();
 void add_cluster_cases();
