@@ -7,11 +7,11 @@ namespace {
 constexpr double timeout_s = 0.4;
 
 void gpu_0_stays_closed(Rank &rank, const Variant &variant) {
-  variant.prepare(rank);
   set("STANDIN_DEVICES", "2");
-  make_context_current(1);
+  variant.prepare(rank, 1);
   gpuwire_comm *comm = nullptr;
   CHECK_EQUAL(rank.create(config_for(variant.transport, long_timeout_s), &comm), GPUWIRE_OK);
+  CHECK(!has_context_on(0));
   rank.barrier();
   CHECK_EQUAL(gpuwire_abort(comm, "out of patience"), GPUWIRE_OK);
   CHECK_EQUAL(gpuwire_destroy(&comm), GPUWIRE_OK);

@@ -12,13 +12,13 @@ struct Variant {
   bool committed;
   std::vector<std::pair<const char *, const char *>> settings{};
 
-  void prepare(const Rank &rank) const {
+  void prepare(const Rank &rank, int device = 0) const {
     if (transport == GPUWIRE_TRANSPORT_NCCL) set("STANDIN_UUID", std::to_string(rank.number));
     if (separate_hosts) {
       for (const char *variable : {"GPUWIRE_HOST_ID", "NCCL_HOSTID"}) set(variable, std::to_string(rank.number));
     }
     for (const auto &[variable, value] : settings) set(variable, value);
-    make_context_current();
+    make_context_current(device);
   }
 
   gpuwire_comm *create(Rank &rank, double timeout_s = long_timeout_s) const {
