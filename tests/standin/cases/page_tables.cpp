@@ -87,6 +87,8 @@ void refuse_when_not_shared(Rank &rank, const Variant &variant) {
   CHECK_EQUAL(gpuwire_group_send(group, &on_stack, sizeof on_stack, 0, 0), GPUWIRE_ERR_ARGUMENT);
   CHECK_EQUAL(gpuwire_allreduce(comm, &on_stack, &on_stack, 1, GPUWIRE_FLOAT64, GPUWIRE_SUM, nullptr),
               GPUWIRE_ERR_ARGUMENT);
+  CHECK_EQUAL(gpuwire_group_destroy(&group), GPUWIRE_OK);
+  CHECK_EQUAL(gpuwire_destroy(&comm), GPUWIRE_OK);
 }
 
 }  // namespace
