@@ -137,7 +137,9 @@ impl Links {
 
     /// Whether what was sent has not even reached the kernel of the peer's host.
     pub fn is_cut(&self, peer: Rank) -> bool {
-        self.links_to(peer).all(|(_, link)| link.has_unsent() || net::has_unacknowledged_bytes(&link.socket))
+        // A reset empties the kernel's queue too, and shows here before the link is next read.
+        let is_lost = |link: &Link| link.socket.peer_addr().is_err() || net::has_unacknowledged_bytes(&link.socket);
+        self.links_to(peer).all(|(_, link)| link.has_unsent() || is_lost(link))
     }
 
     /// Waits for at most `limit`, or until one of `others` can be read.
