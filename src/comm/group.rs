@@ -65,7 +65,7 @@ impl GroupContents {
         Ok(())
     }
 
-    fn plan(&mut self, executor: &Executor, deadline: Time) -> Result<()> {
+    fn plan(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
         if matches!(self.preparation, Preparation::None | Preparation::Sorting(_)) {
             self.preparation = if self.is_large() {
                 let messages = self.messages.clone();
@@ -79,7 +79,7 @@ impl GroupContents {
         self.await_plan(executor, deadline)
     }
 
-    fn sort_for_commit(&mut self, executor: &Executor, deadline: Time) -> Result<SortedCommit> {
+    fn sort_for_commit(&mut self, executor: &mut Executor, deadline: Time) -> Result<SortedCommit> {
         if self.is_large() && !matches!(self.preparation, Preparation::Sorting(_)) {
             let messages = self.messages.clone();
             self.preparation =

@@ -11,7 +11,7 @@ use crate::gpu::Stream;
 use crate::matching::MAX_UNFINISHED;
 use crate::model::MemoryKind;
 use crate::monitor::Monitor;
-use crate::os::thread::Pending;
+use crate::os::thread::{Pending, Worker};
 use crate::route::device::ValidStream;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,13 +29,15 @@ pub struct CallTimes {
 pub struct Executor {
     pub backends: Backends,
     pub last_posted: u64,
+    /// Started for the first very large group.
+    planner: Option<Worker>,
     /// Each job that is planning in the background holds a reference.
     planners: Arc<()>,
 }
 
 impl Executor {
     pub fn new(backends: Backends) -> Executor {
-        Executor { backends, last_posted: 0, planners: Arc::default() }
+        Executor { backends, last_posted: 0, planner: None, planners: Arc::default() }
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -63,10 +65,19 @@ impl Executor {
 
     /// Plans on a thread of its own, for a group so large that its caller may have to return before that is done.
     pub fn plan_in_background<T: Send + 'static>(
-        &self,
+        &mut self,
         job: impl FnOnce(&Backends) -> Result<T> + Send + 'static,
     ) -> Result<Pending<T>> {
-        let (worker, _) = self.backends.monitor.start_worker("gpuwire-plan", Duration::ZERO)?;
+        let worker = match &mut self.planner {
+            Some(worker) => worker,
+            planner => {
+                let started = self.backends.monitor.start_worker("gpuwire-plan", Duration::ZERO);
+                let refuse = |error: Error| {
+                    Error::unsupported(format!("{}; there is too little memory, or too many threads", error.text))
+                };
+                planner.insert(started.map_err(refuse)?.0)
+            }
+        };
         let held = (self.backends.clone(), self.planners.clone());
         Ok(worker.run(move || {
             let (backends, _planner) = held;

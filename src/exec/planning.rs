@@ -4,7 +4,8 @@ use super::backends::Backends;
 use super::messages::{Messages, SELECT_A_GPU};
 use crate::Rank;
 use crate::clock::Time;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, try_reserve};
+use crate::gpu::kernel::CopyTask;
 use crate::matching::{Guarantees, Operation};
 use crate::model::{
     Buffer, DeviceBuffer, Direction, Envelope, Exchange, Memory, MemoryKind, Purpose, Reduction, ReductionStep, Stage,
@@ -122,14 +123,16 @@ impl Backends {
     }
 
     pub fn sort_for_commit(&self, messages: &Messages) -> Result<SortedCommit> {
-        self.sort(messages, Purpose::Commit).map(|(operation, stages)| SortedCommit { operation, stages })
+        let (operation, stages) = self.sort(messages, Purpose::Commit)?;
+        // Once the peers have been met it is too late to refuse, so the memory for the kernel's table is tried now.
+        try_reserve(&mut Vec::<CopyTask>::new(), 2 * messages.on_device.len())?;
+        Ok(SortedCommit { operation, stages })
     }
 
     /// Right after the commit has been entered. The peers count on it by then, so any error kills the communicator.
     pub fn plan_commit(&self, commit: SortedCommit, deadline: Time) -> Result<Plan> {
         let replay = self.monitor.replay_of(&commit.operation);
-        let plan = replay
-            .and_then(|replay| self.plan_sorted(replay, commit.stages, Planning { is_committed: true, deadline }));
+        let plan = self.plan_sorted(replay, commit.stages, Planning { is_committed: true, deadline });
         plan.map_err(|error| self.monitor.fail(error))
     }
 

@@ -4,6 +4,7 @@ use super::message::Direction;
 use super::reduction::Reduction;
 use crate::{Rank, hash, text};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
@@ -52,13 +53,14 @@ impl Purpose {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub purpose: Purpose,
-    /// Tag and bytes, in travelling order.
-    pub messages: Vec<(i32, u64)>,
+    /// Tag and bytes, in travelling order. A commit shares them with its replays.
+    pub messages: Arc<Vec<(i32, u64)>>,
     pub signature: u64,
 }
 
 impl Envelope {
-    pub fn new(purpose: Purpose, messages: Vec<(i32, u64)>) -> Envelope {
+    pub fn new(purpose: Purpose, messages: impl Into<Arc<Vec<(i32, u64)>>>) -> Envelope {
+        let messages: Arc<Vec<_>> = messages.into();
         let contents = messages.iter().flat_map(|&(tag, bytes)| [tag as u64, bytes]);
         Envelope { purpose, signature: hash::words(purpose.words().into_iter().chain(contents)), messages }
     }
@@ -95,7 +97,8 @@ impl Envelope {
     /// One line for each end, starting at the first message in which they differ.
     pub fn difference(sender: (Rank, &Envelope), receiver: (Rank, &Envelope)) -> [String; 2] {
         let (sent, expected) = (&sender.1.messages, &receiver.1.messages);
-        let agreed = if sent == expected { 0 } else { sent.iter().zip(expected).take_while(|(a, b)| a == b).count() };
+        let agreed =
+            if sent == expected { 0 } else { sent.iter().zip(expected.iter()).take_while(|(a, b)| a == b).count() };
         [(sender, Direction::Send), (receiver, Direction::Receive)]
             .map(|((rank, envelope), direction)| format!("rank {rank} {}", envelope.describe(direction, agreed)))
     }

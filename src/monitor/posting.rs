@@ -4,7 +4,7 @@ use super::handle::Monitor;
 use super::machine::{BlockedCall, Event};
 use crate::Rank;
 use crate::clock::Time;
-use crate::error::{Result, try_collect};
+use crate::error::Result;
 use crate::matching::{Channel, Guarantees, Leg, Operation, Post, Request};
 use crate::model::{Direction, Envelope, Purpose};
 use std::sync::Arc;
@@ -29,18 +29,17 @@ impl Monitor {
     }
 
     /// The operation that a committed group posts, right after its commit has been entered.
-    pub fn replay_of(&self, commit: &Operation) -> Result<Arc<Operation>> {
+    pub fn replay_of(&self, commit: &Operation) -> Arc<Operation> {
         let mut locked = self.lock();
         locked.inner.actions.reserve(commit.legs.len());
         let sequences = locked.machine().queue.reserve(commit);
         drop(locked);
-        let replay = |(leg, sequence): (&Leg, u64)| {
-            let envelope =
-                Envelope::new(Purpose::Replay(sequence), try_collect(leg.envelope.messages.iter().copied())?);
-            Ok(Leg { envelope: Arc::new(envelope), ..*leg })
+        let replay = |(leg, sequence): (&Leg, u64)| Leg {
+            envelope: Arc::new(Envelope::new(Purpose::Replay(sequence), leg.envelope.messages.clone())),
+            ..*leg
         };
-        let legs = commit.legs.iter().zip(sequences).map(replay).collect::<Result<_>>()?;
-        Ok(Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes }))
+        let legs = commit.legs.iter().zip(sequences).map(replay).collect();
+        Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes })
     }
 
     /// Numbers an operation. The caller must then launch it, or fail.
