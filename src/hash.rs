@@ -26,4 +26,8 @@ impl Random {
         self.0 = mix(self.0);
         self.0 % bound
     }
+
+    pub fn duration_below(&mut self, bound: std::time::Duration) -> std::time::Duration {
+        std::time::Duration::from_nanos(self.below(bound.as_nanos() as u64))
+    }
 }

@@ -15,6 +15,8 @@ mod waiting;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod wire_tests;
