@@ -58,7 +58,7 @@ std::vector<ThreadInfo> all_threads() {
 std::vector<ThreadInfo> library_threads() {
   std::vector<ThreadInfo> threads;
   for (const ThreadInfo &thread : all_threads()) {
-    if (thread.name.rfind("gpuwire-", 0) == 0) threads.push_back(thread);
+    if (thread.name.rfind("gpuwire-", 0) == 0 && thread.name != "gpuwire-suite") threads.push_back(thread);
   }
   return threads;
 }
