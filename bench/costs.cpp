@@ -1,5 +1,6 @@
 #include "costs.hpp"
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <thread>
@@ -18,12 +19,17 @@ void allocations(const Rig &rig, const Workload &work, Report &report) {
   // Building must allocate. If that goes unseen, a count of zero for posting would mean nothing.
   if (!on_all_ranks(building && building->by_gpuwire > 0)) return;
   committed->run();
-  const auto posting = count_allocations([&] {
-    for (int i = 0; i < posts; ++i) committed->run();
-  });
+  // A rank that stands still for a moment publishes its state, which allocates. A post's allocation is in every window.
+  Allocations least{UINT64_MAX, UINT64_MAX};
+  for (int window = 0; window < 3; ++window) {
+    const auto posting = count_allocations([&] {
+      for (int i = 0; i < posts; ++i) committed->run();
+    });
+    least = {std::min(least.by_gpuwire, posting->by_gpuwire), std::min(least.by_process, posting->by_process)};
+  }
   const std::string name = "allocations_per_committed_post";
-  report.add_cost(name, largest_of_ranks(double(posting->by_gpuwire)) / posts);
-  report.add_cost(name + "_whole_process", largest_of_ranks(double(posting->by_process)) / posts);
+  report.add_cost(name, largest_of_ranks(double(least.by_gpuwire)) / posts);
+  report.add_cost(name + "_whole_process", largest_of_ranks(double(least.by_process)) / posts);
 }
 
 void growth(Rig &rig, Report &report) {

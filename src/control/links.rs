@@ -81,6 +81,7 @@ pub struct Links {
     topology: Arc<Topology>,
     listener: Option<Listener>,
     deaf_until: Time,
+    poller: net::Poller,
     links: BTreeMap<LinkId, Link>,
     /// The open link on which this rank speaks to a peer. Two ranks that dial each other at once have a second.
     in_use: HashMap<Rank, LinkId>,
@@ -91,8 +92,8 @@ pub struct Links {
 
 impl Links {
     pub fn new(topology: Arc<Topology>, listener: Option<Listener>, timeout: Timeout) -> Links {
-        let (links, in_use, events) = Default::default();
-        Links { topology, listener, deaf_until: Time::default(), links, in_use, last_id: 0, timeout, events }
+        let (poller, links, in_use, events) = Default::default();
+        Links { topology, listener, deaf_until: Time::default(), poller, links, in_use, last_id: 0, timeout, events }
     }
 
     pub fn set_timeout(&mut self, timeout: Timeout) {
@@ -148,11 +149,12 @@ impl Links {
         let links = self.links.values().map(|link| (link.socket.as_fd(), link.has_unsent()));
         let readers = listener.map(|listener| listener.socket.as_fd()).into_iter().chain(others.iter().copied());
         let limit = if self.events.is_empty() { limit } else { Duration::ZERO };
-        let is_ready = net::await_ready(links.chain(readers.map(|file| (file, false))), limit);
+        let ready = self.poller.wait(links.chain(readers.map(|file| (file, false))), limit);
 
-        let has_callers = listener.is_some() && is_ready[self.links.len()];
+        let is_ready = |index: usize| ready.binary_search(&index).is_ok();
+        let has_callers = listener.is_some() && is_ready(self.links.len());
         let ready: Vec<_> =
-            self.links.keys().zip(is_ready).filter_map(|(&id, is_ready)| is_ready.then_some(id)).collect();
+            self.links.keys().enumerate().filter_map(|(index, &id)| is_ready(index).then_some(id)).collect();
         ready.into_iter().for_each(|id| self.pump(id));
         if has_callers {
             self.accept();

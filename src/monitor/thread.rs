@@ -36,8 +36,16 @@ pub fn start(
     let shared = monitor.clone();
     let thread = os::thread::spawn("gpuwire-monitor", move || {
         let (requests, events) = Default::default();
-        let thread =
-            MonitorThread { monitor: &shared, links, local: sockets.local, requests, events, must_halt: false };
+        let spare_actions = Vec::with_capacity(1);
+        let thread = MonitorThread {
+            monitor: &shared,
+            links,
+            local: sockets.local,
+            requests,
+            events,
+            spare_actions,
+            must_halt: false,
+        };
         shared.block.attend(|| thread.run());
         // The executor holds the monitor too, so this reference would keep both alive.
         let executor = lock(&shared.supervised).take();
@@ -55,6 +63,7 @@ struct MonitorThread<'a> {
     requests: BTreeMap<Rank, (LocalRank, u64)>,
     /// Outcomes of actions, for the next round.
     events: Vec<Event>,
+    spare_actions: Vec<Action>,
     /// A failure in create can come before there is anything to halt.
     must_halt: bool,
 }
@@ -101,15 +110,17 @@ impl MonitorThread<'_> {
         locked.read_deaths();
         locked.step(Event::Tick);
         locked.publish_done();
-        // Drained rather than taken, so that the next post finds its capacity.
-        let actions: Vec<_> = locked.inner.actions.drain(..).collect();
+        // Both lists keep their capacity, so that neither a post nor a tick allocates.
+        let mut actions = std::mem::take(&mut self.spare_actions);
+        actions.append(&mut locked.inner.actions);
         let machine = &locked.inner.machine;
         let (pause, is_stopped, has_failed) =
             (machine.next_tick(locked.now.time), machine.is_stopped(), machine.has_failed());
         locked.wakes_thread = false;
         drop(locked);
 
-        actions.into_iter().for_each(|action| self.carry_out(action));
+        actions.drain(..).for_each(|action| self.carry_out(action));
+        self.spare_actions = actions;
         request.into_iter().for_each(|request| block.mark_answered(request));
         if let Some(executor) = self.executor().filter(|_| std::mem::take(&mut self.must_halt)) {
             executor.halt();

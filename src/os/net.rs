@@ -57,7 +57,7 @@ pub fn interfaces() -> io::Result<Vec<Interface>> {
     Ok(found)
 }
 
-/// Wakes a thread out of `await_ready`.
+/// Wakes a thread out of a `Poller`.
 pub struct Waker(EventFd);
 
 impl Waker {
@@ -81,12 +81,22 @@ impl AsFd for Waker {
     }
 }
 
-/// Waits for files, each given with whether it has something to write. Says of each whether it is ready.
-pub fn await_ready<'a>(files: impl Iterator<Item = (BorrowedFd<'a>, bool)>, limit: Duration) -> Vec<bool> {
-    let events = |writes| if writes { PollFlags::POLLIN | PollFlags::POLLOUT } else { PollFlags::POLLIN };
-    let mut watched: Vec<_> = files.map(|(file, writes)| PollFd::new(file, events(writes))).collect();
-    let limit = PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
-    // After an error nothing is marked ready, and the caller comes back.
-    let _ = nix::poll::poll(&mut watched, limit);
-    watched.iter().map(|file| file.any() != Some(false)).collect()
+/// Keeps its memory between waits, so that a thread which only ticks allocates nothing.
+#[derive(Default)]
+pub struct Poller(Vec<PollFd<'static>>);
+
+impl Poller {
+    /// Waits for files, each given with whether it has something to write. Gives the indices of those that are ready.
+    pub fn wait<'a>(&mut self, files: impl Iterator<Item = (BorrowedFd<'a>, bool)>, limit: Duration) -> Vec<usize> {
+        let events = |writes| if writes { PollFlags::POLLIN | PollFlags::POLLOUT } else { PollFlags::POLLIN };
+        let mut watched: Vec<PollFd<'a>> = std::mem::take(&mut self.0);
+        watched.extend(files.map(|(file, writes)| PollFd::new(file, events(writes))));
+        let limit = PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+        // After an error nothing is marked ready, and the caller comes back.
+        let _ = nix::poll::poll(&mut watched, limit);
+        let ready = (0..watched.len()).filter(|&index| watched[index].any() != Some(false)).collect();
+        // Collecting in place ends the borrow of the files, and keeps the allocation.
+        self.0 = watched.into_iter().filter_map(|_| None).collect();
+        ready
+    }
 }
