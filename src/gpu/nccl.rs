@@ -106,6 +106,14 @@ impl Nccl {
             ))
         };
         let library = library.map_err(unusable)?;
+        // NCCL calls its own functions through the loader, which would pick the other copy's. Profilers wrap the
+        // plain names, so the one with a `p` is compared.
+        if let Some([theirs, ours]) = library.shadowed_by(c"pncclCommGetAsyncError") {
+            return Err(Error::unsupported(format!(
+                "the process already has NCCL from {theirs}, and a second copy, {ours}, would call into it; \
+                 unset GPUWIRE_NCCL_LIBRARY, or have the program load that file too"
+            )));
+        }
         let mut version = Version(0);
         // SAFETY: this is the function's signature in every version, and the pointer is alive for the call.
         unsafe {

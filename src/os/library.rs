@@ -22,6 +22,14 @@ impl Library {
         }
     }
 
+    /// If the process already has another definition of one of its symbols: the file with that one, and its own.
+    pub fn shadowed_by(&self, symbol: &CStr) -> Option<[String; 2]> {
+        // SAFETY: both handles are open, and the name is a C string.
+        let addresses = [libc::RTLD_DEFAULT, self.0].map(|scope| unsafe { libc::dlsym(scope, symbol.as_ptr()) });
+        (!addresses.iter().any(|address| address.is_null()) && addresses[0] != addresses[1])
+            .then(|| addresses.map(file_of))
+    }
+
     /// # Safety
     /// `F` must be the symbol's function pointer type.
     pub unsafe fn function<F>(&self, name: &str) -> Result<F, String> {
@@ -31,6 +39,15 @@ impl Library {
             let address = libc::dlsym(self.0, symbol.as_ptr());
             if address.is_null() { Err(format!("it lacks {name}")) } else { Ok(std::mem::transmute_copy(&address)) }
         }
+    }
+}
+
+fn file_of(address: *mut c_void) -> String {
+    // SAFETY: the record is all pointers, which stay null if dladdr fails. Otherwise the name is a C string.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        c_text(info.dli_fname)
     }
 }
 
