@@ -109,7 +109,7 @@ impl Config {
             device: (self.device_plus_one > 0).then(|| self.device_plus_one - 1),
             null_peer: (self.null_peer < 0).then_some(self.null_peer),
             nccl_library: environment("GPUWIRE_NCCL_LIBRARY"),
-            interface: environment("GPUWIRE_SOCKET_IFNAME").or_else(|| environment("NCCL_SOCKET_IFNAME")),
+            interface: environment("GPUWIRE_SOCKET_IFNAME"),
             host_id: environment("GPUWIRE_HOST_ID"),
             trace: environment("GPUWIRE_TRACE"),
         })

@@ -7,11 +7,13 @@ mod driver;
 pub mod kernel;
 mod memory;
 pub mod nccl;
+mod nccl_variables;
 mod pointer;
 mod stream;
 
 pub use context::Context;
 pub use driver::{Driver, IpcHandle};
 pub use memory::{DeviceMemory, Import, PinnedMemory, Plain, Registration};
+pub use nccl_variables::NcclVariables;
 pub use pointer::Residence;
 pub use stream::{CudaEvent, Graph, MemoryOperation, OwnStream, Stream};

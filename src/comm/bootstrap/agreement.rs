@@ -28,26 +28,32 @@ pub struct Facts {
     pub member: Member,
     pub asked_for: Option<Transport>,
     pub gpu: Option<GpuFacts>,
-    /// NCCL's own idea of which host this is.
-    pub nccl_host: u64,
-    pub nccl_may_share_gpu: bool,
 }
 
 impl Facts {
     /// Enough for the longest.
-    pub const WORDS: usize = 15;
+    pub const WORDS: usize = 14;
+}
+
+/// A rank's NCCL, and how its variables set it up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NcclFacts {
+    pub version: Version,
+    /// NCCL's own idea of which host this is.
+    pub host: u64,
+    pub may_share_gpu: bool,
 }
 
 /// What a rank tells the others once it has prepared for the transport.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Readiness {
     pub address: Option<SocketAddr>,
-    pub nccl: Version,
+    pub nccl: NcclFacts,
 }
 
 impl Readiness {
     /// Enough for the longest.
-    pub const WORDS: usize = 4;
+    pub const WORDS: usize = 6;
 }
 
 /// The most common value, a tie going to the lowest rank's, and the ranks that have another.
@@ -59,10 +65,10 @@ pub fn dissenters<T: Copy + Eq + Hash>(values: &[T]) -> Option<(T, Vec<Rank>)> {
     (!others.is_empty()).then_some((usual, others))
 }
 
-/// The first two ranks with the same key. `None` is no key.
-fn first_clash<K: Eq + Hash>(facts: &[Facts], key: impl Fn(&Facts) -> Option<K>) -> Option<[Rank; 2]> {
+/// The first two ranks whose GPUs have the same key.
+fn first_clash<K: Eq + Hash>(facts: &[Facts], key: impl Fn(usize, GpuFacts) -> K) -> Option<[Rank; 2]> {
     let mut seen = HashMap::new();
-    (0..).zip(facts).find_map(|(rank, facts)| Some([seen.insert(key(facts)?, rank)?, rank]))
+    (0..).zip(facts).find_map(|(rank, facts)| Some([seen.insert(key(rank as usize, facts.gpu?), rank)?, rank]))
 }
 
 fn introduce(facts: &[Facts], ranks: &[Rank]) -> String {
@@ -88,7 +94,7 @@ pub fn choose_transport(facts: &[Facts]) -> Result<Transport> {
         dissenters(&Vec::from_iter(facts.iter().map(|facts| facts.member.identity.host))).map(|(_, others)| others);
     let without_gpu =
         Vec::from_iter((0..).zip(facts).filter(|(_, facts)| facts.gpu.is_none()).map(|(rank, _): (Rank, _)| rank));
-    let shared = first_clash(facts, |facts| facts.gpu.map(|gpu| gpu.uuid));
+    let shared = first_clash(facts, |_, gpu| gpu.uuid);
     let transport = match (facts[0].asked_for, shared) {
         (Some(transport), _) => transport,
         _ if without_gpu.len() == facts.len() => Transport::Host,
@@ -118,8 +124,9 @@ pub fn choose_transport(facts: &[Facts]) -> Result<Transport> {
     Ok(transport)
 }
 
-pub fn check_nccl(facts: &[Facts], versions: &[Version]) -> Result<()> {
-    if let Some((usual, others)) = dissenters(versions) {
+pub fn check_nccl(facts: &[Facts], nccl: &[NcclFacts]) -> Result<()> {
+    let versions = Vec::from_iter(nccl.iter().map(|nccl| nccl.version));
+    if let Some((usual, others)) = dissenters(&versions) {
         let before = format!(
             "the ranks have different versions of NCCL: {usual} on most, but {} on",
             versions[others[0] as usize]
@@ -136,17 +143,17 @@ pub fn check_nccl(facts: &[Facts], versions: &[Version]) -> Result<()> {
         );
     }
     let version = versions[0];
-    if version >= SHARES_GPUS_FROM && facts.iter().all(|facts| facts.nccl_may_share_gpu) {
+    if version >= SHARES_GPUS_FROM && nccl.iter().all(|nccl| nccl.may_share_gpu) {
         return Ok(());
     }
-    if let Some([first, second]) = first_clash(facts, |facts| Some((facts.nccl_host, facts.gpu?.uuid))) {
+    if let Some([first, second]) = first_clash(facts, |rank, gpu| (nccl[rank].host, gpu.uuid)) {
         let remedy = format!(
             ", which NCCL refuses; give each rank a GPU of its own, or use the ipc transport (for tests, NCCL takes \
              a distinct NCCL_HOSTID for each rank, or NCCL_MULTI_RANK_GPU_ENABLE=1 from {SHARES_GPUS_FROM} on)"
         );
         return refuse(facts, &[second, first], "one GPU is shared by", &remedy);
     }
-    match first_clash(facts, |facts| Some((facts.nccl_host, facts.gpu?.bus_id))) {
+    match first_clash(facts, |rank, gpu| (nccl[rank].host, gpu.bus_id)) {
         Some([first, second]) if version < TELLS_SLICES_APART_FROM => {
             let remedy = format!(
                 ", which NCCL {version} takes for the same GPU; use one slice of each GPU, or an NCCL after 2.30.4"

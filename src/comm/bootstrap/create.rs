@@ -1,6 +1,6 @@
 //! Brings a communicator up in steps. After each, the ranks agree whether it worked everywhere.
 
-use super::agreement::{self, Facts, GpuFacts, HOST_NAME_BYTES, Readiness};
+use super::agreement::{self, Facts, GpuFacts, HOST_NAME_BYTES, NcclFacts, Readiness};
 use super::handshake::Claim;
 use super::rounds::{Allreduce, Rounds, StepError, decode, encode};
 use super::shared_memory::SharedMemory;
@@ -11,8 +11,8 @@ use crate::comm::settings::{self, Config, Settings, process_environment};
 use crate::control::{Listener, LocalSocket, interface};
 use crate::error::{Code, Error, Result, catching};
 use crate::exec::{Backends, Libraries, Trace};
-use crate::gpu::nccl::Nccl;
-use crate::gpu::{Context, Driver};
+use crate::gpu::nccl::{Nccl, Version};
+use crate::gpu::{Context, Driver, NcclVariables};
 use crate::logging::KeepWriter;
 use crate::model::{Identity, Member, MemoryKind, Token, Topology, Transport};
 use crate::monitor::{self, Monitor, MonitorSettings, Sockets};
@@ -105,7 +105,7 @@ fn bring_up(
         .for_each(|(member, ready)| member.address = ready.address);
 
     let description = local.describe(&topology, transport, &resources.libraries);
-    let HostResources { libraries, sockets, shared_memory, trace } = resources;
+    let HostResources { libraries, sockets, shared_memory, trace, .. } = resources;
     let started = attempt(|| {
         let (monitors_part, routes_part) = shared_memory.share(&topology, timeout.step_deadline())?;
         let settings = MonitorSettings { timeout, exits_on_failure: local.settings.exits_on_failure };
@@ -142,6 +142,18 @@ fn bring_up(
     Ok(Communicator::new(background.take().expect("set above"), backends, &local.settings, device, description))
 }
 
+fn host_key(overridden: Option<String>) -> u64 {
+    hash::bytes(overridden.unwrap_or_else(identity::host_identity).as_bytes())
+}
+
+fn nccl_facts(version: Version, variables: &NcclVariables) -> NcclFacts {
+    NcclFacts {
+        version,
+        host: host_key(variables.text("NCCL_HOSTID")),
+        may_share_gpu: variables.number("NCCL_MULTI_RANK_GPU_ENABLE").is_some_and(|value| value != 0),
+    }
+}
+
 /// What a rank can find out alone.
 struct LocalFacts {
     settings: Settings,
@@ -157,12 +169,10 @@ impl LocalFacts {
             None => settings.device.is_some() || Driver::in_use()?.is_some_and(Driver::has_current_context),
         };
         let context = wants_gpu.then(|| Context::select(settings.device)).transpose()?;
-        let host =
-            |overridden: Option<String>| hash::bytes(overridden.unwrap_or_else(identity::host_identity).as_bytes());
         let unrandom = |cause| Error::system("read /dev/urandom", cause);
         let (process, thread) = (identity::process_identity().map_err(unrandom)?, identity::thread_identity());
         let member = Member {
-            identity: Identity { host: host(settings.host_id.clone()), process, thread },
+            identity: Identity { host: host_key(settings.host_id.clone()), process, thread },
             host_name: text::clipped(&identity::host_name(), HOST_NAME_BYTES).into(),
             pid: std::process::id(),
             pid_namespace: identity::namespace("pid"),
@@ -176,8 +186,6 @@ impl LocalFacts {
                 bus_id: gpu.bus_id,
                 is_primary_context: gpu.is_primary,
             }),
-            nccl_host: host(process_environment("NCCL_HOSTID")),
-            nccl_may_share_gpu: process_environment("NCCL_MULTI_RANK_GPU_ENABLE").is_some_and(|value| value != "0"),
         };
         let random = identity::random_words().map_err(unrandom)?;
         Ok(LocalFacts { settings, context, facts, random })
@@ -211,6 +219,7 @@ impl LocalFacts {
 /// What a rank makes ready once the transport is known.
 struct HostResources {
     libraries: Libraries,
+    nccl: NcclFacts,
     sockets: Sockets,
     shared_memory: SharedMemory,
     trace: Option<Trace>,
@@ -221,8 +230,15 @@ impl HostResources {
         let (settings, is_one_host) = (&local.settings, topology.is_one_host());
         let uses_nccl = routes_for(transport, MemoryKind::Device, is_one_host).contains(&RouteKind::Nccl);
         let nccl = uses_nccl.then(|| Nccl::load(settings.nccl_library.as_deref())).transpose()?;
-        let listener = (!is_one_host).then(|| Listener::open(interface::address(settings.interface.as_deref())?));
+        let variables = nccl.as_ref().map(|nccl| NcclVariables::read(nccl.version));
+        let pattern = settings.interface.clone().or_else(|| variables.as_ref()?.socket_interface());
+        let listener = (!is_one_host).then(|| Listener::open(interface::address(pattern.as_deref())?));
         Ok(HostResources {
+            nccl: nccl
+                .as_ref()
+                .zip(variables)
+                .map(|(nccl, variables)| nccl_facts(nccl.version, &variables))
+                .unwrap_or_default(),
             libraries: Libraries { context: local.context.clone(), nccl },
             sockets: Sockets { listener: listener.transpose()?, local: LocalSocket::open(topology)? },
             shared_memory: SharedMemory::prepare(topology, transport)?,
@@ -231,7 +247,6 @@ impl HostResources {
     }
 
     fn readiness(&self) -> Readiness {
-        let nccl = self.libraries.nccl.as_ref().map(|nccl| nccl.version).unwrap_or_default();
-        Readiness { address: self.sockets.listener.as_ref().and_then(|listener| listener.address), nccl }
+        Readiness { address: self.sockets.listener.as_ref().and_then(|listener| listener.address), nccl: self.nccl }
     }
 }

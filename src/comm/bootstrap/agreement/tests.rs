@@ -19,10 +19,13 @@ fn job(ranks: impl IntoIterator<Item = (u64, u32)>) -> Vec<Facts> {
             bus_id: gpu,
             is_primary_context: true,
         }),
-        nccl_host: host,
         ..Facts::default()
     };
     (0..).zip(ranks).map(rank).collect()
+}
+
+fn loaded(version: Version, facts: &[Facts]) -> Vec<NcclFacts> {
+    facts.iter().map(|facts| NcclFacts { version, host: facts.member.identity.host, ..NcclFacts::default() }).collect()
 }
 
 fn asking(kind: Transport, mut facts: Vec<Facts>) -> Vec<Facts> {
@@ -63,24 +66,28 @@ fn anything_else_is_refused_with_the_rank_and_the_remedy() {
 
 #[test]
 fn nccl_shares_a_gpu_only_where_it_allows_that_itself() {
-    let mut facts = job([(1, 1), (1, 1)]);
-    assert_refused(check_nccl(&facts, &[NEW; 2]), 1, "ipc");
-    facts.iter_mut().for_each(|facts| facts.nccl_may_share_gpu = true);
-    assert_eq!(check_nccl(&facts, &[NEW; 2]), Ok(()));
-    assert_refused(check_nccl(&facts, &[Version(22809); 2]), 1, "2.30.3");
-    facts[1].nccl_host = 2;
-    assert_eq!(check_nccl(&facts, &[Version(22809); 2]), Ok(()));
+    let facts = job([(1, 1), (1, 1)]);
+    let mut nccl = loaded(NEW, &facts);
+    assert_refused(check_nccl(&facts, &nccl), 1, "ipc");
+    nccl.iter_mut().for_each(|nccl| nccl.may_share_gpu = true);
+    assert_eq!(check_nccl(&facts, &nccl), Ok(()));
+    nccl.iter_mut().for_each(|nccl| nccl.version = Version(22809));
+    assert_refused(check_nccl(&facts, &nccl), 1, "2.30.3");
+    nccl[1].host = 2;
+    assert_eq!(check_nccl(&facts, &nccl), Ok(()));
 }
 
 #[test]
 fn nccl_must_be_alike_everywhere_and_in_the_primary_context() {
     let mut facts = job([(1, 1), (1, 2), (1, 3)]);
-    assert_refused(check_nccl(&facts, &[Version(22203), NEW, NEW]), 0, "2.32.3 on most, but 2.22.3");
+    let mut mixed = loaded(NEW, &facts);
+    mixed[0].version = Version(22203);
+    assert_refused(check_nccl(&facts, &mixed), 0, "2.32.3 on most, but 2.22.3");
     facts[2].gpu.as_mut().unwrap().bus_id = 1;
-    assert_refused(check_nccl(&facts, &[Version(23004); 3]), 2, "MIG");
-    assert_eq!(check_nccl(&facts, &[NEW; 3]), Ok(()));
+    assert_refused(check_nccl(&facts, &loaded(Version(23004), &facts)), 2, "MIG");
+    assert_eq!(check_nccl(&facts, &loaded(NEW, &facts)), Ok(()));
     facts[1].gpu.as_mut().unwrap().is_primary_context = false;
-    assert_refused(check_nccl(&facts, &[NEW; 3]), 1, "primary");
+    assert_refused(check_nccl(&facts, &loaded(NEW, &facts)), 1, "primary");
 }
 
 fn words_of(value: &impl Serialize, count: usize) -> Vec<u64> {
@@ -101,7 +108,8 @@ fn the_longest_records_survive_their_words() {
     };
     assert_eq!(decode(&words_of(&facts, Facts::WORDS)), Ok(facts));
     for address in [None, "127.0.0.1:80".parse().ok(), "[fd00::7]:65535".parse().ok()] {
-        let readiness = Readiness { address, nccl: Version(u32::MAX) };
+        let nccl = NcclFacts { version: Version(u32::MAX), host: u64::MAX, ..NcclFacts::default() };
+        let readiness = Readiness { address, nccl };
         assert_eq!(decode(&words_of(&readiness, Readiness::WORDS)), Ok(readiness));
     }
 }
@@ -125,7 +133,7 @@ fn at_scale_one_rank_reaches_the_verdict() {
     assert_eq!(Claim::new(5, RANKS as i32).judge(&sums), Ok(None));
     let facts: Vec<_> = words.chunks(Facts::WORDS).map(|words| decode::<Facts>(words).unwrap()).collect();
     assert_eq!(choose_transport(&facts), Ok(Transport::Nccl));
-    assert_eq!(check_nccl(&facts, &vec![NEW; facts.len()]), Ok(()));
+    assert_eq!(check_nccl(&facts, &loaded(NEW, &facts)), Ok(()));
     let topology = Topology::new(99_999, facts.iter().map(|facts| facts.member.clone()).collect(), Token::default());
     assert_eq!(Vec::from_iter(topology.local_ranks().map(|(_, rank)| rank)), Vec::from_iter(99_992..RANKS));
     println!(
