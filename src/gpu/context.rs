@@ -90,6 +90,16 @@ impl Context {
         Ok(Entered { context: self, previous })
     }
 
+    /// Puts the calling thread in the state that `with` gives, for the rest of its life. Only for our threads.
+    pub fn bind_thread(&self) -> Result<()> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as i32;
+        // SAFETY: the context is alive, and the pointer is alive for its call.
+        unsafe {
+            call!(self.driver, cuCtxPushCurrent_v2(self.handle))?;
+            call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode))
+        }
+    }
+
     /// Runs calls that a capture elsewhere in the process would otherwise forbid, and be spoilt by.
     pub fn with<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let _entered = self.enter()?;

@@ -52,6 +52,11 @@ pub struct Session {
 
 impl Session {
     pub fn new(device: Arc<Device>, library: Arc<Nccl>, worker: Worker) -> Arc<Session> {
+        // On a thread with no context, NCCL's abort opens one on GPU 0. Entering ours only then could block.
+        for thread in [&worker, &device.cleanup] {
+            let context = device.context.clone();
+            thread.run_unattended(move || context.bind_thread());
+        }
         Arc::new_cyclic(|this| Session {
             device,
             communicator: NcclCommunicator::new(library),
@@ -156,7 +161,7 @@ impl Session {
     fn abort(&self, released: &Released) -> Result<()> {
         match self.communicator.abort() {
             Some(outcome) => {
-                outcome.unwrap_or_else(|error| log::debug!("{}", error.text));
+                outcome.unwrap_or_else(|error| log::info!("{}", error.text));
                 released();
             }
             None => self.destroy_graphs(),
@@ -169,7 +174,11 @@ impl Session {
             let session = self.shared();
             self.worker.run_unattended(move || {
                 session.is_polling.store(false, SeqCst);
-                session.communicator.is_ready("an NCCL transfer").map(drop)
+                if session.is_halted.load(SeqCst) {
+                    Ok(())
+                } else {
+                    session.communicator.is_ready("an NCCL transfer").map(drop)
+                }
             });
         }
     }
