@@ -6,7 +6,7 @@ use super::trace::Trace;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Context;
-use crate::gpu::nccl::Nccl;
+use crate::gpu::nccl::{Nccl, NcclFeatures};
 use crate::model::{MemoryKind, Topology, Transport};
 use crate::monitor::{Monitor, Supervised};
 use crate::os::segment::SharedRange;
@@ -24,6 +24,7 @@ use std::thread::JoinHandle;
 pub struct Libraries {
     pub context: Option<Arc<Context>>,
     pub nccl: Option<Arc<Nccl>>,
+    pub nccl_features: NcclFeatures,
 }
 
 /// What the routes need of the host's shared memory.
@@ -88,7 +89,7 @@ impl Backends {
                 threads.push(thread);
                 Ok((library, worker))
             });
-            let (nccl, topology) = (nccl.transpose()?, topology.clone());
+            let (nccl, features, topology) = (nccl.transpose()?, libraries.nccl_features, topology.clone());
             let (queue, found) = Device::open(context, monitor, threads, deadline, move |device| {
                 let mut routes = Routes::new(topology.clone(), transport, MemoryKind::Device);
                 let (mut exchanges, mut reducer): (AddressExchanges, Option<Arc<dyn Reducer>>) = (Vec::new(), None);
@@ -98,7 +99,7 @@ impl Backends {
                     exchanges.push(route);
                 }
                 if let Some((library, worker)) = nccl {
-                    let route = Arc::new(NcclRoute::new(&device, library, worker));
+                    let route = Arc::new(NcclRoute::new(&device, library, features, worker));
                     reducer = Some(Arc::new(NcclReducer::new(&route)?));
                     routes.all.push((RouteKind::Nccl, route.clone()));
                     exchanges.push(route);

@@ -156,6 +156,19 @@ pub fn sizes_for_every_algorithm(largest_bytes: u64) -> [u64; 3] {
     [4, largest_bytes / 64, largest_bytes]
 }
 
+/// What the variables of every rank allow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NcclFeatures {
+    /// A plain launch may follow a graph that is still running.
+    pub mixes_graphs: bool,
+}
+
+impl NcclFeatures {
+    pub fn shared_with(self, other: NcclFeatures) -> NcclFeatures {
+        NcclFeatures { mixes_graphs: self.mixes_graphs && other.mixes_graphs }
+    }
+}
+
 /// One call in an NCCL group.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Call {

@@ -1,7 +1,7 @@
 //! The decisions of create. Every rank makes them from the same words, and so reaches the same verdict.
 
 use crate::error::{Error, Result};
-use crate::gpu::nccl::Version;
+use crate::gpu::nccl::{NcclFeatures, Version};
 use crate::model::{Member, Transport};
 use crate::route::max_ranks_on_a_host;
 use crate::{Rank, text};
@@ -42,6 +42,7 @@ pub struct NcclFacts {
     /// NCCL's own idea of which host this is.
     pub host: u64,
     pub may_share_gpu: bool,
+    pub features: NcclFeatures,
 }
 
 /// What a rank tells the others once it has prepared for the transport.
@@ -162,6 +163,11 @@ pub fn check_nccl(facts: &[Facts], nccl: &[NcclFacts]) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Both ends of a transfer must launch it alike, so what one rank cannot do, none does.
+pub fn nccl_features(nccl: &[NcclFacts]) -> NcclFeatures {
+    nccl.iter().map(|nccl| nccl.features).reduce(NcclFeatures::shared_with).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::comm::settings::{self, Config, Settings, process_environment};
 use crate::control::{Listener, LocalSocket, interface};
 use crate::error::{Code, Error, Result, catching};
 use crate::exec::{Backends, Libraries, Trace};
-use crate::gpu::nccl::{Nccl, Version};
+use crate::gpu::nccl::{Nccl, NcclFeatures, Version};
 use crate::gpu::{Context, Driver, NcclVariables};
 use crate::logging::KeepWriter;
 use crate::model::{Identity, Member, MemoryKind, Token, Topology, Transport};
@@ -92,12 +92,14 @@ fn bring_up(
     let mut topology = Topology::new(rank, members, Token(std::array::from_fn(|at| token[at])));
 
     let resources = attempt(|| HostResources::new(&local, transport, &topology));
-    let (resources, words) = rounds.agree(resources, size * Readiness::WORDS, |resources, words| {
+    let (mut resources, words) = rounds.agree(resources, size * Readiness::WORDS, |resources, words| {
         encode(&resources.readiness(), &mut words[rank as usize * Readiness::WORDS..][..Readiness::WORDS]);
     })?;
     let readiness = words.chunks(Readiness::WORDS).map(decode).collect::<Result<Vec<Readiness>>>()?;
     if resources.libraries.nccl.is_some() {
-        agreement::check_nccl(&facts, &Vec::from_iter(readiness.iter().map(|ready| ready.nccl)))?;
+        let nccl = Vec::from_iter(readiness.iter().map(|ready| ready.nccl));
+        agreement::check_nccl(&facts, &nccl)?;
+        resources.libraries.nccl_features = agreement::nccl_features(&nccl);
     }
     Arc::make_mut(&mut topology.members)
         .iter_mut()
@@ -151,6 +153,7 @@ fn nccl_facts(version: Version, variables: &NcclVariables) -> NcclFacts {
         version,
         host: host_key(variables.text("NCCL_HOSTID")),
         may_share_gpu: variables.number("NCCL_MULTI_RANK_GPU_ENABLE").is_some_and(|value| value != 0),
+        features: NcclFeatures { mixes_graphs: variables.number("NCCL_GRAPH_MIXING_SUPPORT") != Some(0) },
     }
 }
 
@@ -239,7 +242,7 @@ impl HostResources {
                 .zip(variables)
                 .map(|(nccl, variables)| nccl_facts(nccl.version, &variables))
                 .unwrap_or_default(),
-            libraries: Libraries { context: local.context.clone(), nccl },
+            libraries: Libraries { context: local.context.clone(), nccl, ..Libraries::default() },
             sockets: Sockets { listener: listener.transpose()?, local: LocalSocket::open(topology)? },
             shared_memory: SharedMemory::prepare(topology, transport)?,
             trace: settings.trace.as_deref().map(|path| Trace::open(path, topology)).transpose()?,

@@ -6,7 +6,7 @@ use super::transfer::NcclTransfer;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::DeviceMemory;
-use crate::gpu::nccl::{Nccl, UniqueId};
+use crate::gpu::nccl::{Nccl, NcclFeatures, UniqueId};
 use crate::model::{DeviceBuffer, Stage};
 use crate::os::thread::Worker;
 use crate::route::device::{Device, Disposable, await_setup};
@@ -28,8 +28,12 @@ pub struct NcclRoute {
 
 impl NcclRoute {
     /// `worker` makes every NCCL call.
-    pub fn new(device: &Arc<Device>, library: Arc<Nccl>, worker: Worker) -> NcclRoute {
-        NcclRoute { session: Session::new(device.clone(), library.clone(), worker), library, scratch: Arc::default() }
+    pub fn new(device: &Arc<Device>, library: Arc<Nccl>, features: NcclFeatures, worker: Worker) -> NcclRoute {
+        NcclRoute {
+            session: Session::new(device.clone(), library.clone(), features, worker),
+            library,
+            scratch: Arc::default(),
+        }
     }
 
     /// An allocation can wait for the device, so the cleanup thread makes it, and this may say BUSY.

@@ -5,7 +5,7 @@
 
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
-use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, SUM, UniqueId, sizes_for_every_algorithm};
+use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
 use crate::gpu::{Graph, Stream};
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
@@ -37,6 +37,7 @@ fn halted() -> Error {
 
 pub struct Session {
     communicator: NcclCommunicator,
+    features: NcclFeatures,
     worker: Worker,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     /// A graph that is never launched. An abort from the cleanup thread waits for it, and so cannot free the communicator
@@ -51,7 +52,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(device: Arc<Device>, library: Arc<Nccl>, worker: Worker) -> Arc<Session> {
+    pub fn new(device: Arc<Device>, library: Arc<Nccl>, features: NcclFeatures, worker: Worker) -> Arc<Session> {
         // On a thread with no context, NCCL's abort opens one on GPU 0. Entering ours only then could block.
         for thread in [&worker, &device.cleanup] {
             let context = device.context.clone();
@@ -60,6 +61,7 @@ impl Session {
         Arc::new_cyclic(|this| Session {
             device,
             communicator: NcclCommunicator::new(library),
+            features,
             worker,
             graphs: Mutex::default(),
             anchor: OnceLock::new(),
@@ -133,7 +135,7 @@ impl Session {
     }
 
     pub fn may_record(&self) -> bool {
-        self.communicator.version().mixes_graphs_safely()
+        self.features.mixes_graphs && self.communicator.version().mixes_graphs_safely()
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.
