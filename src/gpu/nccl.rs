@@ -41,6 +41,11 @@ impl Version {
     pub fn mixes_graphs_safely(self) -> bool {
         self >= Version(22400)
     }
+
+    /// Before 2.29.7, ranks can disagree on the order of a group that has several messages for one peer, and hang.
+    pub fn orders_repeated_peers(self) -> bool {
+        self >= Version(22907)
+    }
 }
 
 impl fmt::Display for Version {

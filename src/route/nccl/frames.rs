@@ -12,7 +12,7 @@ use crate::{Rank, hash};
 
 /// From this size, packing a message costs more than sending it alone.
 const ALONE_FROM_BYTES: u64 = 1 << 20;
-/// Before NCCL 2.29.2, many uneven messages to one peer in a group can hang.
+/// Each takes a turn of its own in NCCL, and in older releases a launch of its own.
 const MAX_ALONE: usize = 8;
 /// A frame to another host starts with the signature that a peer on this one reads from shared memory.
 const HEADER_BYTES: u64 = ALIGNMENT;
@@ -21,7 +21,8 @@ const BUFFER_ALIGNMENT: u64 = 256;
 #[derive(Default)]
 pub struct Frames {
     pub packs: Vec<CopyTask>,
-    pub calls: Vec<Call>,
+    /// The k-th has the k-th message of each flow, so it names a peer once at most in each direction.
+    pub turns: Vec<Vec<Call>>,
     pub unpacks: Vec<CopyTask>,
     pub scratch_bytes: u64,
 }
@@ -34,7 +35,7 @@ impl Frames {
         for (direction, flow) in exchange.flows() {
             let has_header = !topology.is_local(flow.peer);
             let alone = travelling_alone(flow, has_header)?;
-            let (frame, mut used) = (scratch + frames.scratch_bytes, 0);
+            let (frame, mut used, mut turn) = (scratch + frames.scratch_bytes, 0, 0);
             try_reserve(frames.copies(direction), 1 + flow.buffers.len())?;
             if has_header {
                 frames.add_header(direction, flow, frame, topology.rank);
@@ -46,7 +47,8 @@ impl Frames {
             }
             // Something always travels, or a receive of nothing would finish before its send had been checked.
             if used > 0 || alone.is_empty() {
-                frames.add_call(direction, flow.peer, frame, used.max(ALIGNMENT));
+                frames.add_call(turn, direction, flow.peer, frame, used.max(ALIGNMENT));
+                turn += 1;
                 frames.reserve(used.max(ALIGNMENT));
             }
             for DeviceBuffer { layout, plain } in alone.into_iter().map(|index| &flow.buffers[index]) {
@@ -56,7 +58,8 @@ impl Frames {
                     frames.add_copy(direction, layout, address);
                     frames.reserve(layout.bytes());
                 }
-                frames.add_call(direction, flow.peer, address, layout.bytes());
+                frames.add_call(turn, direction, flow.peer, address, layout.bytes());
+                turn += 1;
             }
         }
         Ok(frames)
@@ -84,8 +87,9 @@ impl Frames {
         self.copies(direction).extend((layout.bytes() > 0).then(|| batch::moving(from, to, layout.bytes())));
     }
 
-    fn add_call(&mut self, direction: Direction, peer: Rank, address: u64, bytes: u64) {
-        self.calls.push(match direction {
+    fn add_call(&mut self, turn: usize, direction: Direction, peer: Rank, address: u64, bytes: u64) {
+        self.turns.resize_with(self.turns.len().max(turn + 1), Vec::new);
+        self.turns[turn].push(match direction {
             Direction::Send => Call::Send { address, bytes, peer },
             Direction::Receive => Call::Receive { address, bytes, peer },
         });
@@ -129,7 +133,8 @@ mod tests {
             Call::Send { bytes, .. } | Call::Receive { bytes, .. } => bytes,
             Call::AllReduce { .. } => unreachable!(),
         };
-        frames.calls.iter().map(bytes).collect()
+        assert!(frames.turns.iter().all(|turn| turn.len() == 1));
+        frames.turns.iter().flatten().map(bytes).collect()
     }
 
     #[test]

@@ -101,11 +101,13 @@ impl Route for NcclRoute {
             }
             self.grow_scratch(frames.scratch_bytes, deadline)?;
         };
+        let groups =
+            if self.library.version.orders_repeated_peers() { vec![frames.turns.concat()] } else { frames.turns };
         Ok(DevicePart {
             launches: [frames.packs, frames.unpacks]
                 .map(|copies| LaunchPlan { copies, ..LaunchPlan::default() })
                 .into(),
-            transfer: Some(Arc::new(NcclTransfer { session: self.session.clone(), calls: frames.calls, is_committed })),
+            transfer: Some(Arc::new(NcclTransfer { session: self.session.clone(), groups, is_committed })),
             slots: None,
             resources: vec![Box::new(scratch.filter(|_| frames.scratch_bytes > 0))],
         })

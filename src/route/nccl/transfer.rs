@@ -1,4 +1,4 @@
-//! An exchange's NCCL group, which runs between the executor's pack and unpack.
+//! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
 use super::session::{GRAPH_LOAD, Session};
 use crate::clock::Time;
@@ -11,8 +11,15 @@ use std::sync::Arc;
 
 pub struct NcclTransfer {
     pub session: Arc<Session>,
-    pub calls: Vec<Call>,
+    pub groups: Vec<Vec<Call>>,
     pub is_committed: bool,
+}
+
+impl NcclTransfer {
+    /// Only for the NCCL thread.
+    fn submit(&self, stream: Stream) -> Result<()> {
+        self.groups.iter().try_for_each(|group| self.session.submit(group, stream))
+    }
 }
 
 impl Transfer for NcclTransfer {
@@ -27,7 +34,7 @@ impl Transfer for NcclTransfer {
 
     fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()> {
         let session = self.session.clone();
-        let job = session.run(move |session| session.submit(&self.calls, stream));
+        let job = session.run(move |_| self.submit(stream));
         session.device.monitor.await_with_peers(Awaited::Operation(number), deadline, || job.take())?
     }
 
@@ -36,7 +43,7 @@ impl Transfer for NcclTransfer {
         let job = session.run(move |session| {
             session.record(|stream| {
                 before(stream)?;
-                session.submit(&self.calls, stream)?;
+                self.submit(stream)?;
                 after(stream)
             })
         });
