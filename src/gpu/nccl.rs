@@ -42,6 +42,11 @@ impl Version {
         self >= Version(22400)
     }
 
+    /// Before 2.28 a failed connect aborts the kernels in flight, which then signal success with their bytes missing.
+    pub fn fails_connects_safely(self) -> bool {
+        self >= Version(22800)
+    }
+
     /// Before 2.29.7, ranks can disagree on the order of a group that has several messages for one peer, and hang.
     pub fn orders_repeated_peers(self) -> bool {
         self >= Version(22907)

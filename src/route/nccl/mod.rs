@@ -1,5 +1,6 @@
 //! Device memory over NCCL, on any number of hosts.
 
+mod connections;
 mod frames;
 mod reduction;
 mod route;

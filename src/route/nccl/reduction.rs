@@ -129,6 +129,7 @@ impl DevicePlan for ReductionPlan {
 
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
         let (session, call, words) = (&self.reducer.session, self.call, self.arguments.words);
+        session.prepare_to_connect(&[call], Awaited::Operation(request.number), deadline)?;
         let mut recorded = lock(&self.reducer.recorded);
         let index = recorded.iter().position(|known| known.call == call).unwrap_or(recorded.len());
         if self.is_small && index == recorded.len() && index < MAX_RECORDINGS && session.may_record() {

@@ -3,10 +3,12 @@
 //! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
 //! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
 
+use super::connections::Connections;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
 use crate::gpu::{Graph, Stream};
+use crate::monitor::Awaited;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
 use crate::route::interface::Released;
@@ -39,6 +41,7 @@ pub struct Session {
     communicator: NcclCommunicator,
     features: NcclFeatures,
     worker: Worker,
+    connections: Mutex<Connections>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     /// A graph that is never launched. An abort from the cleanup thread waits for it, and so cannot free the communicator
     /// before the NCCL thread has come out of a blocked call.
@@ -59,6 +62,7 @@ impl Session {
             thread.run_unattended(move || context.bind_thread());
         }
         Arc::new_cyclic(|this| Session {
+            connections: Mutex::new(Connections::new(device.bounce.bytes)),
             device,
             communicator: NcclCommunicator::new(library),
             features,
@@ -141,7 +145,29 @@ impl Session {
     /// Returns when the group is on the stream. Only for the NCCL thread.
     pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
         self.communicator.submit(calls, stream)?;
-        self.await_ready("an NCCL group", Time::NEVER)
+        self.await_ready("an NCCL group", Time::NEVER)?;
+        let mut connections = lock(&self.connections);
+        calls.iter().for_each(|call| connections.add(call));
+        Ok(())
+    }
+
+    /// Those of the calls that may have to connect.
+    pub fn unconnected(&self, calls: &[Call]) -> Vec<Call> {
+        let connections = lock(&self.connections);
+        calls.iter().copied().filter(|call| connections.is_new(call)).collect()
+    }
+
+    /// Lets this rank's earlier operations finish, if the calls may connect and a failure of that would spoil them.
+    pub fn prepare_to_connect(&self, calls: &[Call], awaited: Awaited, deadline: Time) -> Result<()> {
+        if self.communicator.version().fails_connects_safely() || self.unconnected(calls).is_empty() {
+            return Ok(());
+        }
+        let monitor = &self.device.monitor;
+        let previous = match awaited {
+            Awaited::Operation(number) => number - 1,
+            Awaited::LastCommit => self.device.begun.load(SeqCst),
+        };
+        monitor.await_with_peers(awaited, deadline, || (monitor.progress.done() >= previous).then_some(()))
     }
 
     /// Captures what `enqueue` queues. Only for the NCCL thread.

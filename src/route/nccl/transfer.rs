@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 pub struct NcclTransfer {
     pub session: Arc<Session>,
+    /// The first names every peer.
     pub groups: Vec<Vec<Call>>,
     pub is_committed: bool,
 }
@@ -34,12 +35,14 @@ impl Transfer for NcclTransfer {
 
     fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()> {
         let session = self.session.clone();
+        session.prepare_to_connect(&self.groups[0], Awaited::Operation(number), deadline)?;
         let job = session.run(move |_| self.submit(stream));
         session.device.monitor.await_with_peers(Awaited::Operation(number), deadline, || job.take())?
     }
 
     fn capture(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<GraphLaunch> {
         let session = self.session.clone();
+        session.prepare_to_connect(&self.groups[0], Awaited::LastCommit, deadline)?;
         let job = session.run(move |session| {
             session.record(|stream| {
                 before(stream)?;
