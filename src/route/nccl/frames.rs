@@ -28,9 +28,13 @@ pub struct Frames {
 }
 
 impl Frames {
-    /// Frames go at `scratch`. In a graph NCCL registers some kinds of memory, and then hangs unless the other end's
-    /// is registered too, so there it is given plain allocations only.
-    pub fn new(exchange: &Stage<DeviceBuffer>, topology: &Topology, scratch: u64, is_graph: bool) -> Result<Frames> {
+    /// Frames go at `scratch`, and so does a message that travels alone but not from or to its own buffer.
+    pub fn new(
+        exchange: &Stage<DeviceBuffer>,
+        topology: &Topology,
+        scratch: u64,
+        may_travel_in_place: impl Fn(&DeviceBuffer) -> Result<bool>,
+    ) -> Result<Frames> {
         let mut frames = Frames::default();
         for (direction, flow) in exchange.flows() {
             let has_header = !topology.is_local(flow.peer);
@@ -51,9 +55,9 @@ impl Frames {
                 turn += 1;
                 frames.reserve(used.max(ALIGNMENT));
             }
-            for DeviceBuffer { layout, plain } in alone.into_iter().map(|index| &flow.buffers[index]) {
+            for buffer @ DeviceBuffer { layout, .. } in alone.into_iter().map(|index| &flow.buffers[index]) {
                 let mut address = layout.address;
-                if !layout.is_contiguous() || is_graph && plain.is_none() {
+                if !layout.is_contiguous() || !may_travel_in_place(buffer)? {
                     address = scratch + frames.scratch_bytes;
                     frames.add_copy(direction, layout, address);
                     frames.reserve(layout.bytes());
@@ -125,7 +129,8 @@ mod tests {
         exchange.flows_mut(direction).push(Flow { peer: 1, buffers: sizes.iter().map(buffer).collect(), signature: 7 });
         let members = [0, peers_host]
             .map(|host| Member { identity: Identity { host, ..Identity::default() }, ..Member::default() });
-        Frames::new(&exchange, &Topology::new(0, members.into(), Token::default()), 0, true).unwrap()
+        let topology = Topology::new(0, members.into(), Token::default());
+        Frames::new(&exchange, &topology, 0, |buffer| Ok(buffer.plain.is_some())).unwrap()
     }
 
     fn sizes_on_the_wire(frames: &Frames) -> Vec<u64> {

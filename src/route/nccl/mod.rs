@@ -1,9 +1,11 @@
 //! Device memory over NCCL, on any number of hosts.
 
+mod captured_memory;
 mod connections;
 mod frames;
 mod reduction;
 mod route;
+mod scratch;
 mod session;
 mod transfer;
 

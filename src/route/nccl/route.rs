@@ -1,28 +1,22 @@
 //! The route's start, its plans and its end.
 
 use super::frames::Frames;
+use super::scratch::Scratch;
 use super::session::Session;
 use super::transfer::NcclTransfer;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::DeviceMemory;
 use crate::gpu::nccl::{Nccl, NcclFeatures, UniqueId};
 use crate::model::{DeviceBuffer, Stage};
 use crate::os::thread::Worker;
-use crate::route::device::{Device, Disposable, await_setup};
+use crate::route::device::{Device, await_setup};
 use crate::route::device_part::{DevicePart, LaunchPlan};
 use crate::route::interface::{AddressExchange, Capabilities, Planning, Released, Route};
-use crate::sync::lock;
-use std::sync::{Arc, Mutex};
-
-const MIN_SCRATCH_BYTES: u64 = 4 << 20;
-
-type Scratch = Arc<Disposable<DeviceMemory>>;
+use std::sync::Arc;
 
 pub struct NcclRoute {
     library: Arc<Nccl>,
-    /// Operations run one at a time, so all share it. Plans keep the one that they were made for.
-    scratch: Arc<Mutex<Option<Scratch>>>,
+    scratch: Arc<Scratch>,
     pub(super) session: Arc<Session>,
 }
 
@@ -32,23 +26,8 @@ impl NcclRoute {
         NcclRoute {
             session: Session::new(device.clone(), library.clone(), features, worker),
             library,
-            scratch: Arc::default(),
+            scratch: Scratch::new(device),
         }
-    }
-
-    /// An allocation can wait for the device, so the cleanup thread makes it, and this may say BUSY.
-    fn grow_scratch(&self, needed: u64, deadline: Time) -> Result<()> {
-        let (device, scratch) = (self.session.device.clone(), self.scratch.clone());
-        let job = self.session.device.cleanup.run(move || {
-            if lock(&scratch).as_ref().is_none_or(|scratch| scratch.bytes < needed) {
-                // The headroom spares a slowly growing exchange an allocation at every step.
-                let bytes = (needed + (needed / 4).min(64 << 20)).max(MIN_SCRATCH_BYTES);
-                let grown = device.frees.wrap(DeviceMemory::new(&device.context, bytes)?);
-                *lock(&scratch) = Some(Arc::new(grown));
-            }
-            Ok(())
-        });
-        self.session.device.monitor.await_local("CUDA is allocating memory for the group", deadline, || job.take())?
     }
 }
 
@@ -92,14 +71,20 @@ impl Route for NcclRoute {
         Planning { is_committed, deadline }: Planning,
     ) -> Result<DevicePart> {
         let [exchange] = &stages[..] else { unreachable!("reductions go to `NcclReducer`") };
+        let is_graph = is_committed && self.session.may_record();
+        // NCCL registers some kinds of memory in a graph, and hangs unless the other end's is registered too.
+        // So a graph is given plain allocations only.
+        let may_travel_in_place = |buffer: &DeviceBuffer| {
+            Ok(!is_graph || buffer.plain.is_some() && self.scratch.captured.claim(buffer.layout.address)?)
+        };
         let (frames, scratch) = loop {
-            let scratch = lock(&self.scratch).clone();
-            let (address, bytes) = scratch.as_ref().map_or((0, 0), |scratch| (scratch.address, scratch.bytes));
-            let frames = Frames::new(exchange, &self.session.device.monitor.topology, address, is_committed)?;
-            if frames.scratch_bytes <= bytes {
+            let scratch = self.scratch.current();
+            let address = scratch.as_ref().map_or(0, |scratch| scratch.address);
+            let frames = Frames::new(exchange, &self.session.device.monitor.topology, address, may_travel_in_place)?;
+            if self.scratch.suits(scratch.as_ref(), frames.scratch_bytes, is_graph)? {
                 break (frames, scratch);
             }
-            self.grow_scratch(frames.scratch_bytes, deadline)?;
+            self.scratch.replace(frames.scratch_bytes, is_graph, deadline)?;
         };
         let groups =
             if self.library.version.orders_repeated_peers() { vec![frames.turns.concat()] } else { frames.turns };
