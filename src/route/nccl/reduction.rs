@@ -20,7 +20,8 @@ use crate::sync::lock;
 use std::sync::{Arc, Mutex};
 
 /// Reductions up to this size pass through a cell of our own, so that one graph serves any buffers.
-/// Replaying it spares the thread that a non-blocking communicator starts for each call.
+/// Replaying it spares the thread that a non-blocking communicator starts for each call. That is safe between hosts
+/// too: rings and trees register nothing for a reduction in place, and the cell outlives the communicator.
 const CELL_BYTES: u64 = 4096;
 /// The first so many kinds get a graph. Every rank meets them in the same order, and so replays the same capture.
 const MAX_RECORDINGS: usize = 32;

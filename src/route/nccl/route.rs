@@ -6,8 +6,9 @@ use super::session::Session;
 use super::transfer::NcclTransfer;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::nccl::{Nccl, NcclFeatures, UniqueId};
-use crate::model::{DeviceBuffer, Stage};
+use crate::gpu::nccl::{Call, Nccl, NcclFeatures, UniqueId};
+use crate::model::{ALIGNMENT, DeviceBuffer, Stage};
+use crate::monitor::Awaited;
 use crate::os::thread::Worker;
 use crate::route::device::{Device, await_setup};
 use crate::route::device_part::{DevicePart, LaunchPlan};
@@ -28,6 +29,25 @@ impl NcclRoute {
             library,
             scratch: Scratch::new(device),
         }
+    }
+
+    /// Spares the first post of a group that gets no graph the wait for its peers. A capture connects and runs nothing.
+    fn connect_in_commit(&self, calls: &[Call], deadline: Time) -> Result<()> {
+        let session = &self.session;
+        let mut calls = session.unconnected(calls);
+        if calls.is_empty() || !session.may_record() {
+            return Ok(());
+        }
+        for call in &mut calls {
+            if let Call::Send { address, bytes, .. } | Call::Receive { address, bytes, .. } = call {
+                // The capture may register it, so it is memory that outlives the communicator.
+                (*address, *bytes) = (session.device.counters.address, ALIGNMENT);
+            }
+        }
+        session.prepare_to_connect(&calls, Awaited::LastCommit, deadline)?;
+        let job =
+            session.run(move |session| session.device.own.capture(|stream| session.submit(&calls, stream)).map(drop));
+        session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())?
     }
 }
 
@@ -71,7 +91,7 @@ impl Route for NcclRoute {
         Planning { is_committed, deadline }: Planning,
     ) -> Result<DevicePart> {
         let [exchange] = &stages[..] else { unreachable!("reductions go to `NcclReducer`") };
-        let is_graph = is_committed && self.session.may_record();
+        let is_graph = is_committed && self.session.may_record_messages();
         // NCCL registers some kinds of memory in a graph, and hangs unless the other end's is registered too.
         // So a graph is given plain allocations only.
         let may_travel_in_place = |buffer: &DeviceBuffer| {
@@ -88,6 +108,9 @@ impl Route for NcclRoute {
         };
         let groups =
             if self.library.version.orders_repeated_peers() { vec![frames.turns.concat()] } else { frames.turns };
+        if is_committed && !is_graph {
+            self.connect_in_commit(&groups[0], deadline)?;
+        }
         Ok(DevicePart {
             launches: [frames.packs, frames.unpacks]
                 .map(|copies| LaunchPlan { copies, ..LaunchPlan::default() })

@@ -142,6 +142,11 @@ impl Session {
         self.features.mixes_graphs && self.communicator.version().mixes_graphs_safely()
     }
 
+    /// A graph registers its buffers with the network card. If only one end of a message can, it hangs or is cut short.
+    pub fn may_record_messages(&self) -> bool {
+        self.may_record() && self.device.monitor.topology.is_one_host()
+    }
+
     /// Returns when the group is on the stream. Only for the NCCL thread.
     pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
         self.communicator.submit(calls, stream)?;

@@ -30,7 +30,7 @@ impl Transfer for NcclTransfer {
     }
 
     fn can_be_captured(&self) -> bool {
-        self.session.may_record()
+        self.session.may_record_messages()
     }
 
     fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()> {
