@@ -135,6 +135,10 @@ pub struct ReductionJob {
     pub ranks: u64,
     pub counters: u64,
     pub progress: u64,
+    pub gathered: u32,
+    pub rank: u32,
+    pub element: u32,
+    pub operator: u32,
 }
 
 /// By `Variant`, and then by `Phase`.

@@ -1,6 +1,7 @@
 //! Device memory over NCCL, on any number of hosts.
 
 mod captured_memory;
+mod collective;
 mod connections;
 mod frames;
 mod reduction;
