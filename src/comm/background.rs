@@ -4,7 +4,7 @@ use crate::clock::{self, Time};
 use crate::exec::Backends;
 use crate::monitor::Monitor;
 use crate::os::thread::join_by;
-use crate::route::device::hold_exit;
+use crate::route::device::hold_exit_for;
 use crate::timing::{JOIN_PATIENCE, MIN_FINALIZE, OVERTIME};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -29,8 +29,13 @@ impl Background {
             is_quiet
         });
         let patience = last_moment.min(Time::now() + JOIN_PATIENCE);
-        if self.threads.into_iter().fold(false, |is_left, thread| !join_by(thread, patience) || is_left) {
-            hold_exit();
+        clock::poll_until(patience, || self.threads.iter().all(JoinHandle::is_finished));
+        let (ended, left): (Vec<_>, Vec<_>) = self.threads.into_iter().partition(JoinHandle::is_finished);
+        if ended.into_iter().filter_map(|thread| thread.join().err()).count() > 0 {
+            log::error!("a bug in gpuwire: one of rank {}'s threads panicked", self.monitor.topology.rank);
+        }
+        if !left.is_empty() {
+            hold_exit_for(left);
             log::info!(
                 "rank {}: the transport is still shutting down, and goes on in the background",
                 self.monitor.topology.rank

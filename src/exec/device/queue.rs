@@ -98,7 +98,8 @@ impl DeviceQueue {
             let (device, is_freeing) = (self.device.clone(), self.is_freeing.clone());
             self.device.cleanup.run_unattended(move || {
                 device.free_if_quiet();
-                Ok(is_freeing.store(false, SeqCst))
+                is_freeing.store(false, SeqCst);
+                Ok(())
             });
             clock::poll_until(Time::now() + CLEANUP_PATIENCE, || !self.is_freeing.load(SeqCst));
         }
@@ -118,13 +119,24 @@ impl DeviceQueue {
     }
 
     pub fn halt(&self) {
+        if self.device.teardown.begin_halt(self.device.is_quiet()) {
+            self.halt_routes();
+        }
+    }
+
+    fn halt_routes(&self) {
         hold_exit();
         let (holding, streams, device) =
             (AtomicUsize::new(self.routes.all.len()), self.streams.clone(), self.device.clone());
         let released = Arc::new(move || {
             if holding.fetch_sub(1, SeqCst) == 1 {
                 streams.settle();
-                device.teardown.finish();
+                // Behind whatever the cleanup thread is still doing in CUDA.
+                let teardown = device.teardown.clone();
+                device.cleanup.run_unattended(move || {
+                    teardown.finish_halt();
+                    Ok(())
+                });
             }
         });
         self.routes.all.iter().for_each(|(_, route)| route.halt(released.clone()));
@@ -132,6 +144,9 @@ impl DeviceQueue {
 
     /// Lets go of everything, in the background, since that waits for the device. After a failure it must be halted.
     pub fn close(self: Arc<Self>, deadline: Time) {
+        if self.device.teardown.resume_halt() {
+            self.halt_routes();
+        }
         self.device.cleanup.clone().run_unattended(move || {
             self.streams.settle();
             self.streams.forget_all();

@@ -9,7 +9,7 @@ mod tables;
 mod validation;
 
 pub use disposal::Disposable;
-pub use exit::hold_exit;
+pub use exit::{hold_exit, hold_exit_for};
 pub use resources::{Device, MAX_LOAD};
 pub use start::await_setup;
 pub use tables::Table;

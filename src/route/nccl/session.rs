@@ -88,11 +88,12 @@ impl Session {
         })
     }
 
-    fn await_ready(&self, doing: &str, deadline: Time) -> Result<()> {
+    fn await_ready(&self, doing: &str, gives_up: impl Fn() -> bool) -> Result<()> {
         let (mut state, mut halted_at) = (Ok(false), None);
-        clock::poll_until(deadline, || {
+        clock::poll_until(Time::NEVER, || {
             state = self.communicator.is_ready(doing);
             state != Ok(false)
+                || gives_up()
                 || self.is_halted.load(SeqCst) && halted_at.get_or_insert_with(Time::now).elapsed() > NCCL_LAST_CHANCE
         });
         if state? { Ok(()) } else { Err(Error::new(Code::Timeout, format!("{doing} did not finish"))) }
@@ -109,7 +110,7 @@ impl Session {
         self.is_starting.store(false, SeqCst);
         let is_blocking = begun?;
         static FIRST_INIT: Once = Once::new();
-        self.await_ready("ncclCommInitRankConfig", Time::NEVER)?;
+        self.await_ready("ncclCommInitRankConfig", || false)?;
         FIRST_INIT.call_once(hold_exit);
         if topology.size() == 1 {
             return Ok(());
@@ -150,7 +151,7 @@ impl Session {
     /// Returns when the group is on the stream. Only for the NCCL thread.
     pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
         self.communicator.submit(calls, stream)?;
-        self.await_ready("an NCCL group", Time::NEVER)?;
+        self.await_ready("an NCCL group", || false)?;
         let mut connections = lock(&self.connections);
         calls.iter().for_each(|call| connections.add(call));
         Ok(())
@@ -229,6 +230,11 @@ impl Session {
         });
     }
 
+    /// From NCCL 2.32 a finalize waits for the host's other ranks. They may never come, so the exit cuts it short.
+    fn is_late(&self, deadline: Time) -> bool {
+        Time::now() >= deadline || self.device.teardown.is_overdue()
+    }
+
     /// Ends the communicator in good order if it is healthy.
     pub fn close(self: Arc<Self>, deadline: Time) {
         // The job takes the last reference, since dropping it waits for the device.
@@ -240,8 +246,9 @@ impl Session {
             }
             let communicator = &session.communicator;
             session.device.context.with(|| {
-                let finalized =
-                    communicator.finalize().and_then(|()| session.await_ready("ncclCommFinalize", deadline));
+                let finalized = communicator
+                    .finalize()
+                    .and_then(|()| session.await_ready("ncclCommFinalize", || session.is_late(deadline)));
                 let finalized = finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text));
                 if finalized.is_ok() { communicator.destroy() } else { communicator.abort() }.unwrap_or(Ok(()))
             })
