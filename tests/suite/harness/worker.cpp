@@ -1,14 +1,39 @@
 // The main loop of a rank's process.
 #include "rank.hpp"
 
+#include <execinfo.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cmath>
 #include <csignal>
+#include <cstring>
 
 namespace suite {
 namespace {
+
+void print_backtrace(int signal) {
+  char thread[16] = "";
+  prctl(PR_GET_NAME, thread);
+  const char *const parts[] = {"segmentation fault in thread \"", thread, "\":\n"};
+  for (const char *part : parts) {
+    if (write(STDERR_FILENO, part, std::strlen(part)) < 0) break;
+  }
+  void *frames[64];
+  backtrace_symbols_fd(frames, backtrace(frames, static_cast<int>(std::size(frames))), STDERR_FILENO);
+  // The handler has been reset, so the process still ends with this signal.
+  raise(signal);
+}
+
+void report_crashes() {
+  // The first call loads the unwinder, which a signal handler could not do safely.
+  void *frame = nullptr;
+  backtrace(&frame, 1);
+  struct sigaction action {};
+  action.sa_handler = print_backtrace;
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_ONSTACK);
+  sigaction(SIGSEGV, &action, nullptr);
+}
 
 void run_body(const Plan &plan, SharedBlock &shared, int index, Device &device, Comm &kept) {
   const Case &test = plan.cases[shared.case_index];
@@ -55,6 +80,7 @@ void run_on_threads(const Plan &plan, SharedBlock &shared) {
 
 int serve_as_worker(const Plan &plan) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  report_crashes();
   SharedBlock &shared = *SharedBlock::map(shared_descriptor);
   close(shared_descriptor);
   const int index = plan.options.worker;
