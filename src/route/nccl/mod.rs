@@ -3,6 +3,7 @@
 mod captured_memory;
 mod collective;
 mod connections;
+mod ending;
 mod frames;
 mod reduction;
 mod route;

@@ -1,4 +1,4 @@
-//! The life of the NCCL communicator, and the one thread that calls it.
+//! The NCCL communicator, and the one thread that calls it.
 //!
 //! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
 //! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
@@ -11,9 +11,8 @@ use crate::gpu::{Graph, Stream};
 use crate::monitor::Awaited;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
-use crate::route::interface::Released;
 use crate::sync::lock;
-use crate::timing::{NCCL_LAST_CHANCE, NCCL_STUCK_AFTER};
+use crate::timing::NCCL_LAST_CHANCE;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
@@ -38,18 +37,18 @@ fn halted() -> Error {
 }
 
 pub struct Session {
-    communicator: NcclCommunicator,
+    pub(super) communicator: NcclCommunicator,
     features: NcclFeatures,
-    worker: Worker,
+    pub(super) worker: Worker,
     connections: Mutex<Connections>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     /// A graph that is never launched. An abort from the cleanup thread waits for it, and so cannot free the communicator
     /// before the NCCL thread has come out of a blocked call.
     anchor: OnceLock<Recording>,
     this: Weak<Session>,
-    is_halted: AtomicBool,
+    pub(super) is_halted: AtomicBool,
     /// An init may be under way that has yet to give the handle by which it can be aborted.
-    is_starting: AtomicBool,
+    pub(super) is_starting: AtomicBool,
     is_polling: AtomicBool,
     pub device: Arc<Device>,
 }
@@ -76,7 +75,7 @@ impl Session {
         })
     }
 
-    fn shared(&self) -> Arc<Session> {
+    pub(super) fn shared(&self) -> Arc<Session> {
         self.this.upgrade().expect("the caller holds it")
     }
 
@@ -88,7 +87,7 @@ impl Session {
         })
     }
 
-    fn await_ready(&self, doing: &str, gives_up: impl Fn() -> bool) -> Result<()> {
+    pub(super) fn await_ready(&self, doing: &str, gives_up: impl Fn() -> bool) -> Result<()> {
         let (mut state, mut halted_at) = (Ok(false), None);
         clock::poll_until(Time::NEVER, || {
             state = self.communicator.is_ready(doing);
@@ -185,22 +184,9 @@ impl Session {
         Ok(Recording(self.device.frees.wrap(slot)))
     }
 
-    fn destroy_graphs(&self) {
+    pub(super) fn destroy_graphs(&self) {
         let slots: Vec<_> = lock(&self.graphs).iter().filter_map(Weak::upgrade).collect();
         slots.iter().for_each(|slot| drop(lock(slot).take()));
-    }
-
-    /// Both threads come here after a failure. The first aborts, with no CUDA call before it that the application
-    /// could be blocking; the second destroys the graphs that the abort waits for.
-    fn abort(&self, released: &Released) -> Result<()> {
-        match self.communicator.abort() {
-            Some(outcome) => {
-                outcome.unwrap_or_else(|error| log::info!("{}", error.text));
-                released();
-            }
-            None => self.destroy_graphs(),
-        }
-        Ok(())
     }
 
     pub fn check(&self) {
@@ -215,43 +201,5 @@ impl Session {
                 }
             });
         }
-    }
-
-    pub fn halt(&self, released: Released) {
-        self.is_halted.store(true, SeqCst);
-        let (session, shared) = (self.shared(), released.clone());
-        self.worker.run_unattended(move || session.abort(&shared));
-        let session = self.shared();
-        self.device.cleanup.run_unattended(move || {
-            let has_handle = || !session.is_starting.load(SeqCst) || !session.communicator.is_ended();
-            clock::poll_until(session.device.monitor.timeout().deadline(), has_handle);
-            clock::poll_until(Time::now() + NCCL_STUCK_AFTER, || session.communicator.is_ended());
-            session.abort(&released)
-        });
-    }
-
-    /// From NCCL 2.32 a finalize waits for the host's other ranks. They may never come, so the exit cuts it short.
-    fn is_late(&self, deadline: Time) -> bool {
-        Time::now() >= deadline || self.device.teardown.is_overdue()
-    }
-
-    /// Ends the communicator in good order if it is healthy.
-    pub fn close(self: Arc<Self>, deadline: Time) {
-        // The job takes the last reference, since dropping it waits for the device.
-        let (worker, session) = (self.worker.clone(), self);
-        worker.run_unattended(move || {
-            session.destroy_graphs();
-            if session.is_halted.load(SeqCst) || session.communicator.is_ended() {
-                return Ok(());
-            }
-            let communicator = &session.communicator;
-            session.device.context.with(|| {
-                let finalized = communicator
-                    .finalize()
-                    .and_then(|()| session.await_ready("ncclCommFinalize", || session.is_late(deadline)));
-                let finalized = finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text));
-                if finalized.is_ok() { communicator.destroy() } else { communicator.abort() }.unwrap_or(Ok(()))
-            })
-        });
     }
 }
