@@ -24,13 +24,10 @@ pub struct DeviceMemory {
 impl DeviceMemory {
     pub fn new(context: &Arc<Context>, bytes: u64) -> Result<DeviceMemory> {
         let mut address = 0;
+        // SAFETY: the pointer is alive for the call.
+        let allocate = || unsafe { (context.driver.cuMemAlloc_v2)(&mut address, bytes as usize) };
         context
-            // SAFETY: the pointer is alive for the call.
-            .with(|| {
-                context
-                    .driver
-                    .allocated("cuMemAlloc", unsafe { (context.driver.cuMemAlloc_v2)(&mut address, bytes as usize) })
-            })
+            .with(|| context.driver.allocated("cuMemAlloc_v2", { allocate }()))
             .map_err(|error| error.within(format!("allocating {} of device memory", text::bytes(bytes))))?;
         Ok(DeviceMemory { context: context.clone(), address, bytes })
     }
