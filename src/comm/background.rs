@@ -3,6 +3,7 @@
 use crate::clock::{self, Time};
 use crate::exec::Backends;
 use crate::monitor::Monitor;
+use crate::os::segment::SharedRange;
 use crate::os::thread::join_by;
 use crate::route::device::hold_exit_for;
 use crate::timing::{JOIN_PATIENCE, MIN_FINALIZE, OVERTIME};
@@ -15,6 +16,7 @@ pub struct Background {
     /// `None` if create has not got that far.
     pub backends: Option<Backends>,
     pub threads: Vec<JoinHandle<()>>,
+    pub shared_memory: SharedRange,
 }
 
 impl Background {
@@ -35,6 +37,8 @@ impl Background {
             log::error!("a bug in gpuwire: one of rank {}'s threads panicked", self.monitor.topology.rank);
         }
         if !left.is_empty() {
+            // They keep the monitor alive, perhaps for ever, but need not keep its file open.
+            self.shared_memory.close_file();
             hold_exit_for(left);
             log::info!(
                 "rank {}: the transport is still shutting down, and goes on in the background",

@@ -7,12 +7,13 @@ use super::doorbell::Doorbell;
 use super::fork::CloseOnFork;
 use super::liveness::LivenessMutex;
 use super::process::check_file_size;
+use crate::sync::lock;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::{io, ptr};
 
 /// A multiple of every page size in use, so that parts can be mapped, and registered with CUDA, on their own.
@@ -33,7 +34,7 @@ unsafe impl Shareable for LivenessMutex {}
 /// A range of a host's shared file. It costs no memory until it is touched, and no address space until it is mapped.
 #[derive(Clone)]
 pub struct SharedRange {
-    file: Arc<CloseOnFork<File>>,
+    file: Arc<Mutex<Option<Arc<CloseOnFork<File>>>>>,
     offset: usize,
     bytes: usize,
 }
@@ -43,16 +44,23 @@ impl SharedRange {
     pub fn create(bytes: usize) -> io::Result<SharedRange> {
         check_file_size(bytes as u64)?;
         let range = SharedRange::adopt(memfd_create(c"gpuwire", MFdFlags::MFD_CLOEXEC)?, bytes)?;
-        range.file.set_len(bytes as u64).map(|()| range)
+        range.file()?.set_len(bytes as u64).map(|()| range)
     }
 
     /// The whole of a file that another process has created.
     pub fn adopt(file: OwnedFd, bytes: usize) -> io::Result<SharedRange> {
-        Ok(SharedRange { file: Arc::new(CloseOnFork::open(|| Ok(file.into()))?), offset: 0, bytes })
+        let file = Arc::new(CloseOnFork::open(|| Ok(file.into()))?);
+        Ok(SharedRange { file: Arc::new(Mutex::new(Some(file))), offset: 0, bytes })
     }
 
-    pub fn file(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub fn file(&self) -> io::Result<Arc<CloseOnFork<File>>> {
+        lock(&self.file).clone().ok_or_else(|| io::Error::other("the communicator has been destroyed"))
+    }
+
+    /// Closes the file for every range of it. What has been mapped stays.
+    pub fn close_file(&self) {
+        let file = lock(&self.file).take();
+        drop(file);
     }
 
     pub fn part(&self, offset: usize, bytes: usize) -> SharedRange {
@@ -62,13 +70,13 @@ impl SharedRange {
 
     /// It must start at a multiple of `PAGE`.
     pub fn map(&self) -> io::Result<Segment> {
-        Segment::mapped(self.bytes, libc::MAP_SHARED, self.file.as_raw_fd(), self.offset)
+        Segment::mapped(self.bytes, libc::MAP_SHARED, self.file()?.as_raw_fd(), self.offset)
     }
 
     /// Its first `bytes` bytes, read with no mapping.
     pub fn read(&self, bytes: usize) -> io::Result<Vec<u8>> {
         let mut contents = vec![0; bytes.min(self.bytes)];
-        self.file.read_exact_at(&mut contents, self.offset as u64).map(|()| contents)
+        self.file()?.read_exact_at(&mut contents, self.offset as u64).map(|()| contents)
     }
 }
 

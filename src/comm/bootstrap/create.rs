@@ -119,6 +119,7 @@ fn bring_up(
             monitor_thread,
             backends: None,
             threads: Vec::new(),
+            shared_memory: shared.clone(),
         });
         attempt_together(&monitor, || {
             let deadline = timeout.step_deadline();

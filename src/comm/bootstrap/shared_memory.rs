@@ -10,6 +10,7 @@ use crate::model::{Topology, Transport};
 use crate::os::fork::CloseOnFork;
 use crate::os::segment::SharedRange;
 use crate::os::{handover, net};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 
 enum Source {
@@ -66,7 +67,9 @@ impl SharedMemory {
 fn send(file: &SharedRange, topology: &Topology, peer: Rank, deadline: Time) -> Result<()> {
     let mut sent = Ok(());
     clock::poll_until(deadline, || {
-        sent = handover::send(file.file(), &topology.token.challenge(), &topology.token.socket_name("segment", peer));
+        sent = file.file().and_then(|file| {
+            handover::send(file.as_fd(), &topology.token.challenge(), &topology.token.socket_name("segment", peer))
+        });
         !sent.as_ref().is_err_and(net::is_transient)
     });
     sent.map_err(|cause| {
