@@ -82,6 +82,18 @@ void exit_during_a_finalize(Job &job) {
   std::exit(0);
 }
 
+// The others have left their idle communicators alone, and are inside the driver's exit handler when they hear.
+void a_peer_aborts_during_exit(Job &job) {
+  if (job.is_guilty()) {
+    suite::sleep_for(0.05);
+    CHECK_EQUAL(gpuwire_abort(job.comm, "out of patience"), GPUWIRE_OK);
+    job.destroy(GPUWIRE_OK);
+  } else {
+    script("exit-is-slow");
+  }
+  std::exit(0);
+}
+
 }  // namespace
 
 void add_abort_cases() {
@@ -92,6 +104,7 @@ void add_abort_cases() {
           {on_nccl, on_nccl.release("2.22", "22203"), on_nccl.with("blocking", "NCCL_COMM_BLOCKING", "1")},
           abort_under_a_slow_call);
   add_job("abort/exit during a slow abort", {on_nccl.commit()}, exit_during_a_slow_abort);
+  add_job("abort/a peer aborts during exit", {on_nccl.commit()}, a_peer_aborts_during_exit);
   add_job("abort/exit during a finalize", {on_nccl}, exit_during_a_finalize);
 }
 

@@ -124,6 +124,17 @@ void post_behind_a_committed_group(Rank &rank, const Variant &variant) {
   plain.wait_and_verify();
 }
 
+// Only the first rank's post has been made when the barrier lets the others make theirs.
+void commit_connects(Rank &rank, const Variant &variant) {
+  Exchange exchange(rank, variant.create(rank, timeout_s), 1024, {1});
+  exchange.build(true);
+  exchange.refill();
+  if (rank.number == 0) exchange.post();
+  rank.barrier();
+  if (rank.number != 0) exchange.post();
+  exchange.wait_and_verify();
+}
+
 void mixing_is_off_in_one_file(Rank &rank, const Variant &variant) {
   std::optional<ConfigurationFile> file;
   if (rank.number == 1) file.emplace("# This host's own\nNCCL_GRAPH_MIXING_SUPPORT=0\n");
@@ -172,6 +183,7 @@ void add_cluster_cases() {
   const Variant legacy = on_nccl.with("registering for P2P", "NCCL_LEGACY_CUDA_REGISTER", "1");
   add("recommit after a free", {far, near, legacy}, recommit_after_a_free);
   add("pack where the caller has freed", {near, legacy}, pack_where_the_caller_has_freed);
+  add("a commit connects", {on_nccl, far}, commit_connects);
   add("registration fails on one rank", {far}, registration_fails_on_one_rank);
 
   add("several large messages to each peer",

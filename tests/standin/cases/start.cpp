@@ -1,4 +1,9 @@
 // The start agreement, on machines that one real GPU cannot play.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+
 #include "ring.hpp"
 
 namespace cases {
@@ -87,6 +92,15 @@ Setup operator+(const Setup &first, const Setup &second) {
   };
 }
 
+// The program itself is linked with the first.
+void name_a_second_nccl(int, gpuwire_config &) {
+  Dl_info first{};
+  CHECK(dladdr(dlsym(RTLD_DEFAULT, "ncclGetVersion"), &first) != 0);
+  const int copy = memfd_create("libnccl", 0);
+  CHECK(sendfile(copy, open(first.dli_fname, O_RDONLY), nullptr, 1 << 30) > 0);
+  set("GPUWIRE_NCCL_LIBRARY", "/proc/self/fd/" + std::to_string(copy));
+}
+
 Setup fault_on_rank(int rank, const std::string &fault) { return on_rank(rank, with("STANDIN_FAULTS", fault)); }
 
 const Setup as_is = [](int, gpuwire_config &) {};
@@ -104,6 +118,7 @@ void add_software_cases() {
   refused("no driver", {unsupported, 1, {"libcuda"}}, on_rank(1, without("libcuda")));
   refused("no GPU", {unsupported, 2, {"CUDA_ERROR_NO_DEVICE"}}, on_rank(2, with("STANDIN_DEVICES", "0")));
   refused("no libnccl", {unsupported, 1, {"libnccl", "GPUWIRE_NCCL_LIBRARY"}}, on_rank(1, without("libnccl")));
+  refused("a second libnccl", {unsupported, 1, {"libnccl.so", "/proc/self/fd/"}}, on_rank(1, name_a_second_nccl));
   refused("NCCL 2.21", {unsupported, 2, {"2.21.5", "2.22"}}, on_rank(2, with("STANDIN_NCCL_VERSION", "22105")));
   refused("NCCL versions differ", {unsupported, 1, {"2.28.9", "2.32.3"}},
           on_rank(1, with("STANDIN_NCCL_VERSION", "22809")));

@@ -197,4 +197,7 @@ ncclResult_t ncclCommGetAsyncError(Comm *comm, ncclResult_t *state) {
   return ncclSuccess;
 }
 
+// The name under which profilers find the real function.
+ncclResult_t pncclCommGetAsyncError(Comm *comm, ncclResult_t *state) { return ncclCommGetAsyncError(comm, state); }
+
 }  // extern "C"
