@@ -12,7 +12,7 @@ use crate::monitor::{Monitor, Supervised};
 use crate::os::segment::SharedRange;
 use crate::route::device::Device;
 use crate::route::direct::{self, Direct};
-use crate::route::nccl::{NcclReducer, NcclRoute};
+use crate::route::nccl::{NcclReducer, NcclRoute, NcclSplit};
 use crate::route::shm::{self, Shm};
 use crate::route::{AddressExchange, Reducer, RouteKind, Routes, routes_for};
 use crate::timing::NCCL_THREAD_LINGER;
@@ -102,7 +102,8 @@ impl Backends {
                     let route = Arc::new(NcclRoute::new(&device, library, features, worker));
                     reducer = Some(Arc::new(NcclReducer::new(&route)?));
                     routes.all.push((RouteKind::Nccl, route.clone()));
-                    exchanges.push(route);
+                    exchanges.push(route.clone());
+                    exchanges.extend(NcclSplit::new(&route).map(|split| Arc::new(split) as _));
                 }
                 Ok((Arc::new(DeviceQueue::new(device, routes, reducer)?), exchanges))
             })?;

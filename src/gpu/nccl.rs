@@ -82,6 +82,7 @@ pub(super) struct NcclConfig {
 function_table!(Functions {
     ncclGetUniqueId(*mut UniqueId);
     ncclCommInitRankConfig(*mut *mut c_void, i32, UniqueId, i32, *const NcclConfig);
+    ncclCommSplit(*mut c_void, i32, i32, *mut *mut c_void, *const NcclConfig);
     ncclCommGetAsyncError(*mut c_void, *mut i32);
     ncclCommFinalize(*mut c_void);
     ncclCommDestroy(*mut c_void);
@@ -171,11 +172,16 @@ pub fn sizes_for_every_algorithm(largest_bytes: u64) -> [u64; 3] {
 pub struct NcclFeatures {
     /// A plain launch may follow a graph that is still running.
     pub mixes_graphs: bool,
+    /// A communicator that is split off shares the abort flag of its parent.
+    pub shares_abort_flag: bool,
 }
 
 impl NcclFeatures {
     pub fn shared_with(self, other: NcclFeatures) -> NcclFeatures {
-        NcclFeatures { mixes_graphs: self.mixes_graphs && other.mixes_graphs }
+        NcclFeatures {
+            mixes_graphs: self.mixes_graphs && other.mixes_graphs,
+            shares_abort_flag: self.shares_abort_flag && other.shares_abort_flag,
+        }
     }
 }
 
@@ -200,7 +206,7 @@ impl NcclCommunicator {
     }
 
     /// Says whether it is blocking, despite the config.
-    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank) -> Result<bool> {
+    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank, shares_abort_flag: bool) -> Result<bool> {
         let config = NcclConfig {
             size: size_of::<NcclConfig>(),
             magic: 0xcafe_beef,
@@ -208,7 +214,7 @@ impl NcclCommunicator {
             blocking: 0,
             cluster_size_and_block_limits: [i32::MIN; 3],
             net_name: ptr::null(),
-            split_share: i32::MIN,
+            split_share: if shares_abort_flag { 1 } else { i32::MIN },
             traffic_class: i32::MIN,
         };
         // NCCL stores the handle before it blocks, which lets even a blocking init be aborted.
@@ -217,6 +223,15 @@ impl NcclCommunicator {
         let status = unsafe { init(handle, size as i32, id, rank as i32, &config) };
         self.nccl.checked("ncclCommInitRankConfig", status)?;
         Ok(status != IN_PROGRESS)
+    }
+
+    /// Makes `child` a communicator of this rank alone. Every rank must call it, and then wait until this one is ready.
+    /// NCCL may store the child's handle at any time until then, so `child` must be kept.
+    pub fn split_into(&self, child: &NcclCommunicator, rank: Rank) -> Result<()> {
+        // SAFETY: the communicator is live, and the child is kept until it is ready or aborted.
+        self.nccl.checked("ncclCommSplit", unsafe {
+            (self.nccl.functions.ncclCommSplit)(self.live()?, rank as i32, 0, child.handle.as_ptr(), ptr::null())
+        })
     }
 
     pub fn version(&self) -> Version {

@@ -154,7 +154,10 @@ fn nccl_facts(version: Version, variables: &NcclVariables) -> NcclFacts {
         version,
         host: host_key(variables.text("NCCL_HOSTID")),
         may_share_gpu: variables.number("NCCL_MULTI_RANK_GPU_ENABLE").is_some_and(|value| value != 0),
-        features: NcclFeatures { mixes_graphs: variables.number("NCCL_GRAPH_MIXING_SUPPORT") != Some(0) },
+        features: NcclFeatures {
+            mixes_graphs: variables.number("NCCL_GRAPH_MIXING_SUPPORT") != Some(0),
+            shares_abort_flag: variables.number("NCCL_COMM_SPLIT_SHARE_RESOURCES").is_none_or(|value| value == 1),
+        },
     }
 }
 

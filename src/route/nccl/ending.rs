@@ -9,12 +9,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 impl Session {
-    /// Both threads come here after a failure. The first aborts, with no CUDA call before it that the application
-    /// could be blocking; the second destroys the graphs that the abort waits for.
+    /// With no abort handle, both threads come here after a failure. The first aborts, with no CUDA call before it
+    /// that the application could be blocking; the second destroys the graphs that the abort waits for.
     fn abort(&self, released: &Released) -> Result<()> {
         match self.communicator.abort() {
             Some(outcome) => {
                 outcome.unwrap_or_else(|error| log::info!("{}", error.text));
+                // A split that was cut short may have left a child.
+                self.abort_handle.abort();
                 released();
             }
             None => self.destroy_graphs(),
@@ -25,13 +27,28 @@ impl Session {
     pub fn halt(&self, released: Released) {
         self.is_halted.store(true, SeqCst);
         let (session, shared) = (self.shared(), released.clone());
-        self.worker.run_unattended(move || session.abort(&shared));
+        self.worker.run_unattended(move || {
+            if session.abort_handle.is_armed() {
+                session.abort_handle.abort();
+                session.destroy_graphs();
+            }
+            session.abort(&shared)
+        });
         let session = self.shared();
         self.device.cleanup.run_unattended(move || {
             let has_handle = || !session.is_starting.load(SeqCst) || !session.communicator.is_ended();
             clock::poll_until(session.device.monitor.timeout().deadline(), has_handle);
-            clock::poll_until(Time::now() + NCCL_STUCK_AFTER, || session.communicator.is_ended());
-            session.abort(&released)
+            let handle = &session.abort_handle;
+            let has_begun = || if handle.is_armed() { handle.is_spent() } else { session.communicator.is_ended() };
+            let is_stuck = !clock::poll_until(Time::now() + NCCL_STUCK_AFTER, has_begun);
+            if !handle.is_armed() {
+                return session.abort(&released);
+            }
+            // The communicator itself is left to the NCCL thread, and leaks if that never returns.
+            if is_stuck {
+                handle.abort();
+            }
+            Ok(())
         });
     }
 
@@ -49,14 +66,34 @@ impl Session {
             if session.is_halted.load(SeqCst) || session.communicator.is_ended() {
                 return Ok(());
             }
-            let communicator = &session.communicator;
-            session.device.context.with(|| {
-                let finalized = communicator
-                    .finalize()
-                    .and_then(|()| session.await_ready("ncclCommFinalize", || session.is_late(deadline)));
-                let finalized = finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text));
-                if finalized.is_ok() { communicator.destroy() } else { communicator.abort() }.unwrap_or(Ok(()))
-            })
+            session.device.context.with(|| session.finish(deadline))
         });
+    }
+
+    /// Only for the NCCL thread.
+    fn finish(&self, deadline: Time) -> Result<()> {
+        let (communicator, handle) = (&self.communicator, &self.abort_handle);
+        let mut is_orderly = true;
+        if self.is_blocking.load(SeqCst) && handle.is_armed() {
+            // Only another thread can cut a blocking finalize short.
+            let session = self.shared();
+            self.device.cleanup.run_unattended(move || {
+                clock::poll_until(Time::NEVER, || session.abort_handle.is_spent() || session.is_late(deadline));
+                if !session.abort_handle.is_spent() {
+                    session.abort_handle.abort();
+                }
+                Ok(())
+            });
+        } else {
+            is_orderly = handle.release();
+        }
+        let finalized =
+            communicator.finalize().and_then(|()| self.await_ready("ncclCommFinalize", || self.is_late(deadline)));
+        is_orderly &= finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text)).is_ok();
+        if is_orderly && handle.release() {
+            return communicator.destroy().unwrap_or(Ok(()));
+        }
+        handle.abort();
+        communicator.abort().unwrap_or(Ok(()))
     }
 }

@@ -1,5 +1,6 @@
 //! Device memory over NCCL, on any number of hosts.
 
+mod abort_handle;
 mod captured_memory;
 mod collective;
 mod connections;
@@ -9,7 +10,9 @@ mod reduction;
 mod route;
 mod scratch;
 mod session;
+mod split;
 mod transfer;
 
 pub use reduction::NcclReducer;
 pub use route::NcclRoute;
+pub use split::NcclSplit;

@@ -3,6 +3,7 @@
 //! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
 //! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
 
+use super::abort_handle::AbortHandle;
 use super::connections::Connections;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
@@ -38,17 +39,19 @@ fn halted() -> Error {
 
 pub struct Session {
     pub(super) communicator: NcclCommunicator,
+    pub(super) abort_handle: AbortHandle,
     features: NcclFeatures,
     pub(super) worker: Worker,
     connections: Mutex<Connections>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
-    /// A graph that is never launched. An abort from the cleanup thread waits for it, and so cannot free the communicator
-    /// before the NCCL thread has come out of a blocked call.
+    /// For want of an abort handle, a graph that is never launched. An abort from the cleanup thread waits for it, and
+    /// so cannot free the communicator before the NCCL thread has come out of a blocked call.
     anchor: OnceLock<Recording>,
     this: Weak<Session>,
     pub(super) is_halted: AtomicBool,
     /// An init may be under way that has yet to give the handle by which it can be aborted.
     pub(super) is_starting: AtomicBool,
+    pub(super) is_blocking: AtomicBool,
     is_polling: AtomicBool,
     pub device: Arc<Device>,
 }
@@ -63,7 +66,8 @@ impl Session {
         Arc::new_cyclic(|this| Session {
             connections: Mutex::new(Connections::new(device.bounce.bytes)),
             device,
-            communicator: NcclCommunicator::new(library),
+            communicator: NcclCommunicator::new(library.clone()),
+            abort_handle: AbortHandle::new(library),
             features,
             worker,
             graphs: Mutex::default(),
@@ -71,6 +75,7 @@ impl Session {
             this: this.clone(),
             is_halted: false.into(),
             is_starting: false.into(),
+            is_blocking: false.into(),
             is_polling: false.into(),
         })
     }
@@ -104,20 +109,26 @@ impl Session {
         let begun = if self.is_halted.load(SeqCst) {
             Err(halted())
         } else {
-            self.communicator.init(id, topology.rank, topology.size())
+            self.communicator.init(id, topology.rank, topology.size(), self.splits())
         };
         self.is_starting.store(false, SeqCst);
         let is_blocking = begun?;
+        self.is_blocking.store(is_blocking, SeqCst);
         static FIRST_INIT: Once = Once::new();
         self.await_ready("ncclCommInitRankConfig", || false)?;
         FIRST_INIT.call_once(hold_exit);
         if topology.size() == 1 {
             return Ok(());
         }
-        if is_blocking && self.may_record() {
+        if is_blocking && !self.splits() && self.may_record() {
             self.record_anchor()?;
         }
         if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }
+    }
+
+    /// Whether it gets an abort handle. The same on every rank.
+    pub fn splits(&self) -> bool {
+        self.features.shares_abort_flag && self.device.monitor.topology.size() > 1
     }
 
     fn record_anchor(&self) -> Result<()> {

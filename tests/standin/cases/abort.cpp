@@ -105,7 +105,8 @@ void add_abort_cases() {
           abort_under_a_slow_call);
   add_job("abort/exit during a slow abort", {on_nccl.commit()}, exit_during_a_slow_abort);
   add_job("abort/a peer aborts during exit", {on_nccl.commit()}, a_peer_aborts_during_exit);
-  add_job("abort/exit during a finalize", {on_nccl}, exit_during_a_finalize);
+  add_job("abort/exit during a finalize", {on_nccl, on_nccl.with("blocking", "NCCL_COMM_BLOCKING", "1")},
+          exit_during_a_finalize);
 }
 
 }  // namespace cases

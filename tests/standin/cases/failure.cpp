@@ -133,9 +133,10 @@ void add_failure_cases() {
   const Variant ipc_graph{"IPC committed", GPUWIRE_TRANSPORT_IPC, false, true};
   const Variant oldest{"NCCL 2.22", GPUWIRE_TRANSPORT_NCCL, true, true, {{"STANDIN_NCCL_VERSION", "22203"}}};
   const Variant blocking{"NCCL blocking", GPUWIRE_TRANSPORT_NCCL, true, false, {{"NCCL_COMM_BLOCKING", "1"}}};
+  const Variant unshared = blocking.with("with no shared flag", "NCCL_COMM_SPLIT_SHARE_RESOURCES", "0");
   const std::vector<Variant> all{nccl, graph, network, ipc, ipc_graph};
 
-  add("none", {oldest, blocking}, nothing_fails);
+  add("none", {oldest, blocking, unshared}, nothing_fails);
   add("none", all, nothing_fails);
   add("NCCL reports an error", {nccl, graph, network}, nccl_error);
   add("sticky CUDA error", all, sticky_cuda_error);
@@ -144,7 +145,7 @@ void add_failure_cases() {
   add("abort never returns", {nccl, graph}, abort_never_returns);
   add("abort never frees the stream", {network}, abort_never_frees_the_stream);
   add("group end never returns", {nccl}, group_end_never_returns);
-  add("abort while NCCL connects", {oldest, blocking}, abort_while_nccl_connects);
+  add("abort while NCCL connects", {oldest, blocking, unshared}, abort_while_nccl_connects);
   add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
   add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
   add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));
