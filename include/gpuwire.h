@@ -11,7 +11,8 @@
  * - A posted buffer stays allocated, and is not written (nor read, if it receives) outside stream order, until a
  *   wait, gpuwire_drain or gpuwire_destroy has returned GPUWIRE_OK.
  * - A stream is a cudaStream_t or CUstream of the communicator's context, and NULL on the host transport.
- * - The caller's current context, device and signal handlers are left as they were.
+ * - The caller's current context, device, signal handlers and floating-point environment are left as they were.
+ * - In a forked child, an inherited handle can only be destroyed, which does nothing, or asked its rank and size.
  */
 
 #ifndef GPUWIRE_H
@@ -287,8 +288,9 @@ GPUWIRE_MUST_USE gpuwire_status gpuwire_wait_stream(struct gpuwire_comm *comm, v
 
 // Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
 //
-// `gpuwire_wait_stream` completes it. `in` may equal `out`. Every rank gets bitwise the same result, run after
-// run. Integer sums wrap.
+// `gpuwire_wait_stream` completes it. `in` may equal `out`. Every rank gets bitwise the same result. It is the
+// same run after run too, except for a floating-point sum over NCCL of more than 4 KiB, or of more than 1 MiB from
+// all ranks together. Integer sums wrap.
 //
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_allreduce(struct gpuwire_comm *comm,

@@ -4,7 +4,7 @@ use super::constants::{GPUWIRE_OK, gpuwire_status};
 use super::handles::{gpuwire_comm, gpuwire_group};
 use super::last_error;
 use crate::comm::{Communicator, Group};
-use crate::error::{Error, Result, catching};
+use crate::error::{Code, Error, Result, catching};
 use crate::os::floating_point::DefaultEnvironment;
 use crate::timing::PRINT_PATIENCE;
 use crate::{logging, text};
@@ -18,7 +18,15 @@ pub fn guard_bare(call: impl FnOnce() -> Result<()>) -> gpuwire_status {
 
 /// Runs an export. Errors about the call itself are prefixed with its name; a failure's report stands alone.
 pub fn guard(function: &str, call: impl FnOnce() -> Result<()>) -> gpuwire_status {
-    guard_bare(|| call().map_err(|error| if error.code.leaves_usable() { error.within(function) } else { error }))
+    let explain = |error: Error| match error.code {
+        // Only here is it certain that the delay has not been made a failure.
+        Code::Busy => {
+            Error { text: format!("{}; that is no failure, so call again", error.text), ..error }.within(function)
+        }
+        code if code.leaves_usable() => error.within(function),
+        _ => error,
+    };
+    guard_bare(|| call().map_err(explain))
 }
 
 #[cold]

@@ -98,10 +98,7 @@ impl Communicator {
         };
         match clock::poll_until(deadline, || self.background.backends.iter().all(is_quiet)) {
             true => Ok(()),
-            false => Err(Error::new(
-                Code::Busy,
-                format!("rank {}: exchanges still use its buffers; call again", self.rank()),
-            )),
+            false => Err(Error::new(Code::Busy, format!("rank {}: exchanges still use its buffers", self.rank()))),
         }
     }
 

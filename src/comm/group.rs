@@ -131,7 +131,7 @@ impl Group {
             let Some(peer) = state.peer(peer)? else { return Ok(()) };
             let contents = &mut state.groups[self.slot];
             let messages = Arc::get_mut(&mut contents.messages).ok_or_else(|| {
-                Error::new(Code::Busy, "the group is still being planned for its last post or commit; call again")
+                Error::new(Code::Busy, "the group is still being planned for its last post or commit")
             })?;
             messages.add(&state.executor.backends, Message { memory: buffer()?, direction, peer, tag })?;
             contents.preparation = Preparation::None;

@@ -11,7 +11,10 @@ static MONITORS: PerProcess<Vec<Weak<Monitor>>> = PerProcess::new();
 
 pub fn register(monitor: &Arc<Monitor>) {
     extern "C" fn announce_exit() {
-        let _ = catching(|| Ok(all().iter().for_each(|monitor| monitor.announce_exit())));
+        let _ = catching(|| {
+            all().iter().for_each(|monitor| monitor.announce_exit());
+            Ok(())
+        });
     }
     static AT_EXIT: Once = Once::new();
     AT_EXIT.call_once(|| at_exit(announce_exit));

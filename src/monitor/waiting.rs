@@ -76,10 +76,7 @@ impl Monitor {
 
     fn busy_with(&self, what: &str) -> Error {
         let (rank, timeout) = (self.topology.rank, self.timeout());
-        Error::new(
-            Code::Busy,
-            format!("rank {rank} is still busy after {timeout}: {what}; nothing has failed, so call again"),
-        )
+        Error::new(Code::Busy, format!("rank {rank} is still busy after {timeout}: {what}"))
     }
 
     /// For when the monitor thread, starved of CPU time, has not given its verdict.

@@ -96,7 +96,7 @@ impl Poller {
         let _ = nix::poll::poll(&mut watched, limit);
         let ready = (0..watched.len()).filter(|&index| watched[index].any() != Some(false)).collect();
         // Collecting in place ends the borrow of the files, and keeps the allocation.
-        self.0 = watched.into_iter().filter_map(|_| None).collect();
+        self.0 = watched.into_iter().map_while(|_| None).collect();
         ready
     }
 }

@@ -38,6 +38,9 @@ pub fn max_ranks_on_a_host(transport: Transport) -> usize {
 
 type SharedRoute<M, P> = Arc<dyn Route<Memory = M, Part = P>>;
 
+/// A route, and the stages of an operation cut down to its peers.
+type Share<'a, M, P> = (&'a SharedRoute<M, P>, Vec<Stage<M>>);
+
 /// A communicator's routes for one kind of memory.
 pub struct Routes<M, P> {
     topology: Arc<Topology>,
@@ -71,7 +74,7 @@ impl<M: Memory + Default, P> Routes<M, P> {
     }
 
     /// Takes the flows out of `stages`, and gives each route that has any its share of every stage.
-    pub fn split(&self, stages: &mut [Stage<M>]) -> Vec<(&SharedRoute<M, P>, Vec<Stage<M>>)> {
+    pub fn split(&self, stages: &mut [Stage<M>]) -> Vec<Share<'_, M, P>> {
         let share =
             |kind| stages.iter_mut().map(|stage| stage.split_off(|peer| self.kind_for(peer) == Some(kind))).collect();
         let shares = self.all.iter().map(|(_, route)| route).zip(self.all.iter().map(|&(kind, _)| kind).map(share));

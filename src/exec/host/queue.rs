@@ -42,7 +42,11 @@ impl HostQueue {
     pub fn start_progress_thread(self: &Arc<Self>) -> Result<JoinHandle<()>> {
         let queue = self.clone();
         os::thread::spawn("gpuwire-shm", move || {
-            catching(|| Ok(queue.make_progress())).unwrap_or_else(|bug| queue.monitor.report_error(bug));
+            let outcome = catching(|| {
+                queue.make_progress();
+                Ok(())
+            });
+            outcome.unwrap_or_else(|bug| queue.monitor.report_error(bug));
         })
     }
 

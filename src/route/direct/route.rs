@@ -91,6 +91,9 @@ impl Route for Direct {
 
     fn halt(&self, released: Released) {
         self.counters.release();
-        self.device.cleanup.run_unattended(move || Ok(released()));
+        self.device.cleanup.run_unattended(move || {
+            released();
+            Ok(())
+        });
     }
 }
