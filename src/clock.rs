@@ -47,7 +47,7 @@ impl Sub for Time {
 }
 
 /// One moment on both clocks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Now {
     pub time: Time,
     /// The host's monotonic clock, which runs on through a suspension, as other hosts do.
@@ -84,14 +84,17 @@ impl RunningClock {
             let time = Time((monotonic.as_nanos() as u64).saturating_sub(suspended));
             let gap = time.0.saturating_sub(latest);
             if gap > SUSPENSION.as_nanos() as u64 {
+                // Readings up to a granule past `latest` went unrecorded, and the clock must not fall behind them.
+                let credit = gap - CLOCK_GRANULE.as_nanos() as u64;
                 // If this fails, another thread has accounted for the same gap.
-                let _ = self.suspended.compare_exchange(suspended, suspended + gap, SeqCst, SeqCst);
+                let _ = self.suspended.compare_exchange(suspended, suspended + credit, SeqCst, SeqCst);
                 continue;
             }
-            if gap > CLOCK_GRANULE.as_nanos() as u64 {
+            if gap >= CLOCK_GRANULE.as_nanos() as u64 {
                 self.latest.fetch_max(time.0, SeqCst);
             }
-            return Now { time, monotonic };
+            // A thread that was suspended before it recorded its reading may have moved `latest` ahead.
+            return Now { time: time.max(Time(latest)), monotonic };
         }
     }
 }
@@ -210,6 +213,14 @@ mod tests {
         let clock = RunningClock::new();
         let read = |millis| clock.read(|| Duration::from_millis(millis)).time - Time::default();
         let running = [7000, 7200, 7450, 60_000, 60_100].map(read);
-        assert_eq!(running, [0, 200, 450, 450, 550].map(Duration::from_millis));
+        assert_eq!(running, [5, 205, 455, 460, 560].map(Duration::from_millis));
+    }
+
+    #[test]
+    fn it_never_runs_backwards_and_never_stands_still() {
+        let clock = RunningClock::new();
+        let running =
+            [7000, 7004, 60_000, 61_000, 62_000].map(|millis| clock.read(|| Duration::from_millis(millis)).time);
+        assert!(running.is_sorted_by(|earlier, later| earlier < later), "{running:?}");
     }
 }

@@ -2,7 +2,7 @@
 
 use super::handle::Monitor;
 use super::machine::{BlockedCall, Event};
-use crate::clock::{self, Time};
+use crate::clock::{self, Now, Time};
 use crate::error::{Code, Error, Result};
 use crate::matching::Channel;
 use crate::model::Purpose;
@@ -127,10 +127,10 @@ impl Monitor {
     }
 
     /// Whether all that had completed by `moment` is vouched for. If not, the senders have been asked.
-    pub fn is_confirmed(&self, moment: &mut Option<Time>) -> bool {
+    pub fn is_confirmed(&self, moment: &mut Option<Now>) -> bool {
         !self.uses_leases.load(Relaxed) || {
             let locked = self.lock();
-            locked.inner.machine.is_confirmed(*moment.get_or_insert(locked.now.time))
+            locked.inner.machine.is_confirmed(*moment.get_or_insert(locked.now))
         }
     }
 

@@ -87,6 +87,11 @@ impl Leases {
         self.0.entry(peer).or_default().extend(Duration::MAX);
     }
 
+    /// Whether all that had completed by `moment`, on the monotonic clock, is vouched for.
+    pub fn vouch_for(&self, moment: Duration) -> bool {
+        self.0.values().filter_map(|lease| lease.doubt).all(|[first, _]| first.monotonic > moment)
+    }
+
     /// Each sender with a completion that nothing vouches for, and when the first of them was seen.
     pub fn doubts(&self) -> impl Iterator<Item = (Rank, Time)> {
         self.0.iter().filter_map(|(&peer, lease)| Some((peer, lease.doubt?[0].time)))
@@ -116,6 +121,17 @@ mod tests {
         assert_eq!(leases.doubts().count(), 1, "a repeat of the old grant answers nothing");
         leases.hear_grant(1, 4 * LEASE_GRACE);
         assert_eq!(leases.doubts().count(), 0);
+    }
+
+    #[test]
+    fn a_suspension_vouches_for_nothing() {
+        let mut leases = Leases::default();
+        assert!(leases.renew(1, at(Duration::ZERO)));
+        let resumed = Now { monotonic: 10 * LEASE_GRACE, ..at(Duration::from_millis(10)) };
+        [at(Duration::from_millis(5)), resumed].into_iter().for_each(|seen| leases.note_completion(1, seen));
+        leases.hear_grant(1, Duration::ZERO);
+        assert!(leases.vouch_for(Duration::from_millis(5)));
+        assert!(!leases.vouch_for(resumed.monotonic));
     }
 
     #[test]

@@ -206,8 +206,8 @@ impl Machine {
     }
 
     /// Whether all that had completed by `moment` is vouched for.
-    pub fn is_confirmed(&self, moment: Time) -> bool {
-        self.leases.doubts().all(|(_, since)| since > moment)
+    pub fn is_confirmed(&self, moment: Now) -> bool {
+        self.leases.vouch_for(moment.monotonic)
     }
 
     /// Whether this rank is waiting for a peer.

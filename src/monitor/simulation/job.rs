@@ -370,7 +370,9 @@ impl Job {
             }
             Activity::Connecting => {}
             Activity::Waiting(None) if self.rank(rank).machine.queue.has_unfinished() => {}
-            Activity::Waiting(None) => self.rank(rank).activity = Activity::Waiting(Some(now)),
+            Activity::Waiting(None) => {
+                self.rank(rank).activity = Activity::Waiting(Some(self.ranks[rank as usize].now(self.now)))
+            }
             Activity::Waiting(Some(moment)) if self.rank(rank).machine.is_confirmed(moment) => {
                 let is_deceived = self.rank(rank).corrupt.is_some();
                 self.deceived.extend(is_deceived.then_some(rank));

@@ -2,7 +2,7 @@
 
 use super::network::Arrival;
 use crate::Rank;
-use crate::clock::{Now, RunningClock, Time, Timeout};
+use crate::clock::{Now, RunningClock, Timeout};
 use crate::error::Error;
 use crate::matching::{Guarantees, Operation, Pairs, Position};
 use crate::model::{Direction, Envelope, Purpose, ReductionStep, Topology};
@@ -18,7 +18,7 @@ pub enum Activity {
     /// In a first post, which waits for the peers' own.
     Connecting,
     /// With the moment at which the wait saw its operation done, once it has.
-    Waiting(Option<Time>),
+    Waiting(Option<Now>),
     Leaving,
     Stopping,
     /// A call has failed.
