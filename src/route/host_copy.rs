@@ -98,9 +98,18 @@ pub fn combine(how: &Combine<Buffer>, arrived: RawBytes, target: &Buffer, skip: 
         Element::Int32 => combine_as(how, arrived, target, skip, i32::wrapping_add, |_| false),
         Element::Int64 => combine_as(how, arrived, target, skip, i64::wrapping_add, |_| false),
         Element::Uint64 => combine_as(how, arrived, target, skip, u64::wrapping_add, |_| false),
-        Element::Float32 => combine_as(how, arrived, target, skip, |a: f32, b| a + b, f32::is_sign_negative),
-        Element::Float64 => combine_as(how, arrived, target, skip, |a: f64, b| a + b, f64::is_sign_negative),
+        Element::Float32 => {
+            combine_as(how, arrived, target, skip, |a, b| or_nan(a + b, f32::NAN), f32::is_sign_negative)
+        }
+        Element::Float64 => {
+            combine_as(how, arrived, target, skip, |a, b| or_nan(a + b, f64::NAN), f64::is_sign_negative)
+        }
     }
+}
+
+/// Which NaN a sum gives depends on the order of its operands, which the compiler may swap in one loop and not another.
+fn or_nan<T: PartialOrd>(sum: T, nan: T) -> T {
+    if sum.partial_cmp(&sum).is_none() { nan } else { sum }
 }
 
 /// A NaN wins a minimum or maximum, so that it is not hidden. -0 is below +0, so that the result does not depend on
