@@ -45,7 +45,7 @@ pub struct Session {
     connections: Mutex<Connections>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     /// For want of an abort handle, a graph that is never launched. An abort from the cleanup thread waits for it, and
-    /// so cannot free the communicator before the NCCL thread has come out of a blocked call.
+    /// so cannot free the communicator before the NCCL thread has come out of a slow call.
     anchor: OnceLock<Recording>,
     this: Weak<Session>,
     pub(super) is_halted: AtomicBool,
@@ -120,7 +120,7 @@ impl Session {
         if topology.size() == 1 {
             return Ok(());
         }
-        if is_blocking && !self.splits() && self.may_record() {
+        if !self.splits() && self.may_record() {
             self.record_anchor()?;
         }
         if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }

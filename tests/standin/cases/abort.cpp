@@ -101,7 +101,8 @@ void add_abort_cases() {
   add_job("abort/a connect fails behind a send", {on_nccl.release("2.27", "22707"), on_nccl},
           a_connect_fails_behind_a_send);
   add_job("abort/under a slow call",
-          {on_nccl, on_nccl.release("2.22", "22203"), on_nccl.with("blocking", "NCCL_COMM_BLOCKING", "1")},
+          {on_nccl, on_nccl.release("2.22", "22203"), on_nccl.with("blocking", "NCCL_COMM_BLOCKING", "1"),
+           on_nccl.with("with no shared flag", "NCCL_COMM_SPLIT_SHARE_RESOURCES", "0")},
           abort_under_a_slow_call);
   add_job("abort/exit during a slow abort", {on_nccl.commit()}, exit_during_a_slow_abort);
   add_job("abort/a peer aborts during exit", {on_nccl.commit()}, a_peer_aborts_during_exit);
