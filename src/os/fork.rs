@@ -88,6 +88,7 @@ impl<T: AsRawFd> CloseOnFork<T> {
     /// No fork can fall between `open` and the registration of what it opened.
     pub fn open(open: impl FnOnce() -> io::Result<T>) -> io::Result<CloseOnFork<T>> {
         watch_forks();
+        super::stderr::occupy_standard_descriptors();
         let mut descriptors = lock(&DESCRIPTORS);
         let file = open()?;
         descriptors.insert(file.as_raw_fd());

@@ -2,8 +2,16 @@
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::fs::File;
 use std::io::stderr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
+
+/// Opens /dev/null in the place of standard input, output and error, where they are closed. Otherwise the next socket
+/// or shared file would get that number, and whatever is printed would be written into it.
+pub fn occupy_standard_descriptors() {
+    let open = || File::options().read(true).write(true).open("/dev/null").ok();
+    std::iter::from_fn(open).take_while(|file| file.as_raw_fd() <= libc::STDERR_FILENO).for_each(std::mem::forget);
+}
 
 fn is_writable_within(limit: PollTimeout) -> bool {
     let stderr = stderr();

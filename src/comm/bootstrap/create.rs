@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 /// `config` holds the error if the caller's arguments were bad: this rank must still take part, to say so.
 pub fn create(rank: i32, size: i32, allreduce: Allreduce, config: Result<Config>) -> Result<Communicator> {
+    crate::os::stderr::occupy_standard_descriptors();
     let environment = &process_environment;
     logging::set_level(settings::log_level(environment).unwrap_or(log::LevelFilter::Warn));
     let _log_writer = KeepWriter::new();

@@ -62,6 +62,17 @@ void timeout_unprinted(Rank &rank) {
   fixture.end();
 }
 
+// A descriptor of the library's that took the number of standard error would get all that is printed.
+void standard_descriptors_are_free(Rank &rank) {
+  for (const int descriptor : {STDIN_FILENO, STDERR_FILENO}) close(descriptor);
+  Fixture fixture(rank, long_timeout);
+  const std::string text(64 * KiB, 'x');
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
+  Transfer(rank, fixture.comm, KiB).run();
+  rank.barrier();
+  abort_unprinted(rank);
+}
+
 // With a trace, even a healthy destroy has a summary to print.
 void summary_unprinted(Rank &rank) {
   std::string path = std::filesystem::temp_directory_path() / "gpuwire-suite-XXXXXX";
@@ -100,6 +111,7 @@ void plan_printing(Plan &plan) {
       {"destroy", summary_unprinted},
       {"exit-on-abort", [](Rank &rank) { exit_unprinted(rank, true); }},
       {"exit-on-timeout", [](Rank &rank) { exit_unprinted(rank, false); }}};
+  plan.add("stderr/absent", standard_descriptors_are_free).with_ranks(2).in_own_processes({"GPUWIRE_LOG=info"});
   for (const auto &kind : kinds) {
     for (const auto &body : bodies) {
       const auto run = [kind, body](Rank &rank) {
