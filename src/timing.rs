@@ -26,6 +26,9 @@ pub const OVERTIME: Duration = millis(850);
 /// A wait whose deadline is this close to the watchdog's waits for the watchdog's verdict, rather than say BUSY.
 pub const NEARLY_DUE: Duration = millis(250);
 
+/// What the commit of a very large group allows its peers, on top of the timeout. Planning takes a fifth of it.
+pub const PLANNING_PER_MESSAGE: Duration = micros(10);
+
 // The clock.
 
 /// A longer gap between two readings of the clock means that the process was suspended.
@@ -139,8 +142,9 @@ pub const TEARDOWN_AT_EXIT: Duration = seconds(10);
 /// How long a call waits for its report to be printed, and how long the process's exit does.
 pub const PRINT_PATIENCE: Duration = millis(100);
 pub const PRINT_AT_EXIT: Duration = millis(250);
-/// For the trace file's lock: in create, and at the end.
+/// For the trace file's lock: in create, after a failure, and at the end.
 pub const TRACE_OPEN_PATIENCE: Duration = seconds(10);
+pub const TRACE_SAVE_PATIENCE: Duration = millis(20);
 pub const TRACE_CLOSE_PATIENCE: Duration = millis(500);
 
 const fn sum<const N: usize>(parts: [Duration; N]) -> u128 {
@@ -157,7 +161,7 @@ macro_rules! assert_shorter {
     };
 }
 
-assert_shorter!(OVERTIME, PRINT_PATIENCE; PROMISED; "a call that overruns still returns in time");
+assert_shorter!(OVERTIME, TRACE_SAVE_PATIENCE, PRINT_PATIENCE; PROMISED; "a call that overruns still returns in time");
 assert_shorter!(SEARCH_LIMIT, ALERT_TICK, ANNOUNCEMENT_LIMIT; OVERTIME; "a caller hears the search's verdict");
 assert_shorter!(IDLE_TICK, SEARCH_LIMIT, ALERT_TICK, ELECTION; PROMISED; "an unattended stall is reported in time");
 assert_shorter!(IDLE_TICK, LOSS_HOLD, ELECTION, PRINT_PATIENCE; PROMISED; "a death is reported in time");

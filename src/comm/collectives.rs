@@ -53,7 +53,7 @@ impl Communicator {
 
     pub fn warm_up_all(&self) -> Result<()> {
         self.shared.call(|state| {
-            let deadline = state.executor.times().deadline;
+            let deadline = state.executor.begin()?.deadline;
             // BUSY must come before the first part is posted, or calling again would post that part twice.
             state.executor.finish(state.executor.last_posted, deadline)?;
             state.executor.warm_up((0..self.size()).collect(), deadline)?;

@@ -65,7 +65,7 @@ impl Communicator {
     pub fn warm_up(&self, peers: &[i32]) -> Result<()> {
         self.shared.call(|state| {
             let peers = peers.iter().filter_map(|&peer| state.peer(peer).transpose()).collect::<Result<_>>()?;
-            state.executor.warm_up(peers, state.executor.times().deadline)
+            state.executor.warm_up(peers, state.executor.begin()?.deadline)
         })
     }
 

@@ -4,10 +4,11 @@ use super::communicator::Communicator;
 use super::state::{CallState, GroupContents, Preparation, Shared};
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
-use crate::exec::{Executor, SortedCommit, StreamOrder};
+use crate::exec::{Executor, StreamOrder};
 use crate::gpu::Stream;
 use crate::model::{Buffer, Direction, Message};
 use crate::route::device::ValidStream;
+use crate::timing::PLANNING_PER_MESSAGE;
 use std::sync::Arc;
 
 /// Planning takes a microsecond or two a message. A group with more is planned in the background, so that its caller
@@ -66,7 +67,7 @@ impl GroupContents {
     }
 
     fn plan(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
-        if matches!(self.preparation, Preparation::None | Preparation::Sorting(_)) {
+        if matches!(self.preparation, Preparation::None) {
             self.preparation = if self.is_large() {
                 let messages = self.messages.clone();
                 Preparation::Planning(
@@ -79,32 +80,18 @@ impl GroupContents {
         self.await_plan(executor, deadline)
     }
 
-    fn sort_for_commit(&mut self, executor: &mut Executor, deadline: Time) -> Result<SortedCommit> {
-        if self.is_large() && !matches!(self.preparation, Preparation::Sorting(_)) {
-            let messages = self.messages.clone();
-            self.preparation =
-                Preparation::Sorting(executor.plan_in_background(move |backends| backends.sort_for_commit(&messages))?);
-        }
-        let Preparation::Sorting(job) = &self.preparation else {
-            return executor.backends.sort_for_commit(&self.messages);
-        };
-        let sorted = executor.monitor().await_local(PLANNING, deadline, || job.take())?;
-        self.preparation = Preparation::None;
-        sorted
-    }
-
     fn commit(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
         if !self.is_committed() {
             self.check_allocations(executor)?;
-            let sorted = self.sort_for_commit(executor, deadline)?;
-            executor.enter_commit(&sorted, deadline)?;
             self.preparation = if self.is_large() {
-                let deadline = executor.times().deadline;
-                Preparation::Committing(
-                    executor.plan_in_background(move |backends| backends.plan_commit(sorted, deadline))?,
-                )
+                // The peers are busy with as many messages, which must not count as keeping this rank waiting.
+                let allowance = PLANNING_PER_MESSAGE * self.messages.count() as u32;
+                let messages = self.messages.clone();
+                Preparation::Committing(executor.plan_in_background(move |backends| {
+                    backends.commit(&messages, || backends.monitor.timeout().deadline() + allowance)
+                })?)
             } else {
-                Preparation::Committed(executor.backends.plan_commit(sorted, deadline)?)
+                Preparation::Committed(executor.backends.commit(&self.messages, || deadline)?)
             };
         }
         self.await_plan(executor, deadline)

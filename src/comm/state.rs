@@ -2,7 +2,7 @@
 
 use crate::Rank;
 use crate::error::{Error, Result, catching};
-use crate::exec::{Executor, Messages, Plan, SortedCommit};
+use crate::exec::{Executor, Messages, Plan};
 use crate::model::{MemoryKind, Purpose, Reduction};
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
@@ -19,8 +19,7 @@ pub enum Preparation {
     Planning(Pending<Plan>),
     /// Kept from one post to the next while the messages stay the same.
     Planned(Plan),
-    Sorting(Pending<SortedCommit>),
-    /// It has met its peers.
+
     Committing(Pending<Plan>),
     Committed(Plan),
 }
@@ -93,6 +92,6 @@ impl Shared {
         let mut guard = self.lock()?;
         let state = guard.as_mut().ok_or_else(|| Error::argument("the group's communicator has been destroyed"))?;
         catching(|| work(state))
-            .map_err(|error| if error.code.leaves_usable() { error } else { state.executor.monitor().fail(error) })
+            .map_err(|error| if error.code.leaves_usable() { error } else { state.executor.fail(error) })
     }
 }

@@ -2,8 +2,8 @@
 
 use super::backends::Backends;
 use super::device::StreamOrder;
-use super::messages::SELECT_A_GPU;
-use super::planning::{Plan, SortedCommit, Work};
+use super::messages::{Messages, SELECT_A_GPU};
+use super::planning::{Plan, Work};
 use crate::Rank;
 use crate::clock::{self, Now, Time};
 use crate::error::{Code, Error, Result};
@@ -17,12 +17,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Of a call that may block.
+/// When a blocking call began, and when it must return.
 #[derive(Clone, Copy)]
 pub struct CallTimes {
     /// On the monotonic clock, for the trace.
     began: Duration,
     pub deadline: Time,
+}
+
+impl Backends {
+    /// Checks with the peers that their groups match, and plans. `deadline` is asked at the start of each step that waits.
+    pub fn commit(&self, messages: &Messages, deadline: impl Fn() -> Time) -> Result<Plan> {
+        let sorted = self.sort_for_commit(messages)?;
+        self.monitor.enter(&sorted.operation, deadline())?;
+        self.plan_commit(sorted, deadline())
+    }
 }
 
 /// One thread at a time uses it.
@@ -49,10 +58,11 @@ impl Executor {
         CallTimes { began: now.monotonic, deadline: now.time + self.monitor().timeout().duration() }
     }
 
-    /// The start of a call that posts.
+    /// The start of a call that plans or posts.
     pub fn begin(&self) -> Result<CallTimes> {
         let times = self.times();
-        self.monitor().verdict().map(|()| times)
+        self.monitor().verdict()?;
+        self.await_planners(times.deadline).map(|()| times)
     }
 
     pub fn validate_stream(&self, stream: Stream) -> Result<ValidStream> {
@@ -85,7 +95,7 @@ impl Executor {
         }))
     }
 
-    /// A commit that is still being planned may be talking to its peers, so nothing may be posted meanwhile.
+    /// A commit that is still being planned talks to its peers, and captures our stream. Nothing else may meanwhile.
     fn await_planners(&self, deadline: Time) -> Result<()> {
         if Arc::strong_count(&self.planners) == 1 {
             return Ok(());
@@ -95,15 +105,8 @@ impl Executor {
         })
     }
 
-    /// Meets the peers, and checks that their groups match. `Backends::plan_commit` must follow.
-    pub fn enter_commit(&mut self, commit: &SortedCommit, deadline: Time) -> Result<()> {
-        self.await_planners(deadline)?;
-        self.monitor().enter(&commit.operation, deadline).map(drop)
-    }
-
     /// Gives the operation's number.
     pub fn post(&mut self, plan: &Plan, order: StreamOrder, CallTimes { began, deadline }: CallTimes) -> Result<u64> {
-        self.await_planners(deadline)?;
         if self.last_posted - self.monitor().progress.done() >= MAX_UNFINISHED {
             self.await_done(self.backends.transport.memory(), self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
         }
@@ -151,6 +154,12 @@ impl Executor {
         outcome
     }
 
+    /// Kills the communicator. The program may well end without a destroy now, so the trace is written first.
+    pub fn fail(&self, error: Error) -> Error {
+        self.backends.trace.iter().for_each(|trace| trace.save());
+        self.monitor().fail(error)
+    }
+
     pub fn trace_call(&self, call: &str, times: CallTimes) {
         self.backends.trace.iter().for_each(|trace| trace.waited(call, times.began, self.monitor().progress.done()));
     }
@@ -185,7 +194,6 @@ impl Executor {
     }
 
     pub fn warm_up(&mut self, mut peers: BTreeSet<Rank>, deadline: Time) -> Result<()> {
-        self.monitor().verdict()?;
         peers.remove(&self.monitor().topology.rank);
         if peers.is_empty() {
             return Ok(());
@@ -194,7 +202,7 @@ impl Executor {
         if self.monitor().progress.done() == self.last_posted {
             return self.post_and_finish(&plan, deadline);
         }
-        // Behind this rank's own queued work, it is enough to have met the peers.
+        // Behind this rank's own queued work, the rendezvous with the peers is enough.
         self.post(&plan, StreamOrder::Alone, self.part_of_call(deadline)).map(|_| self.backends.poll())
     }
 

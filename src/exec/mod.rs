@@ -14,5 +14,5 @@ pub use backends::{Backends, Libraries, SharedLayout};
 pub use device::StreamOrder;
 pub use executor::Executor;
 pub use messages::Messages;
-pub use planning::{Operands, Plan, SortedCommit};
+pub use planning::{Operands, Plan};
 pub use trace::Trace;

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::matching::{MAX_UNFINISHED, Operation, Request};
 use crate::model::{Direction, Topology};
 use crate::sync::lock;
-use crate::timing::TRACE_CLOSE_PATIENCE;
+use crate::timing::{TRACE_CLOSE_PATIENCE, TRACE_SAVE_PATIENCE};
 use crate::{hash, logging, os, text};
 use std::collections::VecDeque;
 use std::fmt::Write;
@@ -103,6 +103,15 @@ impl Trace {
         self.record(|timeline| timeline.end_spans(done, clock::monotonic()));
     }
 
+    /// Writes out what has been recorded so far.
+    pub fn save(&self) {
+        let mut timeline = lock(&self.0);
+        timeline
+            .iter_mut()
+            .filter(|timeline| !timeline.events.is_empty())
+            .for_each(|timeline| timeline.flush(TRACE_SAVE_PATIENCE));
+    }
+
     pub fn close(&self) {
         lock(&self.0).take().into_iter().for_each(Timeline::close);
     }
@@ -161,7 +170,7 @@ impl Timeline {
     }
 
     fn flush(&mut self, patience: Duration) {
-        let may_hold = patience.is_zero() && self.events.len() < MAX_HELD_BYTES;
+        let may_hold = patience < TRACE_CLOSE_PATIENCE && self.events.len() < MAX_HELD_BYTES;
         match self.file.append(&self.events, patience) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && may_hold => return,
             Err(error) if !std::mem::replace(&mut self.has_warned, true) => {

@@ -37,6 +37,9 @@ impl TraceFile {
         }
         // Opened outside the registration, which a slow file system would otherwise hold up for every socket.
         let opened = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
+        if !opened.metadata()?.is_file() {
+            return Err(io::Error::other("it must be a regular file"));
+        }
         let file = Arc::new(TraceFile(Mutex::new(CloseOnFork::open(|| Ok(opened))?)));
         file.while_writing(TRACE_OPEN_PATIENCE, |file| {
             // Only an earlier run's trace is replaced.

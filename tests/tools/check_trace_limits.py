@@ -23,7 +23,8 @@ class Job:
 
     def run(self, ranks: int, rounds: int, call: str, ending: str) -> int:
         """Returns by how many bytes the ranks grew, at most."""
-        environment = {**os.environ, "GPUWIRE_TRACE": str(self.trace), "GPUWIRE_ON_FAILURE": "exit"}
+        on_failure = "return" if ending == "give-up" else "exit"
+        environment = {**os.environ, "GPUWIRE_TRACE": str(self.trace), "GPUWIRE_ON_FAILURE": on_failure}
         processes = []
         for rank, end in enumerate(socket.socketpair()[:ranks]):
             with end:
@@ -52,6 +53,11 @@ def exit_after_timeout(job: Job) -> None:
     assert job.spans("e") in ([50, 50], [50, 51]), job.spans("e")
 
 
+def exit_without_destroy(job: Job) -> None:
+    job.run(2, 50, "wait", "give-up")
+    assert job.spans("b") == [50, 50], job.spans("b")
+
+
 def test_ends_spans(job: Job) -> None:
     job.run(2, 50, "test", "destroy")
     assert job.spans("e") == [50, 50], job.spans("e")
@@ -77,6 +83,7 @@ def file_size_limit(job: Job) -> None:
 CASES: list[Callable[[Job], None]] = [
     exit_after_abort,
     exit_after_timeout,
+    exit_without_destroy,
     test_ends_spans,
     test_is_bounded,
     file_size_limit,

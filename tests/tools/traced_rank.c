@@ -1,5 +1,5 @@
 /* One rank of a job for check_trace_limits.py. Two ranks reach each other through their standard input, a socket.
- * usage: traced_rank RANK SIZE ROUNDS wait|test destroy|abort|stall
+ * usage: traced_rank RANK SIZE ROUNDS wait|test destroy|abort|stall|give-up
  * It exchanges ROUNDS times, prints by how many bytes it grew in the last four fifths, and ends as told. */
 #define _GNU_SOURCE
 #include <gpuwire.h>
@@ -64,6 +64,10 @@ int main(int argc, char **argv) {
     check(gpuwire_group_destroy(&group));
     check(gpuwire_destroy(&comm));
     return 0;
+  }
+  if (strcmp(ending, "give-up") == 0) {
+    check(gpuwire_abort(comm, "as told"));
+    _exit(gpuwire_post(group, NULL) == GPUWIRE_OK ? 0 : 70);
   }
   if (rank == 0 && strcmp(ending, "abort") == 0) check(gpuwire_abort(comm, "as told"));
   if (rank == 0 && strcmp(ending, "stall") == 0) {

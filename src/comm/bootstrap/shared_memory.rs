@@ -75,7 +75,7 @@ fn send(file: &SharedRange, topology: &Topology, peer: Rank, deadline: Time) -> 
     sent.map_err(|cause| {
         let peer = topology.introduce(peer);
         Error::system(
-            &format!("hand shared memory to {peer}, which has the same host identity (GPUWIRE_HOST_ID)"),
+            &format!("hand shared memory to {peer}, which has given up waiting, or is on another host with the same GPUWIRE_HOST_ID"),
             cause,
         )
     })

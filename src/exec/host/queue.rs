@@ -21,7 +21,7 @@ pub struct HostQueue {
     monitor: Arc<Monitor>,
     pub routes: Routes<Buffer, HostPart>,
     engine: Mutex<Engine>,
-    /// While it is, the progress thread stands aside.
+    /// A caller that waits drives the engine itself, and the progress thread stands aside.
     is_caller_waiting: AtomicBool,
     is_closed: AtomicBool,
 }

@@ -73,7 +73,7 @@ void expect_out_of_memory(gpuwire_comm *comm, gpuwire_status status) {
   EXPECT_OK(gpuwire_check(comm));
 }
 
-// The rank is its own peer: another rank that prepared more slowly could rightly make it time out.
+// A post's rank is its own peer: another that prepared more slowly could rightly make it time out. A commit allows for that.
 void each_call_is_bounded(Rank &rank, bool committed) {
   const Comm comm = rank.create();
   const size_t messages = rank.options.rounds(4 << 20, 1 << 20, 1 << 20);
@@ -87,8 +87,13 @@ void each_call_is_bounded(Rank &rank, bool committed) {
     }
     expect_status(status, GPUWIRE_OK);
   };
+  rank.barrier();
   EXPECT_OK(gpuwire_set_timeout(comm, rank.options.timeout));
   if (committed) repeat_while_busy("commit returned", &ManyMessages::commit);
+  if (rank.partner() != rank.index) {
+    EXPECT_OK(gpuwire_set_timeout(comm, rank.patience()));
+    rank.barrier();
+  }
   repeat_while_busy("post returned", &ManyMessages::post);
   // The transfer itself may take longer than the short timeout.
   EXPECT_OK(gpuwire_set_timeout(comm, rank.patience()));
@@ -140,6 +145,7 @@ void preparing_without_memory(Rank &rank, bool committed) {
 void plan_large_groups(Plan &plan) {
   plan.add("large-group/post-is-bounded", [](Rank &rank) { each_call_is_bounded(rank, false); }).with_ranks(1);
   plan.add("large-group/commit-is-bounded", [](Rank &rank) { each_call_is_bounded(rank, true); }).with_ranks(1);
+  plan.add("large-group/commit-allows-for-peers", [](Rank &rank) { each_call_is_bounded(rank, true); }).with_ranks(2);
   // Under such a cap the CUDA driver would fail before the library does.
   if (plan.options.setup.gpu()) return;
   // New processes have no freed memory to fall back on.
