@@ -12,7 +12,7 @@
  *   wait, gpuwire_drain or gpuwire_destroy has returned GPUWIRE_OK.
  * - A stream is a cudaStream_t or CUstream of the communicator's context, and NULL on the host transport.
  * - The caller's current context, device, signal handlers and floating-point environment are left as they were.
- * - In a forked child, an inherited handle can only be destroyed, which does nothing, or asked its rank and size.
+ * - In a forked child, an inherited handle can only be destroyed, which does nothing, or asked what it is.
  */
 
 #ifndef GPUWIRE_H
@@ -141,7 +141,7 @@ typedef struct gpuwire_config {
 // A bug in gpuwire.
 #define GPUWIRE_ERR_INTERNAL 11
 
-// Time ran out on this rank's own GPU work, not on a peer: call again.
+// Time ran out on this rank's own GPU work, or on its planning of a very large group, not on a peer: call again.
 #define GPUWIRE_ERR_BUSY 12
 
 #ifdef __cplusplus
@@ -170,7 +170,7 @@ gpuwire_status gpuwire_create(int32_t rank,
                               const struct gpuwire_config *config,
                               struct gpuwire_comm **out);
 
-// Meets and connects the peers named, each of which must name this rank in turn.
+// Waits for and connects the peers named, each of which must name this rank in turn.
 //
 // Duplicates, this rank itself and `GPUWIRE_NO_PEER` are fine. It is optional: over NCCL a first post connects
 // too, but then blocks until the peer posts.
@@ -245,7 +245,7 @@ gpuwire_status gpuwire_group_recv_strided(struct gpuwire_group *group,
 
 // Freezes the group, with its addresses, for fast replay. Optional.
 //
-// It meets the peers that the group names, which must commit theirs, and checks the match. The groups so paired
+// It waits for the peers that the group names, which must commit theirs, and checks the match. The groups so paired
 // stay partners: posting one against any other group is a mismatch. Committing again does nothing.
 gpuwire_status gpuwire_group_commit(struct gpuwire_group *group);
 

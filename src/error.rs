@@ -53,6 +53,7 @@ impl Error {
     pub fn system(doing: &str, cause: io::Error) -> Self {
         let remedy = match cause.raw_os_error() {
             Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
+            Some(libc::ENOMEM) => "; memory, or its limit (ulimit -v), has run out",
             _ => "",
         };
         Error::new(Code::System, format!("could not {doing}: {cause}{remedy}"))

@@ -19,10 +19,12 @@ const MAX_QUEUED_BYTES: usize = 16 << 20;
 #[derive(Default)]
 struct Backlog {
     texts: VecDeque<String>,
-    /// Of the texts, and of the one being written.
+    /// Counts the queued texts, and the one being written.
     bytes: usize,
+    /// A caller has waited in vain for the present write, as on a hung file system, so the next need not.
+    is_stalled: bool,
     writer: Option<Thread>,
-    /// Of the present writer, or of the last.
+    /// The handle of the latest writer, which may have ended.
     joinable: Option<JoinHandle<()>>,
     holders: usize,
 }
@@ -53,7 +55,8 @@ fn write_while_needed() {
             Some(text) => {
                 drop(backlog);
                 stderr::write(&text);
-                BACKLOG.lock().bytes -= text.len();
+                let mut backlog = BACKLOG.lock();
+                (backlog.bytes, backlog.is_stalled) = (backlog.bytes - text.len(), false);
             }
             None if backlog.holders == 0 => return backlog.writer = None,
             None => {
@@ -116,7 +119,14 @@ pub fn flush(limit: Duration) {
 pub fn flush_unless_blocked(limit: Duration) {
     let began = Time::now();
     let is_blocked = || began.elapsed() > ABORT_HEAD_START && !stderr::has_room();
-    clock::poll_until(began + limit, || BACKLOG.lock().bytes == 0 || is_blocked());
+    let is_over = || {
+        let backlog = BACKLOG.lock();
+        backlog.bytes == 0 || backlog.is_stalled
+    };
+    if !clock::poll_until(began + limit, || is_over() || is_blocked()) {
+        let mut backlog = BACKLOG.lock();
+        backlog.is_stalled = backlog.bytes > 0;
+    }
 }
 
 struct StandardError;

@@ -83,7 +83,7 @@ pub unsafe extern "C" fn gpuwire_create(
     })
 }
 
-/// Meets and connects the peers named, each of which must name this rank in turn.
+/// Waits for and connects the peers named, each of which must name this rank in turn.
 ///
 /// Duplicates, this rank itself and `GPUWIRE_NO_PEER` are fine. It is optional: over NCCL a first post connects
 /// too, but then blocks until the peer posts.

@@ -31,7 +31,7 @@ pub const GPUWIRE_ERR_NCCL: gpuwire_status = 9;
 pub const GPUWIRE_ERR_SYSTEM: gpuwire_status = 10;
 /// A bug in gpuwire.
 pub const GPUWIRE_ERR_INTERNAL: gpuwire_status = 11;
-/// Time ran out on this rank's own GPU work, not on a peer: call again.
+/// Time ran out on this rank's own GPU work, or on its planning of a very large group, not on a peer: call again.
 pub const GPUWIRE_ERR_BUSY: gpuwire_status = 12;
 
 /// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one.

@@ -138,7 +138,7 @@ pub unsafe extern "C" fn gpuwire_group_recv_strided(
 
 /// Freezes the group, with its addresses, for fast replay. Optional.
 ///
-/// It meets the peers that the group names, which must commit theirs, and checks the match. The groups so paired
+/// It waits for the peers that the group names, which must commit theirs, and checks the match. The groups so paired
 /// stay partners: posting one against any other group is a mismatch. Committing again does nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_group_commit(group: *mut gpuwire_group) -> gpuwire_status {

@@ -176,7 +176,7 @@ impl Links {
                 }
                 Err(error) if net::is_transient(&error) || error.kind() == ErrorKind::ConnectionAborted => break,
                 Err(error) => {
-                    log::warn!("the control channel could not accept a connection: {error}");
+                    log::warn!("rank {}: {}", self.topology.rank, Error::system("accept a control link", error).text);
                     self.deaf_until = Time::now() + ACCEPT_PAUSE;
                     break;
                 }

@@ -13,7 +13,7 @@ use crate::model::{LocalRank, Topology};
 use crate::sync::lock;
 use crate::timing::{LEASE_GRACE, LOCAL_TICK};
 use crate::{Rank, os};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -36,14 +36,14 @@ pub fn start(
     let shared = monitor.clone();
     let thread = os::thread::spawn("gpuwire-monitor", move || {
         let (requests, events) = Default::default();
-        let spare_actions = Vec::with_capacity(1);
+        let actions = VecDeque::with_capacity(1);
         let thread = MonitorThread {
             monitor: &shared,
             links,
             local: sockets.local,
             requests,
             events,
-            spare_actions,
+            actions,
             must_halt: false,
         };
         shared.block.attend(|| thread.run());
@@ -63,7 +63,8 @@ struct MonitorThread<'a> {
     requests: BTreeMap<Rank, (LocalRank, u64)>,
     /// Outcomes of actions, for the next round.
     events: Vec<Event>,
-    spare_actions: Vec<Action>,
+    /// Those yet to be carried out. After a panic in one, the next round goes on with the rest.
+    actions: VecDeque<Action>,
     /// A failure in create can come before there is anything to halt.
     must_halt: bool,
 }
@@ -111,16 +112,16 @@ impl MonitorThread<'_> {
         locked.step(Event::Tick);
         locked.publish_done();
         // Both lists keep their capacity, so that neither a post nor a tick allocates.
-        let mut actions = std::mem::take(&mut self.spare_actions);
-        actions.append(&mut locked.inner.actions);
+        self.actions.extend(locked.inner.actions.drain(..));
         let machine = &locked.inner.machine;
         let (pause, is_stopped, has_failed) =
             (machine.next_tick(locked.now.time), machine.is_stopped(), machine.has_failed());
         locked.wakes_thread = false;
         drop(locked);
 
-        actions.drain(..).for_each(|action| self.carry_out(action));
-        self.spare_actions = actions;
+        while let Some(action) = self.actions.pop_front() {
+            self.carry_out(action);
+        }
         request.into_iter().for_each(|request| block.mark_answered(request));
         if let Some(executor) = self.executor().filter(|_| std::mem::take(&mut self.must_halt)) {
             executor.halt();

@@ -30,7 +30,11 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
         before.thread_set_mask()?;
         spawned
     };
-    start().map_err(|cause| Error::system("start a thread", cause))
+    let remedy = |error: Error| Error {
+        text: error.text + "; check the limits on threads and memory (ulimit -u, ulimit -v)",
+        ..error
+    };
+    start().map_err(|cause| remedy(Error::system("start a thread", cause)))
 }
 
 /// Joins the thread if it ends by the deadline, and abandons it otherwise.

@@ -16,7 +16,7 @@ pub struct Capabilities {
 
 #[derive(Clone, Copy)]
 pub struct Planning {
-    /// The peers have been met, and are planning the same exchange.
+    /// The rendezvous is over, and the peers are planning the same exchange.
     pub is_committed: bool,
     pub deadline: Time,
 }

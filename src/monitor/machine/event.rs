@@ -32,7 +32,7 @@ pub struct Requester {
 pub enum Event {
     /// Time has passed. `Machine::next_tick` says when one is due.
     Tick,
-    /// It must have been read before the time that comes with it.
+    /// How far the operations have got. Read the clock after it, or a lease could vouch for a later completion.
     Progress(Position),
     /// The GPU has found a wrong check word in this operation, from this peer if it is an exchange.
     Alarm {
@@ -107,7 +107,8 @@ pub enum Action {
     RequestState(Rank),
     /// Say at once what can be told of a peer that has not answered.
     Examine(Rank),
-    /// Fill in `waits_elsewhere`, and send it to that rank, or else publish it as of this count of activity.
+    /// Send this rank's wait state to `to`, or else publish it in the control block, where it stays valid until
+    /// `activity` changes. The thread adds `waits_elsewhere`, since the machine knows of no other communicator.
     Tell {
         state: WaitState,
         to: Option<Rank>,

@@ -20,7 +20,7 @@ impl Machine {
         match message {
             ControlMessage::Goodbye { sent, received } => self.hear_goodbye(peer, [sent, received], now.time),
             ControlMessage::GoodbyeHeard => self.note_goodbye_heard(peer),
-            // The goodbye answers everything. A peer that has failed needs none.
+            // This rank has said goodbye, so it answers nothing more. A peer that has failed will not acknowledge that.
             ControlMessage::Notice(_) if is_closing => self.note_goodbye_heard(peer),
             _ if is_closing => {}
             ControlMessage::Notice(failure) => {
@@ -28,7 +28,7 @@ impl Machine {
                 self.note_informed(peer);
             }
             ControlMessage::NoticeHeard => self.note_informed(peer),
-            // Likewise the notice, which every link has had. Above all, no lease is granted any more.
+            // After a failure, the notice that every link has had is the only answer. Above all, no lease is granted.
             _ if self.has_failed() => {}
             message => self.hear_while_alive(peer, message, now),
         }
