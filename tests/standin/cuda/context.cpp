@@ -8,7 +8,8 @@ namespace {
 
 bool initialised = false;
 std::atomic<bool> is_torn_down{false};
-thread_local std::vector<Context *> context_stack;
+// Never destroyed: exit handlers call the driver after thread-local destructors have run.
+thread_local auto &context_stack = *new std::vector<Context *>;
 
 // The real driver frees its state at exit, under any thread that still calls it. The delay lets such a thread show.
 void tear_down() {

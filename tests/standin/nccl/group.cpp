@@ -16,7 +16,7 @@ struct Group {
 };
 
 thread_local int group_depth = 0;
-thread_local Group open_group;
+thread_local Group &open_group = *new Group; // never destroyed, so that exit handlers can use it
 
 // Offers this rank's end of each connection that the group needs; true once the peers have offered theirs.
 bool connect(const Group &group) {

@@ -110,12 +110,14 @@ Child fork_idle_child(const Rank &rank) {
 
 void plan_forks(Plan &plan) {
   const auto add = [&](const char *name, void (*body)(const Fixture &, const Transfer &)) {
-    plan.add(text("fork/", name), [body](Rank &rank) { child_with_unfinished_post(rank, body); }).with_reports(0);
+    const auto run = [body](Rank &rank) { child_with_unfinished_post(rank, body); };
+    return &plan.add(text("fork/", name), run).with_reports(0);
   };
   add("child-is-refused", expect_all_refused);
   add("child-destroys",
       [](const Fixture &fixture, const Transfer &ring) { destroy_inherited(fixture.comm, ring.group); });
-  add("child-calls-exit", [](const Fixture &, const Transfer &) { std::exit(0); });
+  // In the child, NCCL's exit handler stops the parent's RAS thread, and from 2.29 the parent's next init then aborts.
+  add("child-calls-exit", [](const Fixture &, const Transfer &) { std::exit(0); })->in_own_processes();
   plan.add("fork/while-exchanging", forks_while_exchanging).with_reports(0);
   plan.add("fork/child-outlives-rank", child_outlives_rank);
 }
