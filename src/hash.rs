@@ -1,5 +1,8 @@
 //! A 64-bit hash that is the same in every process and build. It guards against mistakes, not attackers.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
 /// SplitMix64's output function: a bijection in which each input bit affects all output bits.
 pub fn mix(word: u64) -> u64 {
     let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -14,6 +17,34 @@ pub fn words(words: impl IntoIterator<Item = u64>) -> u64 {
 
 pub fn bytes(bytes: &[u8]) -> u64 {
     words(bytes.iter().map(|&byte| u64::from(byte)))
+}
+
+/// For keys of a few integers that each post looks up, where the standard hasher costs more than the search.
+pub type IntegerMap<K, V> = HashMap<K, V, BuildHasherDefault<IntegerHasher>>;
+
+#[derive(Default)]
+pub struct IntegerHasher(u64);
+
+impl Hasher for IntegerHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    fn write_u32(&mut self, word: u32) {
+        self.write_u64(word.into());
+    }
+
+    fn write_u64(&mut self, word: u64) {
+        self.0 = mix(self.0 ^ word);
+    }
+
+    fn write_usize(&mut self, word: usize) {
+        self.write_u64(word as u64);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
 }
 
 /// Seeded random numbers for property tests.

@@ -3,9 +3,10 @@
 use super::backends::Backends;
 use crate::Rank;
 use crate::error::{Error, Result, try_reserve};
+use crate::hash::IntegerMap;
 use crate::model::{Buffer, DeviceBuffer, Direction, Memory, MemoryKind, Message};
 use crate::route::device::validate_host_memory;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 const MAX_MESSAGES: usize = 1 << 22;
 /// 4 PiB, so that no sum of sizes overflows.
@@ -21,7 +22,7 @@ pub struct Messages {
     pub(super) on_device: Vec<Message<DeviceBuffer>>,
     bytes: u64,
     /// An address in each allocation that the driver knows, by the allocation's id.
-    allocations: HashMap<u64, u64>,
+    allocations: IntegerMap<u64, u64>,
     last_id: u64,
 }
 
@@ -83,12 +84,13 @@ impl Messages {
     pub fn freed_address(&self, backends: &Backends) -> Result<Option<u64>> {
         let Some(queue) = backends.device.as_ref().filter(|_| !self.allocations.is_empty()) else { return Ok(None) };
         let context = &queue.device.context;
+        let freed = || self.allocations.iter().find(|&(&id, &address)| context.buffer_id(address) != id);
+        // Ids are unique in the process, so one that matches is proof. Only a miss might be for want of the context.
+        if freed().is_none() {
+            return Ok(None);
+        }
         let _entered = context.enter()?;
-        Ok(self
-            .allocations
-            .iter()
-            .find(|&(&id, &address)| context.buffer_id(address) != id)
-            .map(|(_, &address)| address))
+        Ok(freed().map(|(_, &address)| address))
     }
 
     /// The same messages, in whatever memory is at their addresses now.

@@ -7,11 +7,11 @@ use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::gpu::kernel::{COUNTER_WORDS, Kernel};
 use crate::gpu::{Context, CudaEvent, DeviceMemory, OwnStream, PinnedMemory, Registration, Stream};
+use crate::hash::IntegerMap;
 use crate::model::{DeviceBuffer, Layout};
 use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -35,7 +35,7 @@ pub struct Device {
     pub bounce: PinnedMemory,
     pub frees: DeferredFrees,
     /// What the driver has said of plain allocations, by their id.
-    pub(super) allocations: Mutex<HashMap<u64, Range<u64>>>,
+    pub(super) allocations: Mutex<IntegerMap<u64, Range<u64>>>,
     uploaded: CudaEvent,
     has_pending_upload: AtomicBool,
     /// The last operation of which anything may be on a stream.

@@ -42,7 +42,6 @@ impl Device {
             return Ok(DeviceBuffer { layout, plain: None });
         }
         let (context, address, span) = (&self.context, layout.address, layout.span());
-        let _entered = context.enter()?;
         // Asking for the id alone is ten times quicker, and a group's messages mostly lie in a few arrays.
         let id = context.buffer_id(address);
         if let Some(known) =
@@ -51,7 +50,9 @@ impl Device {
             note(address, id);
             return Ok(DeviceBuffer { layout, plain: Some(Allocation { base: known.start, id }) });
         }
-        let pointer = context.pointer(address);
+        // An id that is known needs no context to vouch for it, but any other answer does.
+        let _entered = context.enter()?;
+        let (id, pointer) = (if id == 0 { context.buffer_id(address) } else { id }, context.pointer(address));
         if !matches!(pointer.residence, Residence::Plain | Residence::Mapped) {
             self.reaches_beyond_gpu.store(true, Relaxed);
         }
