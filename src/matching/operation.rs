@@ -1,7 +1,7 @@
 //! An operation as matching sees it, and what comes of posting one.
 
 use crate::Rank;
-use crate::model::{Envelope, Purpose};
+use crate::model::{Direction, Envelope, Purpose};
 use std::sync::Arc;
 
 /// What a route leaves to matching and the monitor, for one peer.
@@ -27,6 +27,18 @@ pub struct Operation {
     pub legs: Vec<Leg>,
     /// Bytes received and sent, by `Direction`.
     pub bytes: [u64; 2],
+}
+
+impl Operation {
+    /// With room for so many legs.
+    pub fn new(purpose: Purpose, legs: usize) -> Operation {
+        Operation { purpose, legs: Vec::with_capacity(legs), bytes: [0; 2] }
+    }
+
+    pub fn add_leg(&mut self, channel: usize, direction: Direction, envelope: Envelope, guarantees: Guarantees) {
+        self.bytes[direction as usize] += envelope.bytes();
+        self.legs.push(Leg { channel, envelope: Arc::new(envelope), guarantees });
+    }
 }
 
 /// One post on one channel.

@@ -1,14 +1,15 @@
 //! The operations that this rank has posted. They are numbered from 1, and run one at a time.
 
 use super::channel::Channel;
-use super::operation::{Guarantees, Leg, Operation, Post, Request};
+use super::operation::{Leg, Operation, Post, Request};
 use super::pairs::Pair;
 use super::progress::Position;
 use super::signatures;
 use crate::Rank;
 use crate::clock::Time;
-use crate::model::{Direction, Envelope, Purpose};
-use std::collections::{HashMap, HashSet, VecDeque};
+use crate::hash::IntegerMap;
+use crate::model::{Direction, Purpose};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 /// Posts and reductions that may be unfinished at once.
@@ -26,7 +27,7 @@ pub struct Record {
 #[derive(Default)]
 pub struct Queue {
     pub channels: Vec<Channel>,
-    channel_index: HashMap<(Rank, Direction), usize>,
+    channel_index: IntegerMap<(Rank, Direction), usize>,
     departed: HashSet<Rank>,
     /// Consecutive operations: the unfinished ones, and a few before.
     records: VecDeque<Record>,
@@ -62,19 +63,16 @@ impl Queue {
         self.departed.contains(&peer)
     }
 
+    /// For the simulation, which has no `Monitor` to open its channels.
+    #[cfg(test)]
     pub fn operation(
         &mut self,
         purpose: Purpose,
-        legs: impl Iterator<Item = (Rank, Direction, Envelope, Guarantees, Option<Pair>)>,
+        legs: impl Iterator<Item = (Rank, Direction, crate::model::Envelope, super::Guarantees, Option<Pair>)>,
     ) -> Arc<Operation> {
-        let mut operation = Operation { purpose, legs: Vec::new(), bytes: [0; 2] };
+        let mut operation = Operation::new(purpose, 0);
         for (peer, direction, envelope, guarantees, pair) in legs {
-            operation.bytes[direction as usize] += envelope.bytes();
-            operation.legs.push(Leg {
-                channel: self.channel(peer, direction, pair),
-                envelope: Arc::new(envelope),
-                guarantees,
-            });
+            operation.add_leg(self.channel(peer, direction, pair), direction, envelope, guarantees);
         }
         Arc::new(operation)
     }

@@ -17,15 +17,24 @@ impl Monitor {
         purpose: Purpose,
         legs: impl Iterator<Item = (Rank, Direction, Envelope, Guarantees)>,
     ) -> Result<Arc<Operation>> {
-        let with_pair = |(peer, direction, envelope, guarantees): (_, _, _, Guarantees)| {
+        let (mut operation, mut locked) = (Operation::new(purpose, legs.size_hint().0), self.lock());
+        for (peer, direction, envelope, guarantees) in legs {
             if guarantees.needs_lease {
                 self.uses_leases.store(true, Relaxed);
             }
-            let pair = self.topology.local(peer).map(|local| self.pairs.with(local)).transpose()?;
-            Ok((peer, direction, envelope, guarantees, pair))
-        };
-        let legs = legs.map(with_pair).collect::<Result<Vec<_>>>()?;
-        Ok(self.lock().machine().queue.operation(purpose, legs.into_iter()))
+            let channel = match locked.machine().queue.find_channel(peer, direction) {
+                Some(known) => known,
+                None => {
+                    // Mapping memory may be slow, and must not hold up the monitor.
+                    drop(locked);
+                    let pair = self.topology.local(peer).map(|local| self.pairs.with(local)).transpose()?;
+                    locked = self.lock();
+                    locked.machine().queue.channel(peer, direction, pair)
+                }
+            };
+            operation.add_leg(channel, direction, envelope, guarantees);
+        }
+        Ok(Arc::new(operation))
     }
 
     /// The operation that a committed group posts, right after its commit has been entered.
