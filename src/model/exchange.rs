@@ -2,7 +2,7 @@
 
 use super::buffer::Memory;
 use super::envelope::{Envelope, Purpose};
-use super::message::Message;
+use super::message::{Direction, Message};
 use super::overlap;
 use super::stage::{Flow, Stage};
 use crate::Rank;
@@ -11,6 +11,9 @@ use crate::error::{Error, Result, try_collect};
 /// Runs of strided messages that the overlap check may look at. A commit is done once, so it can look harder.
 const OVERLAP_BUDGET: u64 = 2048;
 const COMMIT_OVERLAP_BUDGET: u64 = 1 << 19;
+
+/// What messages are sorted by: direction, peer, tag, and index, which keeps equal tags in the order added.
+type Place = (Direction, Rank, i32, usize);
 
 pub struct Exchange<M> {
     /// Each direction's flows are in order of rank.
@@ -27,40 +30,49 @@ impl<M: Memory + Default> Exchange<M> {
             Some((a, b)) => return Err(Error::argument(format!("{} overlaps {}", messages[a], messages[b]))),
             None => {}
         }
-        // The index keeps equal tags in the order added.
         let mut order = try_collect(messages.iter().enumerate().map(|(at, m)| (m.direction, m.peer, m.tag, at)))?;
         order.sort_unstable();
 
         let mut exchange = Exchange { stage: Stage { is_exchange: true, ..Stage::default() }, envelopes: Vec::new() };
-        let mut own = [(); 2].map(|()| (Vec::new(), Envelope::new(Purpose::Exchange, Vec::new())));
+        let mut own: [&[Place]; 2] = [&[]; 2];
         for flow in order.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (direction, peer, ..) = flow[0];
-            let buffers = try_collect(flow.iter().map(|&(.., at)| messages[at].memory))?;
-            let sizes = try_collect(flow.iter().map(|&(.., tag, at)| (tag, messages[at].memory.bytes())))?;
             if peer == rank {
-                own[direction as usize] = (buffers, Envelope::new(Purpose::Exchange, sizes));
-            } else {
-                exchange.stage.flows_mut(direction).push(Flow { peer, buffers, signature: 0 });
-                exchange.envelopes.push(Envelope::new(purpose, sizes));
+                own[direction as usize] = flow;
+                continue;
             }
+            let buffers = try_collect(flow.iter().map(|&(.., at)| messages[at].memory))?;
+            exchange.stage.flows_mut(direction).push(Flow { peer, buffers, signature: 0 });
+            exchange.envelopes.push(Envelope::new(purpose, try_collect(sizes(messages, flow))?));
         }
-        let [(targets, expected), (sources, sent)] = own;
-        if sent != expected {
-            let difference = Envelope::difference((rank, &sent), (rank, &expected)).join("; ");
-            return Err(Error::argument(format!(
-                "this rank's sends to itself do not match its receives: {difference}"
-            )));
+        if own.iter().any(|flow| !flow.is_empty()) {
+            exchange.stage.own_copies = own_copies(messages, own, rank)?;
         }
-        exchange.stage.own_copies = try_collect(sources.into_iter().zip(targets))?;
-        exchange.stage.own_copies.retain(|(source, _)| source.bytes() > 0);
         Ok(exchange)
     }
+}
+
+/// The tag and bytes of each message of a flow.
+fn sizes<M: Memory>(messages: &[Message<M>], flow: &[Place]) -> impl ExactSizeIterator<Item = (i32, u64)> {
+    flow.iter().map(|&(.., tag, at)| (tag, messages[at].memory.bytes()))
+}
+
+/// Pairs a rank's sends to itself with its receives.
+fn own_copies<M: Memory>(messages: &[Message<M>], [receives, sends]: [&[Place]; 2], rank: Rank) -> Result<Vec<(M, M)>> {
+    if !sizes(messages, sends).eq(sizes(messages, receives)) {
+        let envelope = |flow| try_collect(sizes(messages, flow)).map(|sizes| Envelope::new(Purpose::Exchange, sizes));
+        let difference = Envelope::difference((rank, &envelope(sends)?), (rank, &envelope(receives)?)).join("; ");
+        return Err(Error::argument(format!("this rank's sends to itself do not match its receives: {difference}")));
+    }
+    let pairs = sends.iter().zip(receives).map(|(from, to)| (messages[from.3].memory, messages[to.3].memory));
+    let mut copies = try_collect(pairs)?;
+    copies.retain(|(source, _)| source.bytes() > 0);
+    Ok(copies)
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::layout::Layout;
-    use super::super::message::Direction;
     use super::*;
 
     fn message(direction: Direction, peer: Rank, tag: i32, address: u64) -> Message<Layout> {
