@@ -41,6 +41,10 @@ impl<M: Memory + Default> Stage<M> {
         receives.chain(self.sends.iter().map(|flow| (Direction::Send, flow)))
     }
 
+    pub fn has_flows(&self) -> bool {
+        !(self.receives.is_empty() && self.sends.is_empty())
+    }
+
     pub fn flows_mut(&mut self, direction: Direction) -> &mut Vec<Flow<M>> {
         if direction == Direction::Send { &mut self.sends } else { &mut self.receives }
     }

@@ -31,5 +31,5 @@ pub struct HostStage {
     pub is_exchange: bool,
 }
 
-/// One for each stage that the route was given.
+/// One for each stage that the route was given, with all that the stage held.
 pub type HostPart = Vec<HostStage>;

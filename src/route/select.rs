@@ -38,9 +38,6 @@ pub fn max_ranks_on_a_host(transport: Transport) -> usize {
 
 type SharedRoute<M, P> = Arc<dyn Route<Memory = M, Part = P>>;
 
-/// A route, and the stages of an operation cut down to its peers.
-type Share<'a, M, P> = (&'a SharedRoute<M, P>, Vec<Stage<M>>);
-
 /// A communicator's routes for one kind of memory.
 pub struct Routes<M, P> {
     topology: Arc<Topology>,
@@ -63,23 +60,25 @@ impl<M: Memory + Default, P> Routes<M, P> {
     }
 
     pub fn guarantees(&self, peer: Rank, direction: Direction) -> Guarantees {
-        let route = self.all.iter().find(|(kind, _)| Some(*kind) == self.kind_for(peer));
+        let is_local = self.topology.is_local(peer);
+        let route = self.all.iter().find(|(kind, _)| Some(*kind) == self.by_locality[usize::from(is_local)]);
         let capabilities = route.expect("create has opened a route to every peer").1.capabilities();
         // A sender on this host shows its failure in the control block before it aborts, so it needs no lease.
-        let is_unseen = direction == Direction::Receive && !self.topology.is_local(peer);
+        let is_unseen = direction == Direction::Receive && !is_local;
         Guarantees {
             needs_lease: capabilities.completion_can_lie && is_unseen,
             connects_on_first_use: capabilities.connects_on_first_use,
         }
     }
 
-    /// Takes the flows out of `stages`, and gives each route that has any its share of every stage.
-    pub fn split(&self, stages: &mut [Stage<M>]) -> Vec<Share<'_, M, P>> {
-        let share =
-            |kind| stages.iter_mut().map(|stage| stage.split_off(|peer| self.kind_for(peer) == Some(kind))).collect();
-        let shares = self.all.iter().map(|(_, route)| route).zip(self.all.iter().map(|&(kind, _)| kind).map(share));
-        shares
-            .filter(|(_, share): &(_, Vec<Stage<M>>)| share.iter().any(|stage| stage.flows().next().is_some()))
-            .collect()
+    /// Gives each route every stage, cut down to its peers. The last gets what is left, with the rank's own copies,
+    /// so that nothing is moved if there is only one.
+    pub fn split(&self, mut stages: Vec<Stage<M>>) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
+        self.all.iter().enumerate().map(move |(index, (kind, route))| {
+            if index + 1 == self.all.len() {
+                return (route, std::mem::take(&mut stages));
+            }
+            (route, stages.iter_mut().map(|stage| stage.split_off(|peer| self.kind_for(peer) == Some(*kind))).collect())
+        })
     }
 }

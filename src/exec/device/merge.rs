@@ -13,26 +13,32 @@ fn union(a: SlotPeers, b: SlotPeers) -> SlotPeers {
     }
 }
 
-/// There is always a launch, to mark the operation's end, and always one on each side of a transfer.
-pub fn merge(parts: Vec<DevicePart>, own_copies: Vec<CopyTask>) -> Result<DevicePart> {
-    let own = DevicePart {
-        launches: vec![LaunchPlan { copies: own_copies, ..LaunchPlan::default() }],
-        ..DevicePart::default()
+/// Joins `launch` to the one at `index`, or puts it at the end if there is none.
+fn add_launch(launches: &mut Vec<LaunchPlan>, index: usize, mut launch: LaunchPlan) -> Result<()> {
+    let Some(shared) = launches.get_mut(index) else {
+        launches.push(launch);
+        return Ok(());
     };
-    let mut merged = DevicePart::default();
-    for part in parts.into_iter().chain([own]) {
-        for (index, mut launch) in part.launches.into_iter().enumerate() {
-            let Some(shared) = merged.launches.get_mut(index) else {
-                merged.launches.push(launch);
-                continue;
-            };
-            try_reserve(&mut shared.copies, launch.copies.len())?;
-            shared.copies.append(&mut launch.copies);
-            shared.peers = union(shared.peers, launch.peers);
+    try_reserve(&mut shared.copies, launch.copies.len())?;
+    shared.copies.append(&mut launch.copies);
+    shared.peers = union(shared.peers, launch.peers);
+    Ok(())
+}
+
+/// There is always a launch, to mark the operation's end, and always one on each side of a transfer.
+pub fn merge(mut parts: impl Iterator<Item = Result<DevicePart>>, own_copies: Vec<CopyTask>) -> Result<DevicePart> {
+    let mut merged = parts.next().transpose()?.unwrap_or_default();
+    for part in parts {
+        let part = part?;
+        for (index, launch) in part.launches.into_iter().enumerate() {
+            add_launch(&mut merged.launches, index, launch)?;
         }
         assert!(merged.transfer.is_none() || part.transfer.is_none(), "an operation has one transfer at most");
         (merged.transfer, merged.slots) = (merged.transfer.or(part.transfer), merged.slots.or(part.slots));
         merged.resources.extend(part.resources);
+    }
+    if !own_copies.is_empty() {
+        add_launch(&mut merged.launches, 0, LaunchPlan { copies: own_copies, ..LaunchPlan::default() })?;
     }
     if merged.transfer.is_none() {
         merged.launches.retain(|launch| !launch.copies.is_empty() || launch.peers != SlotPeers::default());
@@ -107,7 +113,7 @@ mod tests {
     }
 
     fn merged(parts: Vec<Vec<LaunchPlan>>, own: &[u64]) -> Vec<(Vec<u64>, u64, u64)> {
-        let parts = parts.into_iter().map(|launches| DevicePart { launches, ..DevicePart::default() }).collect();
+        let parts = parts.into_iter().map(|launches| Ok(DevicePart { launches, ..DevicePart::default() }));
         let summary = |LaunchPlan { copies, peers, .. }| {
             (copies.iter().map(|copy| copy.bytes).collect(), peers.sending_to, peers.receiving_from)
         };

@@ -10,9 +10,7 @@ use crate::matching::Request;
 use crate::monitor::Awaited;
 use crate::route::device::batch::Batch;
 use crate::route::device::{Device, MAX_LOAD};
-use crate::route::{
-    DevicePart, DevicePlan, Footprint, GraphLaunch, LaunchPlan, Planning, SlotPeers, SlotWaits, Transfer,
-};
+use crate::route::{DevicePart, DevicePlan, Footprint, GraphLaunch, Planning, SlotPeers, SlotWaits, Transfer};
 use std::sync::Arc;
 
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
@@ -35,7 +33,7 @@ enum Method {
 }
 
 pub struct MergedPlan {
-    launches: Arc<[KernelLaunch]>,
+    launches: Arc<Vec<KernelLaunch>>,
     method: Method,
     transfer: Option<Arc<dyn Transfer>>,
     slots: Option<Arc<dyn SlotWaits>>,
@@ -59,21 +57,22 @@ impl MergedPlan {
         let unbroken = merge::waits_at_the_start(&launches).filter(|_| transfer.is_none());
         // Copies within the rank wait for nobody, so the watchdog need not hear of their start.
         let (last, has_peers) = (launches.len() - 1, transfer.is_some() || slots.is_some());
-        let prepare = |(index, mut launch): (usize, LaunchPlan)| {
-            let mut batch = device.batch(&mut launch.copies, planning)?;
+        let mut prepared = Vec::with_capacity(launches.len());
+        for (index, launch) in launches.into_iter().enumerate() {
+            let waits = merge::stream_waits(&launch);
+            let mut batch = device.batch(launch.copies, launch.spinning.early_copies, planning)?;
             let marks = if index == 0 && has_peers { OPEN } else { 0 } | if index == last { CLOSE } else { 0 };
             batch.launch = Launch {
                 marks: batch.launch.marks | marks,
                 slot_bytes: slots.as_ref().map_or(0, |slots| slots.slot_bytes()),
                 signal: [launch.peers.sending_to, launch.peers.receiving_from],
                 awaited: launch.spinning.awaited,
-                early_blocks: launch.copies[..launch.spinning.early_copies].iter().map(|copy| copy.blocks).sum(),
                 ..batch.launch
             };
-            Ok(KernelLaunch { waits: merge::stream_waits(&launch), signals: launch.peers, batch })
-        };
+            prepared.push(KernelLaunch { waits, signals: launch.peers, batch });
+        }
         let mut plan = MergedPlan {
-            launches: launches.into_iter().enumerate().map(prepare).collect::<Result<_>>()?,
+            launches: Arc::new(prepared),
             method: unbroken.map_or(Method::Stepwise, |waits| Method::Unbroken(waits, Replay::default())),
             transfer,
             slots,

@@ -4,7 +4,7 @@ use super::merge;
 use super::plan::MergedPlan;
 use super::streams::{StreamOrder, Streams};
 use crate::clock::{self, Time};
-use crate::error::{Result, try_collect};
+use crate::error::Result;
 use crate::gpu::OwnStream;
 use crate::model::{DeviceBuffer, Stage};
 use crate::route::device::{Device, MAX_LOAD, ValidStream, batch, hold_exit};
@@ -48,14 +48,13 @@ impl DeviceQueue {
         })
     }
 
-    pub fn plan(&self, mut stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<Arc<dyn DevicePlan>> {
+    pub fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<Arc<dyn DevicePlan>> {
         if planning.is_committed {
             self.free_deferred();
         }
-        let shares = self.routes.split(&mut stages).into_iter();
-        let parts = shares.map(|(route, share)| route.plan(share, planning)).collect::<Result<_>>()?;
-        let own_copies =
-            try_collect(stages[0].own_copies.iter().map(|(from, to)| batch::whole(&from.layout, &to.layout)))?;
+        let own_copies = batch::wholes(&stages[0].own_copies)?;
+        let shares = self.routes.split(stages).filter(|(_, share)| share.iter().any(Stage::has_flows));
+        let parts = shares.map(|(route, share)| route.plan(share, planning));
         Ok(Arc::new(MergedPlan::new(&self.device, &self.capture_stream, merge::merge(parts, own_copies)?, planning)?))
     }
 

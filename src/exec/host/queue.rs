@@ -51,19 +51,14 @@ impl HostQueue {
     }
 
     /// Merges the routes' parts, stage by stage.
-    pub fn plan(&self, mut stages: Vec<Stage<Buffer>>, planning: Planning) -> Result<Arc<[HostStage]>> {
-        let shares = self.routes.split(&mut stages);
-        let without_flows = |Stage { own_copies, combine, is_exchange, .. }| HostStage {
-            own_copies,
-            combine,
-            is_exchange,
-            ..HostStage::default()
-        };
-        let mut merged: Vec<_> = stages.into_iter().map(without_flows).collect();
-        for (route, share) in shares {
-            for (stage, mut part) in merged.iter_mut().zip(route.plan(share, planning)?) {
+    pub fn plan(&self, stages: Vec<Stage<Buffer>>, planning: Planning) -> Result<Arc<[HostStage]>> {
+        let mut parts = self.routes.split(stages).map(|(route, share)| route.plan(share, planning));
+        let mut merged = parts.next().expect("a queue has a route")?;
+        for part in parts {
+            for (stage, mut part) in merged.iter_mut().zip(part?) {
                 stage.sends.append(&mut part.sends);
                 stage.receives.append(&mut part.receives);
+                stage.own_copies.append(&mut part.own_copies);
             }
         }
         Ok(merged.into())

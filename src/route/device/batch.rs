@@ -4,7 +4,7 @@ use super::resources::Device;
 use super::tables::Table;
 use crate::error::{Result, try_reserve};
 use crate::gpu::Stream;
-use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Inline, Launch, Side, THREADS, Variant};
+use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Launch, Side, THREADS, Variant};
 use crate::model::{Combine, DeviceBuffer, Layout};
 use crate::route::interface::Planning;
 use std::sync::atomic::Ordering::Relaxed;
@@ -52,6 +52,19 @@ pub fn whole(from: &Layout, to: &Layout) -> CopyTask {
     CopyTask { kind: CopyKind::Stream, blocks: blocks.min(MAX_BLOCKS_PER_STREAM) as u32, ..copy }
 }
 
+/// An empty list of copies that can become a launch's inline ones without growing.
+pub fn list() -> Vec<CopyTask> {
+    Vec::with_capacity(INLINE_COPIES)
+}
+
+/// `whole`, for each source and target.
+pub fn wholes(pairs: &[(DeviceBuffer, DeviceBuffer)]) -> Result<Vec<CopyTask>> {
+    let mut copies = if pairs.is_empty() { Vec::new() } else { list() };
+    try_reserve(&mut copies, pairs.len())?;
+    copies.extend(pairs.iter().map(|(from, to)| whole(&from.layout, &to.layout)));
+    Ok(copies)
+}
+
 /// Stores at `target + skip` the combination of what has `arrived` with this rank's values from `skip` on.
 pub fn combining(how: &Combine<DeviceBuffer>, arrived: Side, target: u64, skip: u64, bytes: u64) -> CopyTask {
     CopyTask {
@@ -79,18 +92,20 @@ fn blocks_for(words: u64) -> u32 {
 
 pub struct Batch {
     pub launch: Launch,
-    inline: Inline,
+    /// `INLINE_COPIES` of them, on the heap, since they are too large to move about cheaply.
+    inline: Vec<CopyTask>,
     variant: Variant,
     blocks: u32,
     _table: Option<Table>,
 }
 
 impl Device {
-    pub fn batch(&self, copies: &mut [CopyTask], planning: Planning) -> Result<Batch> {
+    /// `early_copies` is as in `Spinning`.
+    pub fn batch(&self, mut copies: Vec<CopyTask>, early_copies: usize, planning: Planning) -> Result<Batch> {
         // Very many large copies share the blocks, so that the table stays small.
         let fair_share = ((1 << 20) / copies.len().max(1)).max(1) as u32;
         let mut blocks = 0;
-        for copy in copies.iter_mut() {
+        for copy in &mut copies {
             (copy.first_block, copy.blocks) = (blocks, copy.blocks.min(fair_share));
             blocks += copy.blocks;
         }
@@ -99,33 +114,33 @@ impl Device {
         let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
         let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
         let mut launch = Launch { copies: copies.len() as u32, marks, counters, progress, ..Launch::default() };
-        let (variant, blocks) = (Variant::of(copies), blocks.max(1));
-        let mut inline = Inline::default();
+        launch.early_blocks = copies[..early_copies].iter().map(|copy| copy.blocks).sum();
+        let (variant, blocks) = (Variant::of(&copies), blocks.max(1));
         if copies.len() <= INLINE_COPIES {
-            inline[..copies.len()].copy_from_slice(copies);
-            launch.first_copys_blocks = inline[0].blocks.into();
-            return Ok(Batch { launch, inline, variant, blocks, _table: None });
+            copies.resize_with(INLINE_COPIES, CopyTask::default);
+            launch.first_copys_blocks = copies[0].blocks.into();
+            return Ok(Batch { launch, inline: copies, variant, blocks, _table: None });
         }
         let mut owners = Vec::new();
         if blocks > launch.copies {
             try_reserve(&mut owners, blocks as usize)?;
             owners.extend(
-                (0u32..).zip(&*copies).flat_map(|(index, copy)| std::iter::repeat_n(index, copy.blocks as usize)),
+                (0u32..).zip(&copies).flat_map(|(index, copy)| std::iter::repeat_n(index, copy.blocks as usize)),
             );
         }
-        let copies_bytes = size_of_val(copies) as u64;
+        let copies_bytes = size_of_val(&copies[..]) as u64;
         let bytes = copies_bytes + size_of_val(&owners[..]) as u64;
         // Device memory is quicker to read, but takes an upload.
         let on_device = planning.is_committed || blocks > MAX_BLOCKS_READING_HOST;
         let table = self.tables.take(bytes, on_device, planning.deadline)?;
-        table.write(0, copies);
+        table.write(0, &copies);
         table.write(copies_bytes, &owners);
         if on_device {
             self.upload(|stream| table.upload(0, bytes, table.address(), stream))?;
         }
         launch.table = table.address();
         launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
-        Ok(Batch { launch, inline, variant, blocks, _table: Some(table) })
+        Ok(Batch { launch, inline: vec![CopyTask::default(); INLINE_COPIES], variant, blocks, _table: Some(table) })
     }
 
     /// Whether the host or another GPU might read what is written there.
@@ -135,6 +150,7 @@ impl Device {
 
     /// The context must be current.
     pub fn run(&self, batch: &Batch, stream: Stream) -> Result<()> {
-        self.kernel.launch(batch.variant, batch.blocks, &batch.launch, &batch.inline, stream)
+        let inline = batch.inline.first_chunk().expect("a batch fills its inline copies");
+        self.kernel.launch(batch.variant, batch.blocks, &batch.launch, inline, stream)
     }
 }

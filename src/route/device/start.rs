@@ -49,7 +49,7 @@ impl Device {
     /// A first launch is slow, and later could block behind an exchange.
     fn warm_up(&self) -> Result<()> {
         self.set_signals(std::iter::empty())?;
-        let nothing = self.batch(&mut [], Planning { is_committed: false, deadline: Time::NEVER })?;
+        let nothing = self.batch(Vec::new(), 0, Planning { is_committed: false, deadline: Time::NEVER })?;
         self.context.with(|| self.run(&nothing, self.own.stream).and_then(|()| self.sync_own_stream()))
     }
 

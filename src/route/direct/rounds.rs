@@ -42,25 +42,26 @@ fn take_slots(
 }
 
 /// Round n of a stage packs slot n and unpacks slot n - 1. A stage's first launch may be empty.
-pub fn lay_out(
-    stages: &[Stage<DeviceBuffer>],
+pub fn lay_out<'a>(
+    stages: &'a [Stage<DeviceBuffer>],
     topology: &Topology,
     slots: &SlotAddresses,
     single_copies: &mut SingleCopies,
 ) -> Result<Vec<LaunchPlan>> {
     let mut launches = Vec::new();
     for stage in stages {
-        let [mut sends, mut receives] = [&stage.sends, &stage.receives].map(|flows| {
-            let local = |flow: &Flow<_>| topology.local(flow.peer).expect("this route is selected only within a host");
-            Vec::from_iter(flows.iter().map(|flow| FlowCursor {
-                flow,
-                peer: local(flow).index(),
-                cursor: Cursor::default(),
-            }))
-        });
+        let start = |flow: &'a Flow<DeviceBuffer>| {
+            let peer = topology.local(flow.peer).expect("this route is selected only within a host").index();
+            FlowCursor { flow, peer, cursor: Cursor::default() }
+        };
+        let mut flows: Vec<_> = stage.sends.iter().chain(&stage.receives).map(start).collect();
         for round in 0.. {
-            let LaunchPlan { mut copies, mut peers, spinning } = LaunchPlan::default();
-            peers.sending_to = take_slots(&mut sends, slots.slot_bytes, &mut copies, |peer, piece| {
+            if round > 0 && flows.iter().all(|next| next.cursor.is_at_end(next.flow)) {
+                break;
+            }
+            let (sends, receives) = flows.split_at_mut(stage.sends.len());
+            let (mut copies, mut peers) = (batch::list(), SlotPeers::default());
+            peers.sending_to = take_slots(sends, slots.slot_bytes, &mut copies, |peer, piece| {
                 batch::moving(
                     side(&piece.buffer.layout, piece.skip),
                     slot(&slots.outgoing, 0, peer, &piece),
@@ -69,7 +70,7 @@ pub fn lay_out(
             })?;
             if round > 0 {
                 copies.append(&mut single_copies.reads);
-                peers.receiving_from = take_slots(&mut receives, slots.slot_bytes, &mut copies, |peer, piece| {
+                peers.receiving_from = take_slots(receives, slots.slot_bytes, &mut copies, |peer, piece| {
                     let (arrived, target) =
                         (slot(&slots.incoming, FIRST_RECEIVING_CHANNEL, peer, &piece), &piece.buffer.layout);
                     match &stage.combine {
@@ -77,12 +78,9 @@ pub fn lay_out(
                         None => batch::moving(arrived, side(target, piece.skip), piece.bytes),
                     }
                 })?;
-                if peers == SlotPeers::default() {
-                    break;
-                }
             }
             try_reserve(&mut launches, 1)?;
-            launches.push(LaunchPlan { copies, peers, spinning });
+            launches.push(LaunchPlan { copies, peers, ..LaunchPlan::default() });
         }
     }
     if single_copies.readers != 0 {

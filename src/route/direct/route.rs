@@ -81,11 +81,13 @@ impl Route for Direct {
             _ => SingleCopies::default(),
         };
         let slots = self.slots.get().expect("create has connected");
+        let launches = rounds::lay_out(&stages, &self.device.monitor.topology, slots, &mut single_copies)?;
+        let mappings = single_copies.mappings;
         Ok(DevicePart {
-            launches: rounds::lay_out(&stages, &self.device.monitor.topology, slots, &mut single_copies)?,
+            launches,
             transfer: None,
             slots: Some(self.counters.clone()),
-            resources: vec![Box::new(single_copies.mappings)],
+            resources: if mappings.is_empty() { Vec::new() } else { vec![Box::new(mappings)] },
         })
     }
 

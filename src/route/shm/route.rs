@@ -4,15 +4,15 @@ use super::channel::{Endpoint, Receiver, Sender};
 use super::layout::RingMemory;
 use crate::Rank;
 use crate::error::Result;
+use crate::hash::IntegerMap;
 use crate::model::{Buffer, Direction, Flow, Memory, Stage};
 use crate::monitor::Monitor;
 use crate::route::host_part::{HostChannel, HostFlow, HostPart, HostStage};
 use crate::route::interface::{Capabilities, Planning, Route};
 use crate::sync::lock;
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-type Channels = BTreeMap<(Rank, Direction), Arc<dyn HostChannel>>;
+type Channels = IntegerMap<(Rank, Direction), Arc<dyn HostChannel>>;
 
 pub struct Shm {
     monitor: Arc<Monitor>,
@@ -24,11 +24,11 @@ impl Shm {
         Shm { monitor, channels: Mutex::default() }
     }
 
-    fn channel(&self, peer: Rank, direction: Direction) -> Result<Arc<dyn HostChannel>> {
-        let (monitor, mut channels) = (&self.monitor, lock(&self.channels));
+    fn channel(&self, channels: &mut Channels, peer: Rank, direction: Direction) -> Result<Arc<dyn HostChannel>> {
         if let Some(known) = channels.get(&(peer, direction)) {
             return Ok(known.clone());
         }
+        let monitor = &self.monitor;
         let local_peer = monitor.topology.local(peer).expect("this route is selected only within a host");
         let ring = RingMemory::new(monitor.pairs.with(local_peer)?, direction, monitor.topology.local_size());
         let end = Endpoint { monitor: monitor.clone(), peer, local_peer, ring };
@@ -39,11 +39,12 @@ impl Shm {
     }
 
     fn with_channels(&self, flows: Vec<Flow<Buffer>>, direction: Direction) -> Result<Vec<HostFlow>> {
-        let with_channel = |flow: Flow<Buffer>| {
-            let (bytes, channel) = (flow.buffers.iter().map(Buffer::bytes).sum(), self.channel(flow.peer, direction)?);
-            Ok(HostFlow { flow, bytes, channel })
-        };
-        flows.into_iter().map(with_channel).collect()
+        let (mut channels, mut ready) = (lock(&self.channels), Vec::with_capacity(flows.len()));
+        for flow in flows {
+            let channel = self.channel(&mut channels, flow.peer, direction)?;
+            ready.push(HostFlow { bytes: flow.buffers.iter().map(Buffer::bytes).sum(), flow, channel });
+        }
+        Ok(ready)
     }
 }
 
@@ -56,10 +57,10 @@ impl Route for Shm {
     }
 
     fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {
-        let plan = |Stage { sends, receives, .. }| {
+        let plan = |Stage { sends, receives, own_copies, combine, is_exchange }| {
             let (sends, receives) =
                 (self.with_channels(sends, Direction::Send)?, self.with_channels(receives, Direction::Receive)?);
-            Ok(HostStage { sends, receives, ..HostStage::default() })
+            Ok(HostStage { sends, receives, own_copies, combine, is_exchange })
         };
         stages.into_iter().map(plan).collect()
     }
