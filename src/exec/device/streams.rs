@@ -39,11 +39,14 @@ struct Launched {
     last_number: u64,
     last_stream: u64,
     in_flight: VecDeque<InFlight>,
+    /// Of all that are in flight.
+    load: usize,
 }
 
 impl Launched {
     fn forget_finished(&mut self, done: u64) {
-        while self.in_flight.front().is_some_and(|oldest| oldest.number <= done) {
+        while let Some(oldest) = self.in_flight.front().filter(|oldest| oldest.number <= done) {
+            self.load -= oldest.load;
             self.in_flight.pop_front();
         }
     }
@@ -63,7 +66,7 @@ impl Streams {
         Ok(Streams {
             endings: (0..=MAX_UNFINISHED).map(|_| CudaEvent::new(&device.context)).collect::<Result<_>>()?,
             bridge: CudaEvent::new(&device.context)?,
-            launched: Mutex::new(Launched { last_number: 0, last_stream: 0, in_flight }),
+            launched: Mutex::new(Launched { last_number: 0, last_stream: 0, in_flight, load: 0 }),
             device: device.clone(),
         })
     }
@@ -76,7 +79,7 @@ impl Streams {
     pub fn queued_load(&self) -> usize {
         let mut launched = lock(&self.launched);
         launched.forget_finished(self.device.monitor.progress.done());
-        launched.in_flight.iter().map(|operation| operation.load).sum()
+        launched.load
     }
 
     pub fn launch(
@@ -113,6 +116,7 @@ impl Streams {
         device.await_uploads(target.stream)?;
         let enqueued = plan.enqueue(request, target.stream, deadline);
         launched.in_flight.push_back(InFlight { number, load, _plan: plan.clone() });
+        launched.load += load;
         enqueued.and(self.ending(number).record(target.stream))?;
         match (order, other) {
             (StreamOrder::Within(_), Some(callers)) => self.ending(number).hold(callers.stream),
@@ -145,7 +149,10 @@ impl Streams {
 
     /// Only once it has settled.
     pub fn forget_all(&self) {
-        let in_flight = std::mem::take(&mut lock(&self.launched).in_flight);
+        let mut launched = lock(&self.launched);
+        let in_flight = std::mem::take(&mut launched.in_flight);
+        launched.load = 0;
+        drop(launched);
         drop(in_flight);
     }
 }
