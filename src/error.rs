@@ -85,10 +85,22 @@ pub fn try_reserve<T>(list: &mut Vec<T>, additional: usize) -> Result<()> {
     list.try_reserve(additional).map_err(|_| Error::out_of_memory(list.len() + additional))
 }
 
-/// Like `try_reserve`, for a new list.
-pub fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+/// Like `try_reserve`, for a new list. A short one is no more likely to fail than any other allocation of ours, and
+/// takes the quicker way.
+#[inline]
+pub fn try_with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    const SHORT: usize = 16;
+    if capacity <= SHORT {
+        return Ok(Vec::with_capacity(capacity));
+    }
     let mut list = Vec::new();
-    list.try_reserve_exact(items.len()).map_err(|_| Error::out_of_memory(items.len()))?;
+    list.try_reserve_exact(capacity).map_err(|_| Error::out_of_memory(capacity))?;
+    Ok(list)
+}
+
+#[inline]
+pub fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut list = try_with_capacity(items.len())?;
     list.extend(items);
     Ok(list)
 }

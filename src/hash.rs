@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
 /// SplitMix64's output function: a bijection in which each input bit affects all output bits.
-pub fn mix(word: u64) -> u64 {
+pub const fn mix(word: u64) -> u64 {
     let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     word ^ (word >> 31)
 }
 
+/// Takes one more word into a hash, which starts at 0.
+pub const fn absorb(state: u64, word: u64) -> u64 {
+    mix(mix(state) ^ word)
+}
+
 pub fn words(words: impl IntoIterator<Item = u64>) -> u64 {
-    words.into_iter().fold(0, |state, word| mix(mix(state) ^ word))
+    words.into_iter().fold(0, absorb)
 }
 
 pub fn bytes(bytes: &[u8]) -> u64 {
@@ -35,7 +40,8 @@ impl Hasher for IntegerHasher {
     }
 
     fn write_u64(&mut self, word: u64) {
-        self.0 = mix(self.0 ^ word);
+        // The product's high bits are the well mixed ones, and the table indexes by the low.
+        self.0 = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
     }
 
     fn write_usize(&mut self, word: usize) {

@@ -75,10 +75,10 @@ impl Backends {
         exchange: Exchange<M>,
         purpose: Purpose,
     ) -> Result<(Arc<Operation>, Vec<Stage<M>>)> {
-        let legs = exchange.stage.flows().zip(exchange.envelopes).map(|((direction, flow), envelope)| {
+        let legs = exchange.stages[0].flows().zip(exchange.envelopes).map(|((direction, flow), envelope)| {
             (flow.peer, direction, envelope, self.guarantees(self.transport.memory(), flow.peer, direction))
         });
-        Ok((self.monitor.operation(purpose, legs)?, vec![exchange.stage]))
+        Ok((self.monitor.operation(purpose, legs)?, exchange.stages))
     }
 
     fn sort(&self, messages: &Messages, purpose: Purpose) -> Result<(Arc<Operation>, Stages)> {
@@ -124,8 +124,11 @@ impl Backends {
 
     pub fn sort_for_commit(&self, messages: &Messages) -> Result<SortedCommit> {
         let (operation, stages) = self.sort(messages, Purpose::Commit)?;
-        // Once the peers have been met it is too late to refuse, so the memory for the kernel's table is tried now.
-        try_reserve(&mut Vec::<CopyTask>::new(), 2 * messages.on_device.len())?;
+        // Once the peers have been met it is too late to refuse, so the memory for the kernel's table and for the
+        // replay's envelopes is tried now.
+        let mut table = Vec::<CopyTask>::new();
+        try_reserve(&mut table, 2 * messages.on_device.len())?;
+        try_reserve(&mut Vec::<(i32, u64)>::new(), messages.count())?;
         Ok(SortedCommit { operation, stages })
     }
 

@@ -2,9 +2,9 @@
 
 use super::message::Direction;
 use super::reduction::Reduction;
-use crate::{Rank, hash, text};
+use crate::hash::absorb;
+use crate::{Rank, text};
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
@@ -36,15 +36,23 @@ impl Purpose {
         matches!(self, Purpose::Reduction { .. } | Purpose::Barrier)
     }
 
-    fn words(self) -> [u64; 4] {
+    const fn hash(self) -> u64 {
+        let [kind, a, b, c] = self.words();
+        absorb(absorb(absorb(absorb(0, kind), a), b), c)
+    }
+
+    const fn words(self) -> [u64; 4] {
         match self {
             Purpose::Exchange => [1, 0, 0, 0],
             Purpose::WarmUp => [2, 0, 0, 0],
             Purpose::Commit => [3, 0, 0, 0],
             Purpose::Replay(commit) => [4, commit, 0, 0],
-            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => {
-                [5, count, (element as u64) << 8 | operator as u64, host_part.unwrap_or(u64::MAX)]
-            }
+            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => [
+                5,
+                count,
+                (element as u64) << 8 | operator as u64,
+                if let Some(part) = host_part { part } else { u64::MAX },
+            ],
             Purpose::Barrier => [6, 0, 0, 0],
         }
     }
@@ -53,16 +61,17 @@ impl Purpose {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub purpose: Purpose,
-    /// Tag and bytes, in travelling order. A commit shares them with its replays.
-    pub messages: Arc<Vec<(i32, u64)>>,
+    /// Tag and bytes, in travelling order.
+    pub messages: Vec<(i32, u64)>,
     pub signature: u64,
 }
 
 impl Envelope {
-    pub fn new(purpose: Purpose, messages: impl Into<Arc<Vec<(i32, u64)>>>) -> Envelope {
-        let messages: Arc<Vec<_>> = messages.into();
-        let contents = messages.iter().flat_map(|&(tag, bytes)| [tag as u64, bytes]);
-        Envelope { purpose, signature: hash::words(purpose.words().into_iter().chain(contents)), messages }
+    pub fn new(purpose: Purpose, messages: Vec<(i32, u64)>) -> Envelope {
+        // A group that is rebuilt for each post would hash the same purpose every time.
+        let start = if purpose == Purpose::Exchange { const { Purpose::Exchange.hash() } } else { purpose.hash() };
+        let signature = messages.iter().fold(start, |state, &(tag, bytes)| absorb(absorb(state, tag as u64), bytes));
+        Envelope { purpose, signature, messages }
     }
 
     pub fn bytes(&self) -> u64 {

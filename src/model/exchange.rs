@@ -16,8 +16,8 @@ const COMMIT_OVERLAP_BUDGET: u64 = 1 << 19;
 type Place = (Direction, Rank, i32, usize);
 
 pub struct Exchange<M> {
-    /// Each direction's flows are in order of rank.
-    pub stage: Stage<M>,
+    /// Just one, in the list that routes take. Each direction's flows are in order of rank.
+    pub stages: Vec<Stage<M>>,
     /// One for each flow, in the order of `Stage::flows`.
     pub envelopes: Vec<Envelope>,
 }
@@ -33,7 +33,7 @@ impl<M: Memory + Default> Exchange<M> {
         let mut order = try_collect(messages.iter().enumerate().map(|(at, m)| (m.direction, m.peer, m.tag, at)))?;
         order.sort_unstable();
 
-        let mut exchange = Exchange { stage: Stage { is_exchange: true, ..Stage::default() }, envelopes: Vec::new() };
+        let (mut flows, mut envelopes) = ([Vec::new(), Vec::new()], Vec::new());
         let mut own: [&[Place]; 2] = [&[]; 2];
         for flow in order.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let (direction, peer, ..) = flow[0];
@@ -42,13 +42,15 @@ impl<M: Memory + Default> Exchange<M> {
                 continue;
             }
             let buffers = try_collect(flow.iter().map(|&(.., at)| messages[at].memory))?;
-            exchange.stage.flows_mut(direction).push(Flow { peer, buffers, signature: 0 });
-            exchange.envelopes.push(Envelope::new(purpose, try_collect(sizes(messages, flow))?));
+            flows[direction as usize].push(Flow { peer, buffers, signature: 0 });
+            envelopes.push(Envelope::new(purpose, try_collect(sizes(messages, flow))?));
         }
-        if own.iter().any(|flow| !flow.is_empty()) {
-            exchange.stage.own_copies = own_copies(messages, own, rank)?;
-        }
-        Ok(exchange)
+        let own_copies = if matches!(own, [[], []]) { Vec::new() } else { own_copies(messages, own, rank)? };
+        let [receives, sends] = flows;
+        Ok(Exchange {
+            stages: vec![Stage { receives, sends, own_copies, combine: None, is_exchange: true }],
+            envelopes,
+        })
     }
 }
 
@@ -83,7 +85,7 @@ mod tests {
     fn messages_travel_by_tag_and_equal_tags_in_the_order_added() {
         let sends = [(5, 100), (-1, 200), (5, 50), (0, 300)].map(|(tag, at)| message(Direction::Send, 1, tag, at));
         let exchange = Exchange::new(&sends, 0, Purpose::Exchange).unwrap();
-        let addresses: Vec<_> = exchange.stage.sends[0].buffers.iter().map(|layout| layout.address).collect();
+        let addresses: Vec<_> = exchange.stages[0].sends[0].buffers.iter().map(|layout| layout.address).collect();
         assert_eq!(addresses, [200, 300, 100, 50]);
     }
 
@@ -91,7 +93,7 @@ mod tests {
     fn a_send_to_oneself_needs_its_receive() {
         let (send, receive) = (message(Direction::Send, 3, 7, 100), message(Direction::Receive, 3, 7, 200));
         let exchange = Exchange::new(&[receive, send], 3, Purpose::Exchange).unwrap();
-        assert_eq!(exchange.stage.own_copies, [(send.memory, receive.memory)]);
+        assert_eq!(exchange.stages[0].own_copies, [(send.memory, receive.memory)]);
         let error = Exchange::new(&[send], 3, Purpose::Exchange).err().unwrap();
         assert!(error.text.contains("tag 7"), "{}", error.text);
     }

@@ -1,8 +1,9 @@
 //! Proves that a receive overlaps another message, or itself. It never reports one on suspicion.
 
 use super::buffer::Memory;
+use super::layout::Layout;
 use super::message::{Direction, Message};
-use crate::error::{Result, try_reserve};
+use crate::error::{Result, try_with_capacity};
 
 struct Interval {
     start: u64,
@@ -10,16 +11,40 @@ struct Interval {
     message: usize,
 }
 
+/// Up to so many messages, comparing each pair is quicker than making a list and sorting it.
+const FEW: usize = 4;
+
+fn are_few_and_apart<M: Memory>(messages: &[Message<M>]) -> bool {
+    let are_apart = |a: &Layout, b: &Layout| a.address + a.bytes() <= b.address || b.address + b.bytes() <= a.address;
+    messages.len() <= FEW
+        && messages.iter().enumerate().all(|(index, message)| {
+            let layout = message.memory.layout();
+            layout.is_contiguous() && messages[..index].iter().all(|other| are_apart(layout, other.memory.layout()))
+        })
+}
+
 /// Two messages that share a byte, the receive first; they are the same if a receive overlaps itself.
 ///
 /// Contiguous messages are always examined whole. Strided ones share `budget` runs, and are sampled beyond that.
 pub fn find<M: Memory>(messages: &[Message<M>], budget: u64) -> Result<Option<(usize, usize)>> {
+    if are_few_and_apart(messages) {
+        return Ok(None);
+    }
     let strided = messages.iter().filter(|message| !message.memory.layout().is_contiguous()).count() as u64;
     let share = (budget / strided.max(1)).max(2);
-    let mut intervals = Vec::new();
-    try_reserve(&mut intervals, messages.len() + (strided * share) as usize)?;
+    let mut intervals = try_with_capacity(messages.len() + (strided * share) as usize)?;
     for (index, message) in messages.iter().enumerate() {
         let layout = message.memory.layout();
+        if layout.is_contiguous() {
+            if layout.bytes() > 0 {
+                intervals.push(Interval {
+                    start: layout.address,
+                    end: layout.address + layout.bytes(),
+                    message: index,
+                });
+            }
+            continue;
+        }
         let folds_back = layout.axes().iter().any(|axis| axis.stride.unsigned_abs() < layout.run());
         if folds_back && message.direction == Direction::Receive {
             return Ok(Some((index, index)));

@@ -2,7 +2,7 @@
 
 use super::resources::Device;
 use super::tables::Table;
-use crate::error::{Result, try_reserve};
+use crate::error::{Result, try_reserve, try_with_capacity};
 use crate::gpu::Stream;
 use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Launch, Side, THREADS, Variant};
 use crate::model::{Combine, DeviceBuffer, Layout};
@@ -59,8 +59,10 @@ pub fn list() -> Vec<CopyTask> {
 
 /// `whole`, for each source and target.
 pub fn wholes(pairs: &[(DeviceBuffer, DeviceBuffer)]) -> Result<Vec<CopyTask>> {
-    let mut copies = if pairs.is_empty() { Vec::new() } else { list() };
-    try_reserve(&mut copies, pairs.len())?;
+    if pairs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut copies = try_with_capacity(pairs.len().max(INLINE_COPIES))?;
     copies.extend(pairs.iter().map(|(from, to)| whole(&from.layout, &to.layout)));
     Ok(copies)
 }
