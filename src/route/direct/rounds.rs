@@ -11,6 +11,9 @@ use crate::model::{Cursor, DeviceBuffer, Flow, Piece, Stage, Topology};
 use crate::route::device::batch::{self, side};
 use crate::route::device_part::{LaunchPlan, SlotPeers};
 
+/// Small messages mostly fit their flow's first slot, and a list of copies is costly to move as it grows.
+const COPIES_RESERVED: usize = 64;
+
 struct FlowCursor<'a> {
     flow: &'a Flow<DeviceBuffer>,
     /// The index of the peer's local rank.
@@ -32,6 +35,9 @@ fn take_slots(
     let (mut peers, mut room) = (0, Ok(()));
     for FlowCursor { flow, peer, cursor } in flows.iter_mut().filter(|next| !next.cursor.is_at_end(next.flow)) {
         peers |= 1 << *peer;
+        if cursor.slots == 0 {
+            try_reserve(copies, flow.buffers.len().min(COPIES_RESERVED))?;
+        }
         cursor.take_slot(flow, slot_bytes, u64::MAX, |piece| {
             if room.is_ok() {
                 room = try_reserve(copies, 1).map(|()| copies.push(copy(*peer, piece)));
