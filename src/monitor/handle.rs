@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
+use std::vec::Drain;
 
 /// The exit status under `GPUWIRE_ON_FAILURE_EXIT`: EX_SOFTWARE of sysexits.h.
 pub const EXIT_STATUS: i32 = 70;
@@ -66,6 +67,14 @@ pub(super) struct Locked<'a> {
     pub wakes_thread: bool,
 }
 
+/// Most steps give no action, and extending by nothing is a measurable part of a small post.
+#[inline]
+fn append(actions: &mut Vec<Action>, new: Drain<Action>) {
+    if new.len() > 0 {
+        actions.extend(new);
+    }
+}
+
 impl Locked<'_> {
     pub fn machine(&mut self) -> &mut Machine {
         &mut self.inner.machine
@@ -75,14 +84,14 @@ impl Locked<'_> {
     pub fn step(&mut self, event: Event) {
         let Inner { machine, actions, .. } = &mut *self.inner;
         let before = actions.len();
-        actions.extend(machine.step(event, self.now));
+        append(actions, machine.step(event, self.now));
         self.settle(before);
     }
 
     pub fn post(&mut self, operation: &Arc<Operation>) -> Request {
         let Inner { machine, actions, .. } = &mut *self.inner;
         let (before, (request, new_actions)) = (actions.len(), machine.post(operation, self.now));
-        actions.extend(new_actions);
+        append(actions, new_actions);
         self.settle(before);
         request
     }
