@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Regenerate src/gpu/kernels/kernels.ptx from kernels.cu and its headers, so that building gpuwire needs no CUDA toolkit.
+"""Regenerate src/gpu/kernels/kernels.ptx from the sources beside it, so that building gpuwire needs no CUDA toolkit.
 
 It uses NVRTC 12.0, which pip puts in a temporary folder: PTX from a later compiler would need a later driver.
 """
