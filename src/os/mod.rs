@@ -2,6 +2,7 @@
 
 pub mod bytes;
 pub mod doorbell;
+pub mod exiting_child;
 pub mod file_lock;
 pub mod floating_point;
 pub mod fork;

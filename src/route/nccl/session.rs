@@ -10,6 +10,7 @@ use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
 use crate::gpu::{Graph, Stream};
 use crate::monitor::Awaited;
+use crate::os::exiting_child::isolating_pipes;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
 use crate::sync::lock;
@@ -104,6 +105,10 @@ impl Session {
     }
 
     pub fn init(&self, id: UniqueId) -> Result<()> {
+        isolating_pipes(|| self.start(id))
+    }
+
+    fn start(&self, id: UniqueId) -> Result<()> {
         let topology = &self.device.monitor.topology;
         self.is_starting.store(true, SeqCst);
         let begun = if self.is_halted.load(SeqCst) {

@@ -1,14 +1,28 @@
 // A communicator's start and state. No thread is started: what is in progress advances in ncclCommGetAsyncError.
 #include "communicator.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <map>
 #include <random>
 #include <utility>
 
 namespace standin {
 namespace {
+
+// NCCL's exit handler stops its RAS thread through a pipe. From a forked child that stops the parent's, which then aborts.
+bool open_ras_pipe() {
+  static int ends[2];
+  static const pid_t owner = getpid();
+  const auto stop_ras = [] {
+    char word = 0;
+    if (getpid() == owner && read(ends[0], &word, 1) == 1) misuse("a forked child has stopped the RAS thread");
+    [[maybe_unused]] const ssize_t written = write(ends[1], &word, 1);
+  };
+  return pipe2(ends, O_NONBLOCK | O_CLOEXEC) == 0 && std::atexit(stop_ras) == 0;
+}
 
 std::atomic<const char *> last_error{""};
 
@@ -153,6 +167,7 @@ ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int r
   if (size > max_ranks) misuse("more ranks than are modelled");
   if (config && config->magic != config_magic) return fail(ncclInvalidArgument, "ncclConfig_t is not initialized");
   if (scripted("init-blocks")) never_return();
+  [[maybe_unused]] static const bool has_ras_pipe = open_ras_pipe();
   auto comm = std::make_unique<Comm>();
   if (!adopt_current_context(*comm)) return fail(ncclUnhandledCudaError, "the primary context is not current");
   comm->blocking = nccl_number("NCCL_COMM_BLOCKING", config ? config->blocking : 1) != 0;

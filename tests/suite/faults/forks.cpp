@@ -116,7 +116,7 @@ void plan_forks(Plan &plan) {
   add("child-is-refused", expect_all_refused);
   add("child-destroys",
       [](const Fixture &fixture, const Transfer &ring) { destroy_inherited(fixture.comm, ring.group); });
-  // In the child, NCCL's exit handler stops the parent's RAS thread, and from 2.29 the parent's next init then aborts.
+  // The ranks end with the case, since harm that NCCL's exit handler does in the child shows when the parent exits.
   add("child-calls-exit", [](const Fixture &, const Transfer &) { std::exit(0); })->in_own_processes();
   plan.add("fork/while-exchanging", forks_while_exchanging).with_reports(0);
   plan.add("fork/child-outlives-rank", child_outlives_rank);
