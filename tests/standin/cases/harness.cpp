@@ -190,7 +190,8 @@ Holdings Holdings::now() {
   }
   for (const std::string &link : entries_of("/proc/self/fd")) {
     char target[64] = {};
-    if (readlink(link.c_str(), target, sizeof target - 1) < 0) continue;
+    // The only pipe is that of NCCL's exit handler, which lasts as long as the process.
+    if (readlink(link.c_str(), target, sizeof target - 1) < 0 || std::strstr(target, "pipe:")) continue;
     ++(std::strstr(target, "[eventfd]") ? held.event_descriptors : held.descriptors);
   }
   return held;
