@@ -56,10 +56,14 @@ pub fn log_level(environment: Environment) -> Result<LevelFilter> {
 
 fn default_timeout(environment: Environment) -> Result<Timeout> {
     let Some(value) = environment("GPUWIRE_TIMEOUT_S") else { return Ok(Timeout::DEFAULT) };
-    let timeout = value.parse().ok().and_then(|seconds| Timeout::from_seconds(seconds).ok());
+    let units = [(['s', 'S'], 1.0), (['m', 'M'], 60.0), (['h', 'H'], 3600.0)];
+    let with_unit = units.into_iter().find_map(|(letter, seconds)| Some((value.strip_suffix(letter)?, seconds)));
+    let (number, unit) = with_unit.unwrap_or((&value, 1.0));
+    let timeout = number.parse().ok().and_then(|number: f64| Timeout::from_seconds(number * unit).ok());
     timeout.map(|timeout| timeout.unwrap_or(Timeout::DEFAULT)).ok_or_else(|| {
         Error::argument(format!(
-            "GPUWIRE_TIMEOUT_S is \"{}\"; it must be a number of seconds, such as 30 or 0.5, that is not negative, or inf",
+            "GPUWIRE_TIMEOUT_S is \"{}\"; it must be a number of seconds that is not negative, such as 30 or 0.5, \
+             one with a unit, such as 90s, 10m or 2h, or inf",
             printable(&value)
         ))
     })
@@ -136,12 +140,23 @@ mod tests {
     }
 
     #[test]
+    fn a_timeout_may_have_a_unit() {
+        for (value, seconds) in [("90s", 90.0), ("10m", 600.0), ("2h", 7200.0), ("1.5H", 5400.0), ("0m", 300.0)] {
+            assert_eq!(with(Config::default(), "GPUWIRE_TIMEOUT_S", value).unwrap().timeout.seconds(), seconds);
+        }
+    }
+
+    #[test]
     fn a_misspelt_value_is_refused_with_what_is_allowed() {
         let cases = [
             ("GPUWIRE_TRANSPORT", "ncl", "auto, nccl, ipc, host"),
             ("GPUWIRE_ON_FAILURE", "abort", "return, exit"),
             ("GPUWIRE_LOG", "verbose", "off, error, warn, info, debug, trace"),
             ("GPUWIRE_TIMEOUT_S", "5 min", "number of seconds"),
+            ("GPUWIRE_TIMEOUT_S", "500ms", "90s, 10m or 2h"),
+            ("GPUWIRE_TIMEOUT_S", "1h30m", "90s, 10m or 2h"),
+            ("GPUWIRE_TIMEOUT_S", "h", "90s, 10m or 2h"),
+            ("GPUWIRE_TIMEOUT_S", "-2m", "not negative"),
             ("GPUWIRE_TIMEOUT_S", "1,5", "number of seconds"),
             ("GPUWIRE_TIMEOUT_S", "-1", "not negative"),
             ("GPUWIRE_TIMEOUT_S", "nan", "number of seconds"),
