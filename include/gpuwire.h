@@ -107,6 +107,8 @@ typedef struct gpuwire_config {
   int32_t device_plus_one;
   // A negative number that also means `GPUWIRE_NO_PEER`. The MPI helpers set MPI_PROC_NULL.
   int32_t null_peer;
+  // This rank's number in the whole job, which reports give beside its number here. The MPI helpers set it.
+  int64_t world_rank_plus_one;
 } gpuwire_config;
 
 #define GPUWIRE_OK 0
@@ -303,6 +305,9 @@ gpuwire_status gpuwire_allreduce(struct gpuwire_comm *comm,
 
 // Like `gpuwire_allreduce`, for host memory on any transport. It returns when it and all earlier posts are done.
 //
+// If the communicator fails or has failed, it fills a floating-point `out` with NaN. So does `GPUWIRE_ERR_BUSY`,
+// unless `out` is `in`.
+//
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_allreduce_host(struct gpuwire_comm *comm,
                                       const void *in,
@@ -329,7 +334,7 @@ GPUWIRE_MUST_USE gpuwire_status gpuwire_check(const struct gpuwire_comm *comm);
 
 // The rank at the root of the failure, or -1: there is no failure, or no one rank to blame. Any thread.
 //
-// Each end of a mismatch names the other, and other ranks name the sender.
+// Each end of a mismatch names the other. Other ranks name the odd one out, if there is one, and else the sender.
 int32_t gpuwire_culprit(const struct gpuwire_comm *comm);
 
 // The failure's report, or a live communicator's last exchanges. Writes and returns as snprintf does. Any thread.
@@ -347,6 +352,13 @@ int32_t gpuwire_last_culprit(void);
 
 // For bindings: makes `reason` this thread's last error, and returns `GPUWIRE_ERR_ARGUMENT`.
 gpuwire_status gpuwire_refuse(const char *reason);
+
+// For a binding or a program that is about to exit because of this thread's last error.
+//
+// If that is a failure whose report one of the ranks prints, it gives that rank up to half a second to do so, and
+// returns `GPUWIRE_OK`: there is no need to print it again. Otherwise it returns `GPUWIRE_ERR_ARGUMENT` at once.
+// Either way the last error stays as it is.
+gpuwire_status gpuwire_await_report(void);
 
 #ifdef __cplusplus
 }  // extern "C"

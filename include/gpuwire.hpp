@@ -62,12 +62,17 @@ inline const char* version() noexcept { return gpuwire_version(); }
 inline const char* name(Status status) noexcept { return gpuwire_status_name(static_cast<gpuwire_status>(status)); }
 inline const char* name(Transport kind) noexcept { return gpuwire_transport_name(static_cast<std::int32_t>(kind)); }
 
+/// For a program that is about to exit because of the Error that this thread caught last. Returns true once one of
+/// the ranks has had time to print its report, and false at once if none will.
+[[nodiscard]] inline bool await_report() noexcept { return gpuwire_await_report() == GPUWIRE_OK; }
+
 struct Config {
   Seconds timeout{0};  ///< Zero: GPUWIRE_TIMEOUT_S, else 300 s.
   Transport transport = Transport::automatic;
   OnFailure on_failure = OnFailure::raise;
   std::optional<int> device{};     ///< A CUDA ordinal. Default: that of the current context.
   std::optional<int> null_peer{};  ///< A negative number that also means no_peer. Default with MPI: MPI_PROC_NULL.
+  std::optional<int> world_rank{};  ///< For reports. Default with MPI: the rank in MPI_COMM_WORLD.
 };
 
 /// What every failed call throws.
@@ -143,6 +148,7 @@ inline gpuwire_config to_c(const Config& config) noexcept {
   raw.on_failure = static_cast<std::int32_t>(config.on_failure);
   raw.device_plus_one = config.device ? device_plus_one(*config.device) : 0;
   raw.null_peer = config.null_peer.value_or(0);
+  raw.world_rank_plus_one = std::int64_t{config.world_rank.value_or(-1)} + 1;
   return raw;
 }
 
@@ -372,6 +378,13 @@ class Communicator {
 
   // The rest may be called from any thread, also while another waits.
 
+  void set_name(const std::string& name) { require(gpuwire_set_name(get(), name.c_str())); }
+  void set_step(std::int64_t step) { require(gpuwire_set_step(get(), step)); }
+  /// Zero ends the delay. See also ExpectedDelay.
+  void expect_delay(Seconds length, const std::string& reason = {}) {
+    require(gpuwire_expect_delay(get(), length.count(), reason.c_str()));
+  }
+
   void abort(const char* reason) noexcept { gpuwire_abort(get(), reason); }
   void abort(const std::string& reason) noexcept { abort(reason.c_str()); }
   /// Status::ok, or what killed the communicator.
@@ -390,6 +403,7 @@ class Communicator {
   }
 
  private:
+  friend class ExpectedDelay;
   friend class Group;
 
   void require(gpuwire_status result) const { detail::require(result, get()); }
@@ -402,6 +416,22 @@ class Communicator {
 
   detail::Slot slot_;
   detail::Scope scope_;
+};
+
+/// Announces a delay, and ends it when it goes out of scope, so that the peers' timeouts then start at once.
+class [[nodiscard]] ExpectedDelay {
+ public:
+  ExpectedDelay(Communicator& comm, Seconds length, const std::string& reason = {}) : slot_(comm.slot_) {
+    comm.expect_delay(length, reason);
+  }
+  ExpectedDelay(const ExpectedDelay&) = delete;
+  ExpectedDelay& operator=(const ExpectedDelay&) = delete;
+  ~ExpectedDelay() {
+    if (gpuwire_comm* comm = detail::held_by(slot_)) gpuwire_expect_delay(comm, 0, nullptr);
+  }
+
+ private:
+  detail::Slot slot_;
 };
 
 /// Owns a gpuwire_group. It keeps the addresses of its buffers, not the buffers: declare it after them.
@@ -460,6 +490,7 @@ class Group {
                                               view.extents.data(), view.byte_strides.data(), peer, tag));
   }
 
+  Group& set_name(const std::string& name) { return require(gpuwire_group_set_name(handle_, name.c_str())); }
   Group& commit() { return require(gpuwire_group_commit(handle_)); }
   Group& clear() { return require(gpuwire_group_clear(handle_)); }
 

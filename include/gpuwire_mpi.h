@@ -100,10 +100,20 @@ static inline const char *gpuwire_detail_mpi_fault(MPI_Comm mpi, int *rank, int 
   return GPUWIRE_DETAIL_NULL;
 }
 
+/* The name that MPI_COMM_WORLD starts with would tell the reader of a report nothing. */
+static inline void gpuwire_detail_take_mpi_name(MPI_Comm mpi, gpuwire_comm *comm) {
+  char name[MPI_MAX_OBJECT_NAME + 1] = {0};
+  int length = 0;
+  if (MPI_Comm_get_name(mpi, name, &length) == MPI_SUCCESS && strcmp(name, "MPI_COMM_WORLD") != 0) {
+    (void)gpuwire_set_name(comm, name);
+  }
+}
+
 /* gpuwire_create with the ranks of `mpi`, an intracommunicator. Collective over it.
  *
  * MPI is used only during this call, on the calling thread, so `mpi` may be freed afterwards. `config` may be null.
  * Unless it sets null_peer, MPI_PROC_NULL means GPUWIRE_NO_PEER, so MPI_Cart_shift's results can be used as they are.
+ * Reports use the name that `mpi` has now, and give each rank's number in MPI_COMM_WORLD where that differs.
  *
  * Before MPI_Init, after MPI_Finalize, and for MPI_COMM_NULL or an intercommunicator, it returns
  * GPUWIRE_ERR_ARGUMENT without communicating. For GPUWIRE_ERR_CALLBACK, see gpuwire_mpi_allreduce. */
@@ -114,7 +124,8 @@ static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_conf
     unsigned char bytes[4096];
   } copy;
   const size_t shortest = offsetof(gpuwire_config, null_peer) + sizeof copy.config.null_peer;
-  int rank = -1, size = 0;
+  int rank = -1, size = 0, world_rank = -1;
+  gpuwire_status status;
   const char *fault = gpuwire_detail_mpi_fault(mpi, &rank, &size);
   if (fault) {
     if (out) *out = GPUWIRE_DETAIL_NULL;
@@ -122,14 +133,20 @@ static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_conf
   }
 
   /* An impossible struct_size goes through as it is, so that every rank hears of it from gpuwire_create. */
-  if (!config || (config->struct_size >= shortest && config->struct_size <= sizeof copy)) {
+  if (!config || config->struct_size == shortest ||
+      (config->struct_size >= sizeof copy.config && config->struct_size <= sizeof copy)) {
     memset(&copy, 0, sizeof copy);
-    copy.config.struct_size = sizeof copy.config;
     if (config) memcpy(&copy, config, config->struct_size);
+    if (copy.config.struct_size < sizeof copy.config) copy.config.struct_size = sizeof copy.config;
     if (copy.config.null_peer == 0) copy.config.null_peer = MPI_PROC_NULL;
+    if (copy.config.world_rank_plus_one == 0 && MPI_Comm_rank(MPI_COMM_WORLD, &world_rank) == MPI_SUCCESS) {
+      copy.config.world_rank_plus_one = world_rank + 1;
+    }
     config = &copy.config;
   }
-  return gpuwire_create(rank, size, gpuwire_mpi_allreduce, &mpi, config, out);
+  status = gpuwire_create(rank, size, gpuwire_mpi_allreduce, &mpi, config, out);
+  if (status == GPUWIRE_OK) gpuwire_detail_take_mpi_name(mpi, *out);
+  return status;
 }
 
 #ifdef __cplusplus

@@ -7,6 +7,7 @@ use crate::timing::{
     CLOCK_GRANULE, DEFAULT_TIMEOUT, MAX_POLL_SLEEP, NEVER, SPIN_WITH_SPARE_CORES, SUSPENSION, YIELD_LIMIT,
 };
 use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -34,6 +35,14 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Time {
         Time(self.0.saturating_add(duration.as_nanos() as u64))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Time;
+
+    fn sub(self, duration: Duration) -> Time {
+        Time(self.0.saturating_sub(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
     }
 }
 
@@ -100,7 +109,7 @@ impl RunningClock {
 }
 
 /// A positive time to wait, possibly for ever.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timeout {
     nanos: u64,
 }

@@ -35,11 +35,14 @@ pub struct Error {
     pub code: Code,
     pub culprit: Option<Rank>,
     pub text: String,
+    /// It is a failure that one of the ranks prints a report of, unless printing is turned off.
+    #[serde(skip)]
+    pub is_printed: bool,
 }
 
 impl Error {
     pub fn new(code: Code, text: impl Into<String>) -> Self {
-        Error { code, culprit: None, text: text.into() }
+        Error { code, culprit: None, text: text.into(), is_printed: false }
     }
 
     pub fn argument(text: impl Into<String>) -> Self {

@@ -1,6 +1,7 @@
 //! Small pieces of wording that reports share, and their packing for the way to other ranks.
 
 use crate::Rank;
+use std::time::Duration;
 
 /// Little-endian words, the last filled up with zeros.
 pub fn pack(bytes: &[u8]) -> impl Iterator<Item = u64> {
@@ -14,6 +15,10 @@ pub fn bytes(count: u64) -> String {
         Some((shift, unit)) => format!("{} {unit}", count >> shift),
         None => format!("{count} B"),
     }
+}
+
+pub fn ago(age: Duration) -> String {
+    format!("{:.1} s ago", age.as_secs_f64())
 }
 
 pub fn counted(count: usize, noun: &str) -> String {

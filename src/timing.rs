@@ -66,6 +66,8 @@ pub const LOSS_HOLD: Duration = millis(150);
 pub const SAME_MOMENT: Duration = millis(2);
 /// How long a suspected failure waits for a peer's explanation.
 pub const SUSPICION_HOLD: Duration = millis(400);
+/// How long the two ends of a mismatch wait for their other peers to post, which shows the odd one out.
+pub const WITNESS_HOLD: Duration = millis(150);
 /// How long a rank has to say what it is waiting for.
 pub const SILENCE: Duration = millis(400);
 pub const SEARCH_LIMIT: Duration = millis(600);
@@ -73,6 +75,14 @@ pub const SEARCH_LIMIT: Duration = millis(600);
 pub const NESTED_SEARCH_LIMIT: Duration = millis(500);
 /// A search that finds nobody may have caught ranks on the move, and is made again.
 pub const SEARCH_RETRY: Duration = millis(100);
+
+// Announced delays.
+
+/// A rank that has waited this long for a peer may have been held up by a delay, and may pass it on.
+pub const LONG_WAIT: Duration = millis(100);
+/// How often the news that a delay is under way goes round, and for how long it is then taken to hold.
+pub const DELAY_NEWS_PERIOD: Duration = millis(500);
+pub const DELAY_NEWS_LIFE: Duration = seconds(2);
 
 // Announcing a failure.
 
@@ -166,6 +176,8 @@ assert_shorter!(SEARCH_LIMIT, ALERT_TICK, ANNOUNCEMENT_LIMIT; OVERTIME; "a calle
 assert_shorter!(IDLE_TICK, SEARCH_LIMIT, ALERT_TICK, ELECTION; PROMISED; "an unattended stall is reported in time");
 assert_shorter!(IDLE_TICK, LOSS_HOLD, ELECTION, PRINT_PATIENCE; PROMISED; "a death is reported in time");
 assert_shorter!(IDLE_TICK, ANNOUNCE_STUCK_AFTER, BUSY_TICK, SUSPICION_HOLD, ELECTION; PROMISED; "so is a mismatch");
+assert_shorter!(WITNESS_HOLD; SUSPICION_HOLD; "witnesses do not make a mismatch's report any later than that");
+assert_shorter!(DELAY_NEWS_PERIOD, DELAY_NEWS_PERIOD, IDLE_TICK, SEARCH_LIMIT; DELAY_NEWS_LIFE; "one may be missed");
 assert_shorter!(IDLE_TICK; NEARLY_DUE; "a wait that began with its operation gets the watchdog's verdict");
 assert_shorter!(IDLE_TICK, CLOCK_GRANULE; SUSPENSION; "the monitor's sleep is no suspension");
 assert_shorter!(HOST_SLEEP, CLOCK_GRANULE; SUSPENSION; "nor is a caller's");

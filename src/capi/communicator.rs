@@ -10,6 +10,8 @@ use std::ptr;
 
 /// No config will ever be longer, so a larger size is an uninitialised one.
 const MAX_CONFIG_BYTES: usize = 4096;
+/// That of gpuwire 1.0, which ended with `null_peer`.
+const FIRST_CONFIG_BYTES: usize = 32;
 
 /// Replaces each word with its wrapping sum over all ranks, and returns 0. It should give up after `timeout_s`,
 /// which may be INFINITY, and return anything else. gpuwire_mpi.h has one for MPI.
@@ -31,6 +33,8 @@ pub struct gpuwire_config {
     pub device_plus_one: i32,
     /// A negative number that also means `GPUWIRE_NO_PEER`. The MPI helpers set MPI_PROC_NULL.
     pub null_peer: i32,
+    /// This rank's number in the whole job, which reports give beside its number here. The MPI helpers set it.
+    pub world_rank_plus_one: i64,
 }
 
 unsafe fn read_config(config: *const gpuwire_config) -> Result<Config> {
@@ -39,20 +43,24 @@ unsafe fn read_config(config: *const gpuwire_config) -> Result<Config> {
     }
     // SAFETY: every version of the struct starts with its size.
     let (size, known) = (unsafe { config.cast::<usize>().read() }, size_of::<gpuwire_config>());
-    if !(known..=MAX_CONFIG_BYTES).contains(&size) {
+    if size != FIRST_CONFIG_BYTES && !(known..=MAX_CONFIG_BYTES).contains(&size) {
         return Err(Error::argument(format!(
             "config.struct_size is {size}; set it to sizeof(gpuwire_config), which is {known}"
         )));
     }
     // SAFETY: the struct is `size` bytes long.
-    let (config, tail) = unsafe { (&*config, array(config.cast::<u8>().add(known), size - known, "config")?) };
+    let (head, tail) = unsafe { array(config.cast::<u8>(), size, "config") }?.split_at(size.min(known));
     if tail.iter().any(|&byte| byte != 0) {
         return Err(Error::argument(format!(
             "config.struct_size is {size}, and it sets fields that this library, whose config has {known} bytes, does not know"
         )));
     }
-    let gpuwire_config { timeout_s, transport, on_failure, device_plus_one, null_peer, .. } = *config;
-    Ok(Config { timeout_s, transport, on_failure, device_plus_one, null_peer })
+    let mut bytes = [0; size_of::<gpuwire_config>()];
+    bytes[..head.len()].copy_from_slice(head);
+    // SAFETY: its fields are numbers, for which any bytes will do.
+    let gpuwire_config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, .. } =
+        unsafe { bytes.as_ptr().cast::<gpuwire_config>().read_unaligned() };
+    Ok(Config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one })
 }
 
 /// Creates a communicator. Collective. `config` may be NULL, for all defaults.

@@ -1,10 +1,11 @@
 //! Causing, and asking about, failures.
 
-use super::constants::gpuwire_status;
+use super::constants::{GPUWIRE_ERR_ARGUMENT, GPUWIRE_OK, gpuwire_status};
 use super::guard::{communicator, copy_out, guard, guard_value, remember};
 use super::handles::gpuwire_comm;
 use super::last_error;
 use crate::error::Error;
+use crate::monitor;
 use crate::os::library::c_text;
 use std::ffi::c_char;
 
@@ -31,7 +32,7 @@ pub unsafe extern "C" fn gpuwire_check(comm: *const gpuwire_comm) -> gpuwire_sta
 
 /// The rank at the root of the failure, or -1: there is no failure, or no one rank to blame. Any thread.
 ///
-/// Each end of a mismatch names the other, and other ranks name the sender.
+/// Each end of a mismatch names the other. Other ranks name the odd one out, if there is one, and else the sender.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_culprit(comm: *const gpuwire_comm) -> i32 {
     // SAFETY: the header's contract.
@@ -56,13 +57,13 @@ pub unsafe extern "C" fn gpuwire_drain(comm: *mut gpuwire_comm, timeout_s: f64) 
 /// The text of this thread's last error. Never NULL, and valid until the thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_last_error() -> *const c_char {
-    last_error::get().0
+    last_error::text()
 }
 
 /// The rank that this thread's last error blames, or -1. It also serves after a failed `gpuwire_create`.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_last_culprit() -> i32 {
-    last_error::get().1.map_or(-1, |rank| rank as i32)
+    last_error::culprit().map_or(-1, |rank| rank as i32)
 }
 
 /// For bindings: makes `reason` this thread's last error, and returns `GPUWIRE_ERR_ARGUMENT`.
@@ -70,4 +71,18 @@ pub extern "C" fn gpuwire_last_culprit() -> i32 {
 pub unsafe extern "C" fn gpuwire_refuse(reason: *const c_char) -> gpuwire_status {
     // SAFETY: the header's contract.
     remember(Error::argument(unsafe { c_text(reason) }))
+}
+
+/// For a binding or a program that is about to exit because of this thread's last error.
+///
+/// If that is a failure whose report one of the ranks prints, it gives that rank up to half a second to do so, and
+/// returns `GPUWIRE_OK`: there is no need to print it again. Otherwise it returns `GPUWIRE_ERR_ARGUMENT` at once.
+/// Either way the last error stays as it is.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuwire_await_report() -> gpuwire_status {
+    if !last_error::is_printed() || !log::log_enabled!(log::Level::Error) {
+        return GPUWIRE_ERR_ARGUMENT;
+    }
+    monitor::await_report(false);
+    GPUWIRE_OK
 }

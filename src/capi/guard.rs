@@ -33,7 +33,7 @@ pub fn guard(function: &str, call: impl FnOnce() -> Result<()>) -> gpuwire_statu
 pub fn remember(error: Error) -> gpuwire_status {
     log::debug!("{}", error.text);
     logging::flush_unless_blocked(PRINT_PATIENCE);
-    last_error::set(&error.text, error.culprit);
+    last_error::set(&error);
     error.code as gpuwire_status
 }
 

@@ -4,12 +4,14 @@
 //! exit handlers and static destructors run, and those may still call in.
 
 use crate::Rank;
+use crate::error::Error;
 use std::ffi::{CString, c_char, c_void};
 use std::sync::LazyLock;
 
 struct LastError {
     text: CString,
     culprit: Option<Rank>,
+    is_printed: bool,
 }
 
 unsafe extern "C" fn free(error: *mut c_void) {
@@ -24,9 +26,9 @@ static KEY: LazyLock<Option<libc::pthread_key_t>> = LazyLock::new(|| {
     (unsafe { libc::pthread_key_create(&mut key, Some(free)) } == 0).then_some(key)
 });
 
-pub fn set(text: &str, culprit: Option<Rank>) {
+pub fn set(&Error { ref text, culprit, is_printed, .. }: &Error) {
     let Some(key) = *KEY else { return };
-    let error = LastError { text: CString::new(text.replace('\0', " ")).unwrap_or_default(), culprit };
+    let error = LastError { text: CString::new(text.replace('\0', " ")).unwrap_or_default(), culprit, is_printed };
     // SAFETY: the value is null, or a box that only this thread uses.
     unsafe {
         match libc::pthread_getspecific(key).cast::<LastError>().as_mut() {
@@ -36,9 +38,20 @@ pub fn set(text: &str, culprit: Option<Rank>) {
     }
 }
 
-/// The text stays valid until the thread's next error.
-pub fn get() -> (*const c_char, Option<Rank>) {
+fn read<T>(part: impl FnOnce(&LastError) -> T) -> Option<T> {
     // SAFETY: as in `set`.
-    let last = KEY.and_then(|key| unsafe { libc::pthread_getspecific(key).cast::<LastError>().as_ref() });
-    last.map_or((c"".as_ptr(), None), |last| (last.text.as_ptr(), last.culprit))
+    KEY.and_then(|key| unsafe { libc::pthread_getspecific(key).cast::<LastError>().as_ref() }).map(part)
+}
+
+/// It stays valid until the thread's next error.
+pub fn text() -> *const c_char {
+    read(|last| last.text.as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+pub fn culprit() -> Option<Rank> {
+    read(|last| last.culprit)?
+}
+
+pub fn is_printed() -> bool {
+    read(|last| last.is_printed).unwrap_or(false)
 }

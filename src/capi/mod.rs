@@ -12,3 +12,4 @@ mod guard;
 mod handles;
 mod last_error;
 mod reduction;
+mod reports;

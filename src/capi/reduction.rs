@@ -64,6 +64,9 @@ pub unsafe extern "C" fn gpuwire_allreduce(
 
 /// Like `gpuwire_allreduce`, for host memory on any transport. It returns when it and all earlier posts are done.
 ///
+/// If the communicator fails or has failed, it fills a floating-point `out` with NaN. So does `GPUWIRE_ERR_BUSY`,
+/// unless `out` is `in`.
+///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_allreduce_host(

@@ -3,11 +3,11 @@
 use super::communicator::Communicator;
 use super::state::CallState;
 use crate::clock::Time;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::exec::{Executor, Operands, Plan, StreamOrder};
 use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
-use crate::model::{Buffer, Memory, Purpose, Reduction};
+use crate::model::{Buffer, Element, Memory, Origin, Purpose, Reduction};
 use crate::route::device::{Device, validate_host_memory};
 use crate::route::host_copy;
 
@@ -28,27 +28,44 @@ impl Communicator {
             let order = StreamOrder::Within(state.executor.validate_stream(stream)?);
             let purpose = Purpose::Reduction { reduction, host_part: None };
             let (executor, plan) = state.plan_reduction(reduction, &operands, purpose, times.deadline)?;
-            executor.post(plan, order, times).map(drop)
+            executor.post(plan, Origin::Call, order, times).map(drop)
         })
     }
 
-    pub fn allreduce_host(&self, reduction: Reduction, operands: impl FnOnce() -> Result<[Buffer; 2]>) -> Result<()> {
-        self.shared.call(|state| {
-            let (deadline, buffers) = (state.executor.begin()?.deadline, operands()?);
+    pub fn allreduce_host(&self, reduction: Reduction, operands: impl Fn() -> Result<[Buffer; 2]>) -> Result<()> {
+        let host_operands = || {
+            let buffers = operands()?;
             for buffer in &buffers {
                 validate_host_memory(buffer.layout(), "but this call takes host memory; use gpuwire_allreduce")?;
             }
-            state.reduce_host_memory(
-                reduction,
-                buffers,
-                |part| Purpose::Reduction { reduction, host_part: Some(part) },
-                deadline,
-            )
+            Ok(buffers)
+        };
+        let outcome = self.shared.call(|state| {
+            let (deadline, buffers) = (state.executor.begin()?.deadline, host_operands()?);
+            let purpose = |part| Purpose::Reduction { reduction, host_part: Some(part) };
+            state.reduce_host_memory(reduction, buffers, purpose, Origin::Call, deadline)
+        });
+        outcome.inspect_err(|error| {
+            let Ok([input, output]) = host_operands() else { return };
+            // A refusal changes nothing, and after BUSY the input is needed again.
+            if !error.code.leaves_usable() || error.code == Code::Busy && input.layout() != output.layout() {
+                self.spoil(&output, reduction.element);
+            }
         })
     }
 
+    /// Leaves NaN in a failed reduction's result, so that a program which ignores the status has no plausible number.
+    #[cold]
+    fn spoil(&self, output: &Buffer, element: Element) {
+        let _ = self.shared.call(|state| {
+            state.executor.backends.await_host_copies();
+            host_copy::fill_with_nan(output, element);
+            Ok(())
+        });
+    }
+
     pub fn barrier(&self) -> Result<()> {
-        self.shared.call(|state| state.barrier(state.executor.begin()?.deadline))
+        self.shared.call(|state| state.barrier(Origin::Call, state.executor.begin()?.deadline))
     }
 
     pub fn warm_up_all(&self) -> Result<()> {
@@ -57,10 +74,12 @@ impl Communicator {
             // BUSY must come before the first part is posted, or calling again would post that part twice.
             state.executor.finish(state.executor.last_posted, deadline)?;
             state.executor.warm_up((0..self.size()).collect(), deadline)?;
-            let Some(device) = state.executor.backends.reducing_device() else { return state.barrier(deadline) };
+            let Some(device) = state.executor.backends.reducing_device() else {
+                return state.barrier(Origin::SameCall, deadline);
+            };
             sizes_for_every_algorithm(device.bounce.bytes).into_iter().try_for_each(|bytes| {
                 let reduction = Reduction { count: bytes / Reduction::BARRIER.element.bytes(), ..Reduction::BARRIER };
-                state.reduce_in_bounce_buffer(&device, reduction, Purpose::Barrier, deadline)
+                state.reduce_in_bounce_buffer(&device, reduction, (Purpose::Barrier, Origin::SameCall), deadline)
             })
         })
     }
@@ -90,25 +109,25 @@ impl CallState {
         &mut self,
         reduction: Reduction,
         operands: &Operands,
-        purpose: Purpose,
+        (purpose, origin): (Purpose, Origin),
         deadline: Time,
     ) -> Result<()> {
         let (executor, plan) = self.plan_reduction(reduction, operands, purpose, deadline)?;
-        executor.post_and_finish(plan, deadline)
+        executor.post_and_finish(plan, origin, deadline)
     }
 
     fn reduce_in_bounce_buffer(
         &mut self,
         device: &Device,
         reduction: Reduction,
-        purpose: Purpose,
+        purpose: (Purpose, Origin),
         deadline: Time,
     ) -> Result<()> {
         self.reduce_now(reduction, &Operands::Device([device.bounce_buffer(reduction.bytes()); 2]), purpose, deadline)
     }
 
-    fn barrier(&mut self, deadline: Time) -> Result<()> {
-        self.reduce_host_memory(Reduction::BARRIER, [Buffer::default(); 2], |_| Purpose::Barrier, deadline)
+    fn barrier(&mut self, origin: Origin, deadline: Time) -> Result<()> {
+        self.reduce_host_memory(Reduction::BARRIER, [Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
     }
 
     /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
@@ -117,12 +136,13 @@ impl CallState {
         reduction: Reduction,
         buffers: [Buffer; 2],
         purpose: impl Fn(u64) -> Purpose,
+        origin: Origin,
         deadline: Time,
     ) -> Result<()> {
         // Until something has been posted, running out of time is only BUSY.
         self.executor.finish(self.executor.last_posted, deadline)?;
         let Some(device) = self.executor.backends.staging_device() else {
-            return self.reduce_now(reduction, &Operands::Host(buffers), purpose(0), deadline);
+            return self.reduce_now(reduction, &Operands::Host(buffers), (purpose(0), origin), deadline);
         };
         let bounce = device.bounce.raw();
         for part in 0..reduction.bytes().div_ceil(bounce.bytes()).max(1) {
@@ -130,7 +150,8 @@ impl CallState {
             let staged = bounce.slice(0, (reduction.bytes() - skip).min(bounce.bytes()));
             host_copy::pack(&buffers[0], skip, staged);
             let piece = Reduction { count: staged.bytes() / reduction.element.bytes(), ..reduction };
-            self.reduce_in_bounce_buffer(&device, piece, purpose(part), deadline)?;
+            let origin = if part == 0 { origin } else { Origin::SameCall };
+            self.reduce_in_bounce_buffer(&device, piece, (purpose(part), origin), deadline)?;
             host_copy::unpack(staged, &buffers[1], skip);
         }
         Ok(())

@@ -8,8 +8,8 @@ use crate::error::{Code, Error, Result};
 use crate::exec::{Backends, Executor};
 use crate::gpu::Stream;
 use crate::logging::KeepWriter;
-use crate::model::Transport;
-use crate::monitor::Monitor;
+use crate::model::{Name, Transport};
+use crate::monitor::{self, Monitor};
 use crate::{Rank, text};
 
 /// Longer reasons for an abort are cut.
@@ -62,6 +62,23 @@ impl Communicator {
         Ok(())
     }
 
+    pub fn set_name(&self, name: &str) -> Result<()> {
+        let name = Name::new(name);
+        self.monitor()?.set_name(name.clone());
+        self.background.backends.iter().for_each(|backends| backends.name_trace(name.as_ref()));
+        Ok(())
+    }
+
+    pub fn set_step(&self, step: i64) -> Result<()> {
+        self.monitor().map(|monitor| monitor.set_step(step))
+    }
+
+    pub fn expect_delay(&self, seconds: f64, reason: &str) -> Result<()> {
+        let length = Timeout::from_seconds(seconds)
+            .map_err(|_| Error::argument(format!("`seconds` is {seconds}; it must not be negative or NaN")))?;
+        self.monitor().map(|monitor| monitor::expect_delay(monitor, length, Name::new(reason)))
+    }
+
     pub fn warm_up(&self, peers: &[i32]) -> Result<()> {
         self.shared.call(|state| {
             let peers = peers.iter().filter_map(|&peer| state.peer(peer).transpose()).collect::<Result<_>>()?;
@@ -94,6 +111,7 @@ impl Communicator {
         let deadline = Timeout::from_seconds(seconds)?.map_or_else(Time::now, Timeout::deadline);
         let is_quiet = |backends: &Backends| {
             backends.poll();
+            backends.note_awaited(backends.monitor.progress.done());
             backends.is_quiet()
         };
         match clock::poll_until(deadline, || self.background.backends.iter().all(is_quiet)) {
@@ -113,6 +131,7 @@ impl Communicator {
         let _ = self.shared.call(|state| state.executor.leave(deadline));
         let state = self.shared.lock()?.take();
         state.into_iter().for_each(|state| state.executor.backends.close_trace());
+        let deadline = self.background.monitor.extended(deadline);
         if self.background.tear_down(deadline) {
             return Ok(());
         }

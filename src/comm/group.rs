@@ -2,11 +2,12 @@
 
 use super::communicator::Communicator;
 use super::state::{CallState, GroupContents, Preparation, Shared};
+use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, StreamOrder};
 use crate::gpu::Stream;
-use crate::model::{Buffer, Direction, Message};
+use crate::model::{Buffer, Direction, Message, Name, Origin};
 use crate::route::device::ValidStream;
 use crate::timing::PLANNING_PER_MESSAGE;
 use std::sync::Arc;
@@ -38,8 +39,43 @@ impl GroupContents {
         matches!(self.preparation, Preparation::Committing(_) | Preparation::Committed(_))
     }
 
+    /// For a refusal of the messages as a whole, whose usual cause is a missing clear.
+    #[cold]
+    fn explain(&self, mut error: Error) -> Error {
+        if error.code == Code::Argument && self.label.has_grown {
+            error.text += "; the group still holds the messages of its earlier posts: call gpuwire_group_clear before \
+                           adding the next ones, or add them once and only post again";
+        }
+        error
+    }
+
+    #[cold]
+    fn name_in(&self, error: Error) -> Error {
+        match &self.label.name {
+            Some(name) if error.code.leaves_usable() => error.within(format_args!("group {name}")),
+            _ => error,
+        }
+    }
+
     fn is_large(&self) -> bool {
         self.messages.count() > MAX_MESSAGES_PLANNED_AT_ONCE
+    }
+
+    fn add(
+        &mut self,
+        executor: &Executor,
+        peer: Result<Option<Rank>>,
+        message: impl FnOnce(Rank) -> Result<Message<Buffer>>,
+    ) -> Result<()> {
+        if self.is_committed() {
+            return Err(Error::argument("the group is committed; clear it before adding messages"));
+        }
+        let Some(peer) = peer? else { return Ok(()) };
+        let messages = Arc::get_mut(&mut self.messages)
+            .ok_or_else(|| Error::new(Code::Busy, "the group is still being planned for its last post or commit"))?;
+        messages.add(&executor.backends, message(peer)?)?;
+        (self.preparation, self.label.has_grown) = (Preparation::None, self.has_posted);
+        Ok(())
     }
 
     /// An uncommitted group means whatever memory is at its addresses now. A committed one is tied to its allocations.
@@ -86,12 +122,12 @@ impl GroupContents {
             self.preparation = if self.is_large() {
                 // The peers are busy with as many messages, which must not count as keeping this rank waiting.
                 let allowance = PLANNING_PER_MESSAGE * self.messages.count() as u32;
-                let messages = self.messages.clone();
+                let (messages, label) = (self.messages.clone(), self.label.clone());
                 Preparation::Committing(executor.plan_in_background(move |backends| {
-                    backends.commit(&messages, || backends.monitor.timeout().deadline() + allowance)
+                    backends.commit(&messages, &label, || backends.monitor.timeout().deadline() + allowance)
                 })?)
             } else {
-                Preparation::Committed(executor.backends.commit(&self.messages, || deadline)?)
+                Preparation::Committed(executor.backends.commit(&self.messages, &self.label, || deadline)?)
             };
         }
         self.await_plan(executor, deadline)
@@ -100,7 +136,16 @@ impl GroupContents {
 
 impl Group {
     fn call<T>(&self, work: impl FnOnce(&mut GroupContents, &mut Executor) -> Result<T>) -> Result<T> {
-        self.shared.call(|state| work(&mut state.groups[self.slot], &mut state.executor))
+        self.shared.call(|CallState { groups, executor, .. }| {
+            work(&mut groups[self.slot], executor).map_err(|error| groups[self.slot].name_in(error))
+        })
+    }
+
+    pub fn set_name(&self, name: &str) -> Result<()> {
+        self.shared.call(|state| {
+            state.groups[self.slot].label.name = Name::new(name);
+            Ok(())
+        })
     }
 
     /// `buffer` is only asked for if there is a peer: a message to nobody may have any pointer.
@@ -112,17 +157,10 @@ impl Group {
         tag: i32,
     ) -> Result<()> {
         self.shared.call(|state| {
-            if state.groups[self.slot].is_committed() {
-                return Err(Error::argument("the group is committed; clear it before adding messages"));
-            }
-            let Some(peer) = state.peer(peer)? else { return Ok(()) };
+            let peer = state.peer(peer);
             let contents = &mut state.groups[self.slot];
-            let messages = Arc::get_mut(&mut contents.messages).ok_or_else(|| {
-                Error::new(Code::Busy, "the group is still being planned for its last post or commit")
-            })?;
-            messages.add(&state.executor.backends, Message { memory: buffer()?, direction, peer, tag })?;
-            contents.preparation = Preparation::None;
-            Ok(())
+            let message = |peer| buffer().map(|memory| Message { memory, direction, peer, tag });
+            contents.add(&state.executor, peer, message).map_err(|error| contents.name_in(error))
         })
     }
 
@@ -130,7 +168,7 @@ impl Group {
         self.call(|contents, executor| {
             let times = executor.begin()?;
             if !matches!(contents.preparation, Preparation::Committed(_)) {
-                contents.commit(executor, times.deadline)?;
+                contents.commit(executor, times.deadline).map_err(|error| contents.explain(error))?;
                 executor.trace_call("commit", times);
             }
             Ok(())
@@ -140,7 +178,7 @@ impl Group {
     pub fn clear(&self) {
         if let Ok(Some(state)) = self.shared.lock().as_deref_mut() {
             let contents = &mut state.groups[self.slot];
-            contents.preparation = Preparation::None;
+            (contents.preparation, contents.has_posted, contents.label.has_grown) = (Preparation::None, false, false);
             match Arc::get_mut(&mut contents.messages) {
                 Some(messages) => messages.clear(),
                 None => contents.messages = Arc::default(),
@@ -159,12 +197,14 @@ impl Group {
     fn launch(&self, stream: Stream, order: fn(ValidStream) -> StreamOrder) -> Result<()> {
         self.call(|contents, executor| {
             let (times, order) = (executor.begin()?, order(executor.validate_stream(stream)?));
-            contents.check_allocations(executor)?;
-            contents.plan(executor, times.deadline)?;
+            let planned = contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
+            planned.map_err(|error| contents.explain(error))?;
             let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &contents.preparation else {
                 unreachable!("it has just been planned")
             };
-            executor.post(plan, order, times).map(|number| contents.last_started = number)
+            contents.last_started = executor.post(plan, Origin::Group(&contents.label), order, times)?;
+            contents.has_posted = contents.messages.count() > 0;
+            Ok(())
         })
     }
 

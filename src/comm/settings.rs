@@ -1,5 +1,6 @@
 //! A rank's settings: its config, with the environment standing in for the defaults.
 
+use crate::Rank;
 use crate::clock::Timeout;
 use crate::error::{Error, Result};
 use crate::model::Transport;
@@ -14,6 +15,7 @@ pub struct Config {
     pub on_failure: i32,
     pub device_plus_one: i32,
     pub null_peer: i32,
+    pub world_rank_plus_one: i64,
 }
 
 /// Gives a variable's value without the space round it, or `None` if it is unset or blank.
@@ -33,6 +35,7 @@ pub struct Settings {
     pub exits_on_failure: bool,
     pub device: Option<i32>,
     pub null_peer: Option<i32>,
+    pub world_rank: Option<Rank>,
     pub nccl_library: Option<String>,
     pub interface: Option<String>,
     pub host_id: Option<String>,
@@ -93,17 +96,20 @@ impl Config {
         transports.extend(Transport::ALL.map(|transport| (transport.name(), Some(transport))));
         let by_default = one_of(environment, "GPUWIRE_TRANSPORT", &transports)?.flatten();
         let transport = Transport::from_number(self.transport);
-        let refuse = |field: &str, value: i32, rule: &str| {
+        let refuse = |field: &str, value: i64, rule: &str| {
             Err(Error::argument(format!("config.{field} is {value}; it must be {rule}")))
         };
         if transport.is_none() && self.transport != 0 {
-            return refuse("transport", self.transport, "GPUWIRE_TRANSPORT_AUTO, _NCCL, _IPC or _HOST");
+            return refuse("transport", self.transport.into(), "GPUWIRE_TRANSPORT_AUTO, _NCCL, _IPC or _HOST");
         }
         if self.device_plus_one < 0 {
-            return refuse("device_plus_one", self.device_plus_one, "a CUDA device's number plus one, or 0");
+            return refuse("device_plus_one", self.device_plus_one.into(), "a CUDA device's number plus one, or 0");
         }
         if self.null_peer > 0 {
-            return refuse("null_peer", self.null_peer, "negative, so that it is no rank, or 0");
+            return refuse("null_peer", self.null_peer.into(), "negative, so that it is no rank, or 0");
+        }
+        if !(0..=1 << 31).contains(&self.world_rank_plus_one) {
+            return refuse("world_rank_plus_one", self.world_rank_plus_one, "a rank plus one, or 0");
         }
         Ok(Settings {
             timeout: self.timeout(environment)?,
@@ -112,6 +118,7 @@ impl Config {
             exits_on_failure: self.exits_on_failure(environment)?,
             device: (self.device_plus_one > 0).then(|| self.device_plus_one - 1),
             null_peer: (self.null_peer < 0).then_some(self.null_peer),
+            world_rank: Rank::try_from(self.world_rank_plus_one - 1).ok(),
             nccl_library: environment("GPUWIRE_NCCL_LIBRARY"),
             interface: environment("GPUWIRE_SOCKET_IFNAME"),
             host_id: environment("GPUWIRE_HOST_ID"),

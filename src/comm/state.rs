@@ -3,7 +3,7 @@
 use crate::Rank;
 use crate::error::{Error, Result, catching};
 use crate::exec::{Executor, Messages, Plan};
-use crate::model::{MemoryKind, Purpose, Reduction};
+use crate::model::{GroupLabel, MemoryKind, Purpose, Reduction};
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
 use crate::sync::lock;
@@ -31,6 +31,9 @@ pub struct GroupContents {
     pub messages: Arc<Messages>,
     pub preparation: Preparation,
     pub last_started: u64,
+    pub label: GroupLabel,
+    /// Whether any of its present messages has been posted.
+    pub has_posted: bool,
 }
 
 pub type ReductionKey = (Reduction, Purpose, (MemoryKind, [u64; 2]));

@@ -22,6 +22,7 @@ const SLOT_BYTES: usize = 640;
 /// 0, or 1 + the local rank whose record is the host's failure.
 const FIRST_FAILED: usize = 0;
 const DEPARTURES: usize = 8;
+const HAS_WARNED: usize = 16;
 const EXITS: usize = 128;
 
 const PRESENCE: usize = 0;
@@ -44,13 +45,13 @@ const LEFT: u64 = 2;
 
 const FAILURE_BYTES: usize = 256 << 10;
 /// Room for both channels with a peer, and the waits on them.
-const STATE_BYTES_PER_PEER: usize = 128;
+const STATE_BYTES_PER_PEER: usize = 160;
 
 #[derive(Serialize, Deserialize)]
 struct Published {
     activity: u64,
     at: Duration,
-    state: WaitState,
+    state: Box<WaitState>,
 }
 
 pub struct ControlBlock {
@@ -67,7 +68,7 @@ fn words_bytes(topology: &Topology) -> usize {
 }
 
 fn records_bytes(size: Rank) -> usize {
-    FAILURE_BYTES + ((8 + size as usize) * STATE_BYTES_PER_PEER).next_multiple_of(PAGE)
+    FAILURE_BYTES + ((16 + size as usize) * STATE_BYTES_PER_PEER).next_multiple_of(PAGE)
 }
 
 impl ControlBlock {
@@ -191,6 +192,11 @@ impl ControlBlock {
         failure.names_only_ranks_below(self.size).then_some(failure)
     }
 
+    /// True for the host's first caller only, so that a slip which every rank makes is printed once.
+    pub fn claim_warning(&self) -> bool {
+        self.host_word(HAS_WARNED).swap(1, SeqCst) == 0
+    }
+
     /// Says whether the rank's monitor thread needs a wake-up: all who want one before it runs share the first.
     pub fn needs_waking(&self, rank: LocalRank) -> bool {
         self.word(rank, IS_WOKEN).swap(1, SeqCst) == 0
@@ -220,7 +226,7 @@ impl ControlBlock {
         self.word(self.own, ACTIVITY).store(activity, Release);
     }
 
-    pub fn publish_state(&self, state: WaitState, activity: u64) {
+    pub fn publish_state(&self, state: Box<WaitState>, activity: u64) {
         let bytes = postcard::to_stdvec(&Published { activity, at: clock::monotonic(), state }).expect("plain data");
         let fits = bytes.len() <= records_bytes(self.size) - FAILURE_BYTES;
         let version = self.word(self.own, STATE_VERSION);
@@ -231,7 +237,7 @@ impl ControlBlock {
     }
 
     /// The state that a rank has last published, and whether its caller has done nothing since.
-    pub fn state(&self, rank: LocalRank) -> Option<(WaitState, bool)> {
+    pub fn state(&self, rank: LocalRank) -> Option<(Box<WaitState>, bool)> {
         let version = self.word(rank, STATE_VERSION).load(SeqCst);
         let bytes = self.read_record(rank, FAILURE_BYTES, STATE_LENGTH)?;
         fence(SeqCst);
@@ -239,7 +245,7 @@ impl ControlBlock {
             return None;
         }
         let Published { activity, at, mut state } = postcard::from_bytes(&bytes).ok()?;
-        state.last_post.iter_mut().for_each(|post| post.age += clock::monotonic().saturating_sub(at));
+        state.age_by(clock::monotonic().saturating_sub(at));
         let is_current = self.word(rank, ACTIVITY).load(Acquire) == activity;
         state.names_only_ranks_below(self.size).then_some((state, is_current))
     }

@@ -2,6 +2,7 @@
 
 use crate::Rank;
 use crate::error::Code;
+use crate::model::Label;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -25,6 +26,9 @@ impl fmt::Display for Cause {
     }
 }
 
+/// The call may be unknown.
+pub type RankAndCall = (Rank, Option<Label>);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// The rank that found it.
@@ -32,8 +36,8 @@ pub struct Failure {
     /// The origin's status.
     pub code: Code,
     pub culprit: Option<Rank>,
-    /// Of a mismatch, whose culprit is the sender.
-    pub receiver: Option<Rank>,
+    /// The sender and the receiver of a mismatch.
+    pub ends: Option<Box<[RankAndCall; 2]>>,
     /// `None` if the origin is only a witness.
     pub cause: Option<Cause>,
     pub lines: Vec<String>,
@@ -41,7 +45,8 @@ pub struct Failure {
 
 impl Failure {
     pub fn names_only_ranks_below(&self, size: Rank) -> bool {
-        [Some(self.origin), self.culprit, self.receiver].into_iter().flatten().all(|rank| rank < size)
+        let ends = self.ends.iter().flat_map(|ends| ends.iter().map(|&(rank, _)| rank));
+        ends.chain([self.origin]).chain(self.culprit).all(|rank| rank < size)
     }
 
     /// Its bytes, with its texts cut if there would be more than `limit`.

@@ -5,7 +5,7 @@
 use super::failure::Failure;
 use super::wait_state::WaitState;
 use crate::Rank;
-use crate::model::{Direction, Envelope, Identity};
+use crate::model::{Direction, Envelope, Identity, Label};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,18 +27,31 @@ pub enum ControlMessage {
         direction: Direction,
         sequence: u64,
     },
-    Description(Option<Arc<Envelope>>),
+    Description(Option<Description>),
+    /// Asks the other end of a mismatch how the rest of its call compares with its other peers'.
+    AskWitnesses {
+        direction: Direction,
+        sequence: u64,
+    },
+    Witnesses(Witnesses),
+    /// Asks for an `Announce`, if the peer has made that post.
+    AskSignature {
+        direction: Direction,
+        sequence: u64,
+    },
 
     /// Each holds the time of the request, on the asker's clock.
     LeaseRequest(Duration),
     LeaseGrant(Duration),
 
     Question,
-    Answer(WaitState),
+    Answer(Box<WaitState>),
     Probe(Probe),
     /// Asks a rank to search on in the communicator where it waits. It lists where searches have started so far.
     FollowOn(Vec<(u64, Rank)>),
     Finding(Finding),
+    /// This long ago, an announced delay was holding some rank of the job up.
+    DelayNews(Duration),
 
     /// Asks to be told when the receive with this sequence number has finished.
     Leaving(u64),
@@ -51,6 +64,24 @@ pub enum ControlMessage {
 
     /// From one rank's route to another's, on the same host, where nothing is lost or repeated.
     Note(Vec<u8>),
+}
+
+/// What one end of a mismatch has posted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub envelope: Arc<Envelope>,
+    pub label: Label,
+}
+
+/// How a few of the other posts of a mismatched call have fared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Witnesses {
+    pub any_agrees: bool,
+    /// One that agrees is just like the mismatched post, as all are in a collective.
+    pub like_one_agrees: bool,
+    pub any_differs: bool,
+    /// A peer has yet to post, or to say what.
+    pub any_unknown: bool,
 }
 
 /// Asks a rank that waits in the same collective to question its own partners: one rank cannot ask them all.
@@ -66,6 +97,10 @@ pub struct Probe {
 pub struct Finding {
     pub lines: Vec<String>,
     pub culprit: Option<Identity>,
+    /// It rests on what ranks have said, and not on their silence or on a lack of time.
+    pub is_conclusive: bool,
+    /// The least `WaitState::held_up` of the ranks that it is about.
+    pub held_up: Option<Duration>,
 }
 
 impl ControlMessage {

@@ -17,8 +17,8 @@ pub use failure::{Cause, Failure};
 pub use link::tolerated_silence;
 pub use links::{LinkEvent, LinkLoss, Links, Listener};
 pub use local::LocalSocket;
-pub use message::{ControlMessage, Finding, Probe};
-pub use wait_state::{ChannelState, Edge, WaitState};
+pub use message::{ControlMessage, Description, Finding, Probe, Witnesses};
+pub use wait_state::{ChannelState, Edge, Overrun, WaitState};
 
 #[cfg(test)]
 pub use frame::MAX_FRAME_BYTES;

@@ -1,9 +1,11 @@
 //! What a rank says of itself to one that is searching for the cause of a stall.
 
 use crate::Rank;
+use crate::clock::Timeout;
 use crate::matching::LastPost;
-use crate::model::Direction;
+use crate::model::{Direction, Name};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 /// A wait for a peer's post.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +16,8 @@ pub struct Edge {
     pub sequence: u64,
     /// Whether the peer's stream must reach the post, rather than the peer only make it.
     pub until_finished: bool,
+    /// Which of the waiter's calls that list peers made the post. `None` if a collective did.
+    pub listing: Option<u64>,
 }
 
 /// Sequence numbers up to which a rank has got on one channel.
@@ -24,6 +28,16 @@ pub struct ChannelState {
     pub posted: u64,
     pub reached: u64,
     pub finished: u64,
+    /// Whether a group has ever used it.
+    pub is_listed: bool,
+}
+
+/// A delay that a rank announced, and that ran out before its next post.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overrun {
+    pub length: Timeout,
+    pub reason: Option<Name>,
+    pub age: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,9 +49,28 @@ pub struct WaitState {
     pub last_post: Option<LastPost>,
     /// It waits for nobody here, but does on another communicator.
     pub waits_elsewhere: bool,
+    /// The call that it waits in both sends and receives.
+    pub is_two_way: bool,
+    /// How many calls that list peers it has made.
+    pub listings: u64,
+    pub step: Option<i64>,
+    /// How long ago its last long wait for a peer ended, or its announced delay. Zero while that delay lasts.
+    pub held_up: Option<Duration>,
+    pub overrun: Option<Overrun>,
 }
 
 impl WaitState {
+    pub fn channel(&self, peer: Rank, direction: Direction) -> Option<&ChannelState> {
+        self.channels.iter().find(|channel| (channel.peer, channel.direction) == (peer, direction))
+    }
+
+    /// For a state that was published some time ago.
+    pub fn age_by(&mut self, time: Duration) {
+        let posted = self.last_post.iter_mut().map(|post| &mut post.age);
+        let overrun = self.overrun.iter_mut().map(|overrun| &mut overrun.age);
+        posted.chain(overrun).chain(&mut self.held_up).for_each(|age| *age = age.saturating_add(time));
+    }
+
     pub fn names_only_ranks_below(&self, size: Rank) -> bool {
         self.edges.iter().all(|edge| edge.peer < size)
     }

@@ -7,7 +7,7 @@ use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Context;
 use crate::gpu::nccl::{Nccl, NcclFeatures};
-use crate::model::{MemoryKind, Topology, Transport};
+use crate::model::{MemoryKind, Name, Topology, Transport};
 use crate::monitor::{Monitor, Supervised};
 use crate::os::segment::SharedRange;
 use crate::route::device::Device;
@@ -136,6 +136,21 @@ impl Backends {
         if self.transport.memory() == MemoryKind::Host {
             self.host_queue().poll();
         }
+    }
+
+    /// The caller has asked after this operation, and so after all before it.
+    #[inline]
+    pub fn note_awaited(&self, number: u64) {
+        self.host.iter().for_each(|host| host.note_awaited(number));
+    }
+
+    /// Waits for a pass that the progress thread is making. After a failure there will be no other.
+    pub fn await_host_copies(&self) {
+        self.host.iter().for_each(|host| _ = host.is_quiet());
+    }
+
+    pub fn name_trace(&self, name: Option<&Name>) {
+        self.trace.iter().for_each(|trace| trace.set_heading(self.monitor.topology.heading(name)));
     }
 
     /// Whether nothing touches the caller's buffers any more.

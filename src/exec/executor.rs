@@ -9,7 +9,7 @@ use crate::clock::{self, Now, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::Stream;
 use crate::matching::MAX_UNFINISHED;
-use crate::model::MemoryKind;
+use crate::model::{GroupLabel, MemoryKind, Origin};
 use crate::monitor::Monitor;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::ValidStream;
@@ -27,9 +27,9 @@ pub struct CallTimes {
 
 impl Backends {
     /// Checks with the peers that their groups match, and plans. `deadline` is asked at the start of each step that waits.
-    pub fn commit(&self, messages: &Messages, deadline: impl Fn() -> Time) -> Result<Plan> {
+    pub fn commit(&self, messages: &Messages, group: &GroupLabel, deadline: impl Fn() -> Time) -> Result<Plan> {
         let sorted = self.sort_for_commit(messages)?;
-        self.monitor.enter(&sorted.operation, deadline())?;
+        self.monitor.enter(&sorted.operation, Origin::Group(group), deadline())?;
         self.plan_commit(sorted, deadline())
     }
 }
@@ -106,30 +106,38 @@ impl Executor {
     }
 
     /// Gives the operation's number.
-    pub fn post(&mut self, plan: &Plan, order: StreamOrder, CallTimes { began, deadline }: CallTimes) -> Result<u64> {
+    pub fn post(
+        &mut self,
+        plan: &Plan,
+        origin: Origin,
+        order: StreamOrder,
+        CallTimes { began, deadline }: CallTimes,
+    ) -> Result<u64> {
         if self.last_posted - self.monitor().progress.done() >= MAX_UNFINISHED {
             self.await_done(self.backends.transport.memory(), self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
         }
         if let Work::Device(work) = &plan.work {
             self.backends.device_queue().await_room(&**work, order, deadline)?;
         }
-        let request = self.monitor().enter(&plan.operation, deadline)?;
+        let request = self.monitor().enter(&plan.operation, origin, deadline)?;
         self.last_posted = request.number;
         match &plan.work {
-            Work::Host(stages) => self.backends.host_queue().launch(stages, order.stream().is_none()),
+            Work::Host(stages) => self.backends.host_queue().launch(stages, request.number, order.stream().is_none()),
             Work::Device(work) => {
                 // The peers expect it now, so no error can leave the communicator usable.
                 let launched = self.backends.device_queue().streams.launch(work, &request, order, deadline);
                 launched.map_err(|error| self.monitor().fail(error))?;
             }
         }
-        self.backends.trace.iter().for_each(|trace| trace.posted(began, &request, &plan.operation));
+        if let Some(trace) = &self.backends.trace {
+            trace.posted(began, &request, &plan.operation, self.monitor().label(request.number));
+        }
         Ok(request.number)
     }
 
     /// Posts an operation and waits for it. Calling again would post it twice, so running out of time is a failure.
-    pub fn post_and_finish(&mut self, plan: &Plan, deadline: Time) -> Result<()> {
-        let number = self.post(plan, StreamOrder::Alone, self.part_of_call(deadline))?;
+    pub fn post_and_finish(&mut self, plan: &Plan, origin: Origin, deadline: Time) -> Result<()> {
+        let number = self.post(plan, origin, StreamOrder::Alone, self.part_of_call(deadline))?;
         let memory = if matches!(plan.work, Work::Host(_)) { MemoryKind::Host } else { MemoryKind::Device };
         let times = self.part_of_call(deadline);
         self.confirm("wait", times, self.await_done(memory, number, Some(number), deadline))
@@ -167,6 +175,7 @@ impl Executor {
     /// Waits until the operation and all before it have delivered the right bytes.
     pub fn finish(&self, number: u64, deadline: Time) -> Result<()> {
         let times = self.part_of_call(deadline);
+        self.backends.note_awaited(number);
         self.confirm("wait", times, self.await_done(self.backends.transport.memory(), number, None, deadline))
     }
 
@@ -176,11 +185,13 @@ impl Executor {
         let done = self.monitor().progress.done();
         let is_confirmed = self.monitor().is_confirmed(&mut None);
         self.backends.trace.iter().for_each(|trace| trace.saw_done(done));
+        self.backends.note_awaited(number);
         self.monitor().verdict().map(|()| done >= number && is_confirmed)
     }
 
     pub fn wait_stream(&self, stream: Stream) -> Result<()> {
         let (times, stream) = (self.begin()?, self.validate_stream(stream)?);
+        self.backends.note_awaited(self.last_posted);
         let waited = match &self.backends.device {
             Some(queue) => queue.wait_stream(stream, times.deadline),
             None => self.await_done(MemoryKind::Host, self.last_posted, None, times.deadline),
@@ -200,10 +211,10 @@ impl Executor {
         }
         let plan = self.backends.plan_warm_up(peers, deadline)?;
         if self.monitor().progress.done() == self.last_posted {
-            return self.post_and_finish(&plan, deadline);
+            return self.post_and_finish(&plan, Origin::Call, deadline);
         }
         // Behind this rank's own queued work, the rendezvous with the peers is enough.
-        self.post(&plan, StreamOrder::Alone, self.part_of_call(deadline)).map(|_| self.backends.poll())
+        self.post(&plan, Origin::Call, StreamOrder::Alone, self.part_of_call(deadline)).map(|_| self.backends.poll())
     }
 
     /// Lets this rank's operations finish, and the peers receive what it has sent.

@@ -4,11 +4,11 @@ use super::trace_file::TraceFile;
 use crate::clock::{self, Time};
 use crate::error::{Error, Result};
 use crate::matching::{MAX_UNFINISHED, Operation, Request};
-use crate::model::{Direction, Topology};
+use crate::model::{Direction, Label, Name, Topology};
 use crate::sync::lock;
 use crate::timing::{TRACE_CLOSE_PATIENCE, TRACE_SAVE_PATIENCE};
 use crate::{hash, logging, os, text};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -17,6 +17,9 @@ use std::time::{Duration, SystemTime};
 const FLUSH_BYTES: usize = 1 << 20;
 /// While other ranks hold the file, events beyond this are dropped.
 const MAX_HELD_BYTES: usize = 64 << 20;
+/// The summary times the waits for this many names, and shows the longest few.
+const MAX_TIMED_NAMES: usize = 1024;
+const SHOWN_NAMES: usize = 3;
 
 /// It holds `None` once it is closed. Times are on the monotonic clock.
 pub struct Trace(Mutex<Option<Timeline>>);
@@ -27,20 +30,33 @@ struct Timeline {
     /// The JSON fields that put an event on this rank's track.
     track: String,
     track_id: u64,
-    name: String,
+    /// Such as `rank 2 of 4 in "ocean"`.
+    heading: String,
     /// The same moment on the monotonic clock, and on the one that hosts share.
     opened: (Duration, Duration),
-    unfinished: VecDeque<(u64, &'static str)>,
+    unfinished: VecDeque<(u64, Label)>,
     posts: u64,
     /// `None` if peers on other hosts make it unknowable.
     came_last: Option<u64>,
     bytes: [u64; 2],
     waited: Duration,
+    /// By the name of the oldest operation that was unfinished during the wait.
+    waited_for: BTreeMap<Name, Duration>,
+    /// The first and the last step that a post has carried.
+    steps: Option<[i64; 2]>,
     has_warned: bool,
 }
 
 fn json_string(text: &str) -> String {
     text::printable(text).replace('\\', "\\\\").replace('"', "\\\"")
+}
+
+fn metadata(track: &str, (kind, args): (&str, String)) -> String {
+    format!(",\n{{\"name\":\"{kind}\",\"ph\":\"M\",{track},\"args\":{{{args}}}}}")
+}
+
+fn track_name(heading: &str) -> (&'static str, String) {
+    ("thread_name", format!("\"name\":\"calls of {}\"", json_string(heading)))
 }
 
 impl Trace {
@@ -53,27 +69,26 @@ impl Trace {
         let (rank, identity) = (topology.rank, topology.identity(topology.rank));
         let [process, track_id] = [[identity.host, identity.process], [topology.token.id(), rank.into()]]
             .map(|key| 1 + hash::words(key) % (1 << 30));
-        let (track, name) =
-            (format!("\"pid\":{process},\"tid\":{track_id}"), format!("rank {rank} of {}", topology.size()));
+        let (track, heading) = (format!("\"pid\":{process},\"tid\":{track_id}"), topology.heading(None));
         let labels = [
             ("process_name", format!("\"name\":\"{}\"", json_string(&topology.introduce(rank)))),
             ("process_sort_index", format!("\"sort_index\":{rank}")),
-            ("thread_name", format!("\"name\":\"calls of {name}\"")),
+            track_name(&heading),
         ];
         Ok(Trace(Mutex::new(Some(Timeline {
             file,
-            events: labels
-                .map(|(label, args)| format!(",\n{{\"name\":\"{label}\",\"ph\":\"M\",{track},\"args\":{{{args}}}}}"))
-                .concat(),
+            events: labels.map(|label| metadata(&track, label)).concat(),
             track,
             track_id,
-            name,
+            heading,
             opened: (clock::monotonic(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
             unfinished: VecDeque::new(),
             posts: 0,
             came_last: topology.is_one_host().then_some(0),
             bytes: [0; 2],
             waited: Duration::ZERO,
+            waited_for: BTreeMap::new(),
+            steps: None,
             has_warned: false,
         }))))
     }
@@ -87,14 +102,22 @@ impl Trace {
         }
     }
 
-    pub fn posted(&self, began: Duration, request: &Request, operation: &Operation) {
-        self.record(|timeline| timeline.posted(began, request, operation));
+    /// Of a track's names, viewers show the last.
+    pub fn set_heading(&self, heading: String) {
+        self.record(|timeline| {
+            timeline.events += &metadata(&timeline.track, track_name(&heading));
+            timeline.heading = heading;
+        });
+    }
+
+    pub fn posted(&self, began: Duration, request: &Request, operation: &Operation, label: Label) {
+        self.record(|timeline| timeline.posted(began, request, operation, label));
     }
 
     pub fn waited(&self, call: &str, began: Duration, done: u64) {
         self.record(|timeline| {
             let lasted = timeline.call(call, began);
-            timeline.waited += lasted;
+            timeline.add_wait(lasted);
             timeline.end_spans(done, began + lasted);
         });
     }
@@ -136,10 +159,10 @@ impl Timeline {
         lasted
     }
 
-    fn span_end(&mut self, phase: char, (number, noun): (u64, &str), at: Duration, args: std::fmt::Arguments) {
-        let id = self.track_id;
+    fn span_end(&mut self, phase: char, (number, label): &(u64, Label), at: Duration, args: std::fmt::Arguments) {
+        let (id, name) = (self.track_id, label.group.name.as_ref().map(|name| json_string(name.text())));
         self.event(
-            noun,
+            name.as_deref().unwrap_or(label.kind.noun()),
             at,
             format_args!(
                 "\"ph\":\"{phase}\",\"cat\":\"gpuwire\",\"id2\":{{\"local\":\"{id}.{number}\"}},\"args\":{{{args}}}"
@@ -147,10 +170,16 @@ impl Timeline {
         );
     }
 
-    fn posted(&mut self, began: Duration, request: &Request, operation: &Operation) {
-        let (span, [received, sent]) = ((request.number, operation.purpose.noun()), operation.bytes);
+    fn posted(&mut self, began: Duration, request: &Request, operation: &Operation, label: Label) {
+        let [received, sent] = operation.bytes;
+        let mut args = format!("\"number\":{},\"sent\":{sent},\"received\":{received}", label.count);
+        if let Some(step) = label.step {
+            let _ = write!(args, ",\"step\":{step}");
+            self.steps.get_or_insert([step; 2])[1] = step;
+        }
+        let span = (request.number, label);
         self.call("post", began);
-        self.span_end('b', span, began, format_args!("\"number\":{},\"sent\":{sent},\"received\":{received}", span.0));
+        self.span_end('b', &span, began, format_args!("{args}"));
         self.unfinished.push_back(span);
         self.posts += 1;
         self.came_last
@@ -163,9 +192,20 @@ impl Timeline {
 
     /// An operation's span ends with the first call that sees it done.
     fn end_spans(&mut self, done: u64, at: Duration) {
-        while let Some(&span) = self.unfinished.front().filter(|&&(number, _)| number <= done) {
-            self.unfinished.pop_front();
-            self.span_end('e', span, at, format_args!(""));
+        while self.unfinished.front().is_some_and(|&(number, _)| number <= done)
+            && let Some(span) = self.unfinished.pop_front()
+        {
+            self.span_end('e', &span, at, format_args!(""));
+        }
+    }
+
+    fn add_wait(&mut self, lasted: Duration) {
+        self.waited += lasted;
+        let name = self.unfinished.front().and_then(|(_, label)| label.group.name.as_ref());
+        if let Some(name) =
+            name.filter(|name| self.waited_for.len() < MAX_TIMED_NAMES || self.waited_for.contains_key(name))
+        {
+            *self.waited_for.entry(name.clone()).or_default() += lasted;
         }
     }
 
@@ -174,7 +214,7 @@ impl Timeline {
         match self.file.append(&self.events, patience) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && may_hold => return,
             Err(error) if !std::mem::replace(&mut self.has_warned, true) => {
-                log::warn!("{}: part of the trace could not be written: {error}", self.name);
+                log::warn!("{}: part of the trace could not be written: {error}", self.heading);
             }
             _ => {}
         }
@@ -189,11 +229,17 @@ impl Timeline {
         let came_last = self
             .came_last
             .map(|count| format!("; the last to post in {:.0}%", percent(count as f64, self.posts as f64)));
+        let steps = self.steps.map_or(String::new(), |[first, last]| format!("steps {first} to {last}, "));
+        let mut names = Vec::from_iter(self.waited_for);
+        names.sort_by_key(|&(_, waited)| std::cmp::Reverse(waited));
+        let longest =
+            names.iter().take(SHOWN_NAMES).map(|(name, waited)| format!(", {:.3} s for {name}", waited.as_secs_f64()));
         logging::print(&format!(
-            "{}: {}, {sent} bytes sent, {received} bytes received; waited {waited:.3} s of {lived:.3} s ({:.0}%){}",
-            self.name,
+            "{}: {steps}{}, {sent} bytes sent, {received} bytes received; waited {waited:.3} s of {lived:.3} s ({:.0}%){}{}",
+            self.heading,
             text::counted(self.posts as usize, "post"),
             percent(waited, lived),
+            String::from_iter(longest),
             came_last.unwrap_or_default()
         ));
     }

@@ -17,6 +17,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const LIBRARY: &str = "libcuda.so.1";
 pub(super) const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;
+/// What every call gives once a kernel has faulted.
+const KERNEL_FAULTS: [i32; 9] = [
+    CUresult::CUDA_ERROR_ILLEGAL_ADDRESS as i32,
+    CUresult::CUDA_ERROR_LAUNCH_TIMEOUT as i32,
+    CUresult::CUDA_ERROR_ASSERT as i32,
+    CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR as i32,
+    CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION as i32,
+    CUresult::CUDA_ERROR_MISALIGNED_ADDRESS as i32,
+    CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE as i32,
+    CUresult::CUDA_ERROR_INVALID_PC as i32,
+    CUresult::CUDA_ERROR_LAUNCH_FAILED as i32,
+];
 
 /// `CUipcMemHandle`, in a form that can be sent.
 #[repr(C)]
@@ -146,6 +158,12 @@ impl Driver {
             (self.cuGetErrorString)(status, &mut meaning);
             (c_text(name), c_text(meaning))
         };
-        Error::new(Code::Cuda, format!("{function} failed with {name} ({status}): {meaning}"))
+        let cause = if KERNEL_FAULTS.contains(&status) {
+            "; CUDA reports a kernel's fault to whichever call comes next, so the usual cause is one of the \
+             application's own earlier kernels: run with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find it"
+        } else {
+            ""
+        };
+        Error::new(Code::Cuda, format!("{function} failed with {name} ({status}): {meaning}{cause}"))
     }
 }

@@ -3,7 +3,7 @@
 use super::pairs::Pair;
 use super::signatures::{self, MAX_LEAD};
 use crate::Rank;
-use crate::model::{Direction, Envelope};
+use crate::model::{CallKind, Direction, Envelope, Label};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,10 +13,13 @@ const HISTORY: usize = 96;
 /// Finished posts with more messages than this are forgotten sooner.
 const BULKY_MESSAGES: usize = 1024;
 
-struct Posted {
+pub struct Posted {
     /// 0 for a commit, which has no work to finish.
-    operation: u64,
-    envelope: Arc<Envelope>,
+    pub operation: u64,
+    pub envelope: Arc<Envelope>,
+    pub label: Label,
+    /// How many calls that list peers this rank had made, this one included.
+    pub listing: u64,
 }
 
 pub struct Channel {
@@ -34,11 +37,14 @@ pub struct Channel {
     pub is_delivered: bool,
     /// Whether it has carried a group, and a reduction: NCCL connects the two separately.
     pub is_connected: [bool; 2],
+    /// Whether a group of this rank's has ever listed the peer.
+    pub is_listed: bool,
     /// The last post whose signature has been sent to a peer on another host.
     pub last_announced: u64,
     history: VecDeque<Posted>,
     /// Sequence numbers and signatures that a peer on another host has announced ahead of this rank.
     heard: VecDeque<(u64, u64)>,
+    last_heard: Option<(u64, u64)>,
 }
 
 impl Channel {
@@ -53,9 +59,11 @@ impl Channel {
             peer_has_left,
             is_delivered: false,
             is_connected: [false; 2],
+            is_listed: false,
             last_announced: 0,
             history: VecDeque::new(),
             heard: VecDeque::new(),
+            last_heard: None,
         }
     }
 
@@ -68,13 +76,14 @@ impl Channel {
         self.history.reserve((HISTORY + 1).saturating_sub(self.history.len()));
     }
 
-    pub(super) fn post(&mut self, operation: u64, envelope: &Arc<Envelope>, done: u64) {
-        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(operation));
+    pub(super) fn post(&mut self, post: Posted, done: u64) {
+        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(post.operation));
+        self.is_listed |= matches!(post.label.kind, CallKind::Exchange | CallKind::Commit);
         if let Some(pair) = &self.pair {
             if self.direction == Direction::Receive {
                 pair.receiving_operation(self.direction, self.posted).store(self.last_operation, Relaxed);
             }
-            signatures::sign(pair.own_signature(self.direction, self.posted), self.posted, envelope.signature);
+            signatures::sign(pair.own_signature(self.direction, self.posted), self.posted, post.envelope.signature);
         }
         while self.history.front().is_some_and(|oldest| {
             let kept = if oldest.envelope.messages.len() > BULKY_MESSAGES { 4 } else { HISTORY };
@@ -82,7 +91,7 @@ impl Channel {
         }) {
             self.history.pop_front();
         }
-        self.history.push_back(Posted { operation, envelope: envelope.clone() });
+        self.history.push_back(post);
     }
 
     fn local_peer_agrees(&self, sequence: u64, signature: u64) -> Option<bool> {
@@ -105,8 +114,16 @@ impl Channel {
         self.peer_has_posted(sequence) && agrees(self) != Some(false)
     }
 
+    /// Whether the peer's post agrees with this rank's, if that is known.
+    pub fn comparison(&self, sequence: u64) -> Option<bool> {
+        let signature = self.envelope_at(sequence)?.signature;
+        let heard = self.last_heard.filter(|&(at, _)| at == sequence);
+        heard.map(|(_, theirs)| theirs == signature).or_else(|| self.local_peer_agrees(sequence, signature))
+    }
+
     /// Takes in a remote peer's signature. False if this rank has posted something else under that number.
     pub fn hear(&mut self, sequence: u64, signature: u64) -> bool {
+        self.last_heard = Some((sequence, signature));
         if self.envelope_at(sequence).is_some_and(|envelope| envelope.signature != signature) {
             return false;
         }
@@ -154,8 +171,18 @@ impl Channel {
         (1..=self.posted).rev().zip(self.history.iter().rev())
     }
 
+    pub fn post_at(&self, sequence: u64) -> Option<&Posted> {
+        self.posts().find(|&(at, _)| at == sequence).map(|(_, post)| post)
+    }
+
     pub fn envelope_at(&self, sequence: u64) -> Option<&Arc<Envelope>> {
-        self.posts().find(|&(at, _)| at == sequence).map(|(_, post)| &post.envelope)
+        self.post_at(sequence).map(|post| &post.envelope)
+    }
+
+    /// The sequence number of the post that was made here together with `other`, a post on any channel.
+    pub(super) fn sequence_like(&self, other: &Posted) -> Option<u64> {
+        let key = |post: &Posted| (post.operation, post.label.kind, post.label.count);
+        self.posts().find(|(_, post)| key(post) == key(other)).map(|(sequence, _)| sequence)
     }
 
     pub(super) fn sequence_of(&self, operation: u64) -> Option<u64> {

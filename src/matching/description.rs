@@ -2,39 +2,31 @@
 
 use super::operation::Post;
 use super::queue::{Queue, Record, SHOWN_OPERATIONS};
+use crate::Rank;
 use crate::clock::Time;
-use crate::model::{Direction, Purpose, Reduction};
-use crate::{Rank, text};
+use crate::model::{Direction, Label, Purpose, Reduction};
+use crate::text::{self, ago};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 /// A rank's oldest operation that is yet to run, or else its last one.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastPost {
-    purpose: Purpose,
-    number: u64,
+    pub label: Label,
     pub age: Duration,
     is_queued: bool,
 }
 
-fn ago(age: Duration) -> String {
-    format!("{:.1} s ago", age.as_secs_f64())
-}
-
 impl fmt::Display for LastPost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (noun, number, ago) = (self.purpose.noun(), self.number, ago(self.age));
+        let (label, ago) = (&self.label, ago(self.age));
         match self.is_queued {
-            true => write!(f, "{noun} {number}, posted {ago}, is queued behind other work"),
-            false => write!(f, "its last {noun} was {number}, {ago}"),
+            true => write!(f, "{label}, posted {ago}, is queued behind other work"),
+            false => write!(f, "its last {} was {}{}, {ago}", label.kind.noun(), label.count, label.details()),
         }
     }
-}
-
-fn name(record: &Record) -> String {
-    format!("{} {}", record.operation.purpose.noun(), record.number)
 }
 
 impl Queue {
@@ -55,14 +47,20 @@ impl Queue {
         });
         Some(match purpose {
             Purpose::Reduction { reduction: Reduction { count, element, operator }, .. } => {
-                format!("{} ({operator} of {count} {element})", name(record))
+                format!("{}, a {operator} of {count} {element}", record.label)
             }
-            _ if purpose == Purpose::Barrier || legs.is_empty() => name(record),
-            _ => format!("{}, {}", name(record), text::listed(shown, 2)),
+            _ if purpose == Purpose::Barrier || legs.is_empty() => record.label.to_string(),
+            _ => format!("{}, {}", record.label, text::listed(shown, 2)),
         })
     }
 
-    /// Such as "a commit, with rank 1, rank 2".
+    /// Such as `commit 2 ("halo"), with rank 1, rank 2`.
+    pub fn describe_commit(&self, posts: &[Post]) -> String {
+        let post = posts.first().and_then(|post| self.channels[post.channel].post_at(post.sequence));
+        post.map_or("a commit".into(), |post| self.naming_peers(&post.label.to_string(), posts))
+    }
+
+    /// Such as "gpuwire_destroy, with rank 1, rank 2".
     pub fn naming_peers(&self, what: &str, posts: &[Post]) -> String {
         let peers: BTreeSet<_> = posts.iter().map(|post| self.channels[post.channel].peer).collect();
         format!("{what}, with {}", text::ranks(&Vec::from_iter(peers)))
@@ -78,7 +76,7 @@ impl Queue {
                 _ => "not reached",
             };
             let [received, sent] = record.operation.bytes.map(text::bytes);
-            format!("{}: {received} in, {sent} out, posted {}, {state}", name(record), ago(now - record.posted_at))
+            format!("{}: {received} in, {sent} out, posted {}, {state}", record.label, ago(now - record.posted_at))
         };
         let first = (done + 1).saturating_sub(SHOWN_OPERATIONS);
         let queued = (self.posted > done + 1).then(|| format!("and {} more behind it", self.posted - done - 1));
@@ -87,7 +85,6 @@ impl Queue {
 
     pub fn last_post(&self, now: Time) -> Option<LastPost> {
         let record = self.record(self.posted.min(self.position.done + 1))?;
-        let (purpose, number) = (record.operation.purpose, record.number);
-        Some(LastPost { purpose, number, age: now - record.posted_at, is_queued: self.has_unfinished() })
+        Some(LastPost { label: record.label.clone(), age: now - record.posted_at, is_queued: self.has_unfinished() })
     }
 }

@@ -27,12 +27,14 @@ pub struct Operation {
     pub legs: Vec<Leg>,
     /// Bytes received and sent, by `Direction`.
     pub bytes: [u64; 2],
+    /// For a committed group, which of this rank's commits that was.
+    pub commit: Option<u64>,
 }
 
 impl Operation {
     /// With room for so many legs.
     pub fn new(purpose: Purpose, legs: usize) -> Operation {
-        Operation { purpose, legs: Vec::with_capacity(legs), bytes: [0; 2] }
+        Operation { purpose, legs: Vec::with_capacity(legs), bytes: [0; 2], commit: None }
     }
 
     pub fn add_leg(&mut self, channel: usize, direction: Direction, envelope: Envelope, guarantees: Guarantees) {

@@ -1,6 +1,6 @@
 //! The operations that this rank has posted. They are numbered from 1, and run one at a time.
 
-use super::channel::Channel;
+use super::channel::{Channel, Posted};
 use super::operation::{Leg, Operation, Post, Request};
 use super::pairs::Pair;
 use super::progress::Position;
@@ -8,7 +8,7 @@ use super::signatures;
 use crate::Rank;
 use crate::clock::Time;
 use crate::hash::IntegerMap;
-use crate::model::{Direction, Purpose};
+use crate::model::{CallKind, Direction, GroupLabel, Label, Origin, Purpose};
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ pub struct Record {
     pub number: u64,
     pub collective: Option<u64>,
     pub operation: Arc<Operation>,
+    pub label: Label,
     pub posted_at: Time,
 }
 
@@ -33,6 +34,10 @@ pub struct Queue {
     records: VecDeque<Record>,
     pub posted: u64,
     collectives: u64,
+    /// By `CallKind`.
+    calls: [u64; CallKind::COUNT],
+    /// The application's own step number, once it has given one.
+    pub step: Option<i64>,
     /// As last read.
     pub position: Position,
 }
@@ -99,6 +104,33 @@ impl Queue {
         legs.filter_map(post).collect()
     }
 
+    /// The posts that the same call made, this one among them.
+    pub fn posts_beside(&self, Post { channel, sequence }: Post) -> impl Iterator<Item = Post> {
+        let posted = self.channels[channel].post_at(sequence);
+        let channels = self.channels.iter().enumerate();
+        channels.filter_map(move |(channel, other)| Some(Post { channel, sequence: other.sequence_like(posted?)? }))
+    }
+
+    pub fn calls(&self, kind: CallKind) -> u64 {
+        self.calls[kind as usize]
+    }
+
+    /// How many calls that list peers this rank has made.
+    pub fn listings(&self) -> u64 {
+        self.calls(CallKind::Exchange) + self.calls(CallKind::Commit) + self.calls(CallKind::WarmUp)
+    }
+
+    fn label(&mut self, operation: &Operation, origin: Origin) -> Label {
+        let group = match (origin, self.records.back()) {
+            (Origin::SameCall, Some(before)) => return before.label.clone(),
+            (Origin::Group(group), _) => group.clone(),
+            _ => GroupLabel::default(),
+        };
+        let kind = operation.purpose.call_kind();
+        self.calls[kind as usize] += 1;
+        Label { kind, count: self.calls(kind), group, commit: operation.commit, step: self.step }
+    }
+
     /// The last post of each channel that `is_wanted` picks.
     pub fn last_posts(&self, is_wanted: impl Fn(&Channel) -> bool) -> Vec<Post> {
         let used = self.channels.iter().enumerate().filter(|(_, channel)| channel.posted > 0 && is_wanted(channel));
@@ -115,9 +147,10 @@ impl Queue {
     }
 
     /// Numbers the operation and its posts, and compares them with what the peers have posted.
-    pub fn enter(&mut self, operation: &Arc<Operation>, now: Time) -> Request {
+    pub fn enter(&mut self, operation: &Arc<Operation>, origin: Origin, now: Time) -> Request {
         let (purpose, done) = (operation.purpose, self.position.done);
         let mut request = Request { came_last: true, ..Request::default() };
+        let (label, listing) = (self.label(operation, origin), self.listings());
         if purpose != Purpose::Commit {
             self.posted += 1;
             self.collectives += u64::from(purpose.is_collective());
@@ -126,10 +159,13 @@ impl Queue {
             while self.records.front().is_some_and(|oldest| oldest.number + SHOWN_OPERATIONS <= done) {
                 self.records.pop_front();
             }
-            self.records.push_back(Record { number, collective, operation: operation.clone(), posted_at: now });
+            let (operation, label) = (operation.clone(), label.clone());
+            self.records.push_back(Record { number, collective, operation, label, posted_at: now });
         }
         for leg in &operation.legs {
-            self.channels[leg.channel].post(request.number, &leg.envelope, done);
+            let post =
+                Posted { operation: request.number, envelope: leg.envelope.clone(), label: label.clone(), listing };
+            self.channels[leg.channel].post(post, done);
         }
         signatures::finish_signing();
         for leg in &operation.legs {

@@ -1,9 +1,10 @@
 //! What one end of a channel posts under one sequence number. The other end must post the same.
 
+use super::label::{CallKind, Label};
 use super::message::Direction;
 use super::reduction::Reduction;
 use crate::hash::absorb;
-use crate::{Rank, text};
+use crate::text;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,13 +23,13 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub fn noun(self) -> &'static str {
+    pub fn call_kind(self) -> CallKind {
         match self {
-            Purpose::Exchange | Purpose::Replay(_) => "exchange",
-            Purpose::WarmUp => "warm-up",
-            Purpose::Commit => "commit",
-            Purpose::Reduction { .. } => "reduction",
-            Purpose::Barrier => "barrier",
+            Purpose::Exchange | Purpose::Replay(_) => CallKind::Exchange,
+            Purpose::WarmUp => CallKind::WarmUp,
+            Purpose::Commit => CallKind::Commit,
+            Purpose::Reduction { .. } => CallKind::Reduction,
+            Purpose::Barrier => CallKind::Barrier,
         }
     }
 
@@ -84,7 +85,7 @@ impl Envelope {
     }
 
     /// What an end does, with its messages from `first` on: a predicate to follow the rank's name.
-    pub fn describe(&self, direction: Direction, first: usize) -> String {
+    pub fn describe(&self, label: &Label, direction: Direction, first: usize) -> String {
         let verb = if direction == Direction::Send { "sends" } else { "expects" };
         let group = match self.purpose {
             Purpose::WarmUp => return "warms up".into(),
@@ -95,7 +96,7 @@ impl Envelope {
             }
             Purpose::Exchange => "posts an uncommitted group".into(),
             Purpose::Commit => "commits a group".into(),
-            Purpose::Replay(commit) => format!("posts the group that it committed at sequence number {commit}"),
+            Purpose::Replay(_) => format!("posts the group of its commit {}", label.commit.unwrap_or_default()),
         };
         let shown = self.messages.iter().skip(first).map(|(tag, bytes)| format!("tag {tag} with {bytes} bytes"));
         let list = if shown.len() == 0 { "no more".into() } else { text::listed(shown, 4) };
@@ -103,13 +104,10 @@ impl Envelope {
         format!("{group}, which {verb} {}: {agreed}{list}", text::counted(self.messages.len(), "message"))
     }
 
-    /// One line for each end, starting at the first message in which they differ.
-    pub fn difference(sender: (Rank, &Envelope), receiver: (Rank, &Envelope)) -> [String; 2] {
-        let (sent, expected) = (&sender.1.messages, &receiver.1.messages);
-        let agreed =
-            if sent == expected { 0 } else { sent.iter().zip(expected.iter()).take_while(|(a, b)| a == b).count() };
-        [(sender, Direction::Send), (receiver, Direction::Receive)]
-            .map(|((rank, envelope), direction)| format!("rank {rank} {}", envelope.describe(direction, agreed)))
+    /// How many messages agree before the first that differs. It is 0 if none differs.
+    pub fn agreed_with(&self, other: &Envelope) -> usize {
+        let pairs = self.messages.iter().zip(&other.messages);
+        if self.messages == other.messages { 0 } else { pairs.take_while(|(a, b)| a == b).count() }
     }
 }
 
@@ -158,11 +156,12 @@ mod tests {
     fn a_difference_starts_where_the_ends_part() {
         let sent = Envelope::new(Purpose::Exchange, vec![(1, 8), (2, 4096)]);
         let expected = Envelope::new(Purpose::Exchange, vec![(1, 8)]);
+        let (label, agreed) = (Label::default(), sent.agreed_with(&expected));
         assert_eq!(
-            Envelope::difference((0, &sent), (1, &expected)),
+            [sent.describe(&label, Direction::Send, agreed), expected.describe(&label, Direction::Receive, agreed)],
             [
-                "rank 0 posts an uncommitted group, which sends 2 messages: 1 that agree, then tag 2 with 4096 bytes",
-                "rank 1 posts an uncommitted group, which expects 1 message: 1 that agree, then no more"
+                "posts an uncommitted group, which sends 2 messages: 1 that agree, then tag 2 with 4096 bytes",
+                "posts an uncommitted group, which expects 1 message: 1 that agree, then no more"
             ]
         );
     }

@@ -2,6 +2,7 @@
 
 use super::buffer::Memory;
 use super::envelope::{Envelope, Purpose};
+use super::label::Label;
 use super::message::{Direction, Message};
 use super::overlap;
 use super::stage::{Flow, Stage};
@@ -63,7 +64,11 @@ fn sizes<M: Memory>(messages: &[Message<M>], flow: &[Place]) -> impl ExactSizeIt
 fn own_copies<M: Memory>(messages: &[Message<M>], [receives, sends]: [&[Place]; 2], rank: Rank) -> Result<Vec<(M, M)>> {
     if !sizes(messages, sends).eq(sizes(messages, receives)) {
         let envelope = |flow| try_collect(sizes(messages, flow)).map(|sizes| Envelope::new(Purpose::Exchange, sizes));
-        let difference = Envelope::difference((rank, &envelope(sends)?), (rank, &envelope(receives)?)).join("; ");
+        let (sent, expected) = (envelope(sends)?, envelope(receives)?);
+        let describe = |(envelope, direction): (&Envelope, _)| {
+            format!("rank {rank} {}", envelope.describe(&Label::default(), direction, sent.agreed_with(&expected)))
+        };
+        let difference = [(&sent, Direction::Send), (&expected, Direction::Receive)].map(describe).join("; ");
         return Err(Error::argument(format!("this rank's sends to itself do not match its receives: {difference}")));
     }
     let pairs = sends.iter().zip(receives).map(|(from, to)| (messages[from.3].memory, messages[to.3].memory));

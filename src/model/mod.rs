@@ -3,6 +3,7 @@
 mod buffer;
 mod envelope;
 mod exchange;
+mod label;
 mod layout;
 mod message;
 mod overlap;
@@ -16,6 +17,7 @@ mod transport;
 pub use buffer::{Buffer, Memory};
 pub use envelope::{Envelope, Purpose};
 pub use exchange::Exchange;
+pub use label::{CallKind, GroupLabel, Label, Name, Origin};
 pub use layout::{Layout, MAX_DIMS, Row};
 pub use message::{Allocation, DeviceBuffer, Direction, Message};
 pub use reduction::{Element, Operator, Reduction, ReductionStep};

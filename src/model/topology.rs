@@ -1,5 +1,6 @@
 //! Who the ranks of a communicator are, and where.
 
+use super::label::Name;
 use super::token::Token;
 use crate::Rank;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub struct Member {
     pub identity: Identity,
     pub host_name: String,
     pub pid: u32,
+    /// Its rank in the whole job. `None` if that is unknown, or is the same as here for every member.
+    pub world_rank: Option<Rank>,
     /// 0 if unknown.
     pub pid_namespace: u32,
     /// Where it takes control links from other hosts.
@@ -32,9 +35,10 @@ pub struct Member {
 }
 
 impl Member {
-    /// Such as "rank 3 (node08, pid 9120)".
+    /// Such as "rank 3 (world rank 7, node08, pid 9120)".
     pub fn introduce(&self, rank: Rank) -> String {
-        format!("rank {rank} ({}, pid {})", self.host_name, self.pid)
+        let in_world = self.world_rank.map_or(String::new(), |rank| format!("world rank {rank}, "));
+        format!("rank {rank} ({in_world}{}, pid {})", self.host_name, self.pid)
     }
 }
 
@@ -108,6 +112,14 @@ impl Topology {
 
     pub fn introduce(&self, rank: Rank) -> String {
         self.member(rank).introduce(rank)
+    }
+
+    /// This rank, for the head of a report: such as `rank 3 of 4 in "ocean" (world rank 7)`.
+    pub fn heading(&self, communicator: Option<&Name>) -> String {
+        let mut text = format!("rank {} of {}", self.rank, self.size());
+        text.extend(communicator.map(|name| format!(" in {name}")));
+        text.extend(self.member(self.rank).world_rank.map(|rank| format!(" (world rank {rank})")));
+        text
     }
 
     pub fn shares_process_with(&self, peer: Rank) -> bool {

@@ -2,16 +2,16 @@
 
 use crate::Rank;
 use crate::control::{Edge, WaitState};
-use crate::matching::LastPost;
 use crate::model::Direction;
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 /// How many ranks a search follows for no better reason than that they are in the same exchange.
 const MAX_COMPANIONS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub enum Answer {
-    State(WaitState),
+    State(Box<WaitState>),
     /// The system shows its process as stopped.
     Stopped,
     Silent,
@@ -19,10 +19,10 @@ pub enum Answer {
     Gone,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    NotPosted(Option<LastPost>),
-    NotReached(Option<LastPost>),
+    NotPosted,
+    NotReached,
     Stopped,
     Silent,
     Unreachable,
@@ -51,6 +51,8 @@ enum Evidence {
     Weak,
     /// The rank may only be short of CPU time.
     Silence,
+    /// A rank on the path has been held up lately, as by an announced delay.
+    Excused,
     Certain,
 }
 
@@ -70,10 +72,12 @@ pub struct WaitForGraph {
     companions_left: usize,
     /// The best root so far.
     root: Option<(Verdict, Evidence)>,
+    /// A rank that was held up less than this long ago excuses the waits that lead through it.
+    pub patience: Duration,
 }
 
 impl WaitForGraph {
-    pub fn new(start: Rank, state: WaitState, follows_companions: bool) -> WaitForGraph {
+    pub fn new(start: Rank, state: Box<WaitState>, follows_companions: bool) -> WaitForGraph {
         let mut graph = WaitForGraph {
             start,
             answers: HashMap::from([(start, Answer::State(state))]),
@@ -84,6 +88,7 @@ impl WaitForGraph {
             companions: Vec::new(),
             companions_left: if follows_companions { MAX_COMPANIONS } else { 0 },
             root: None,
+            patience: Duration::ZERO,
         };
         graph.follow(start, start);
         graph
@@ -131,10 +136,7 @@ impl WaitForGraph {
             Answer::Unreachable => (Fault::Unreachable, Evidence::Certain),
             Answer::Gone => (Fault::Gone, Evidence::Gone),
             Answer::State(peer) => {
-                let channel = peer
-                    .channels
-                    .iter()
-                    .find(|channel| (channel.peer, channel.direction) == (waiter, edge.direction.opposite()));
+                let channel = peer.channel(waiter, edge.direction.opposite());
                 let (posted, reached, finished) =
                     channel.map_or((0, 0, 0), |channel| (channel.posted, channel.reached, channel.finished));
                 if edge.sequence <= if edge.until_finished { reached } else { posted } {
@@ -147,21 +149,39 @@ impl WaitForGraph {
                     self.held_by.entry(waiter).or_default().push(edge.peer);
                     return true;
                 }
-                let fault = match peer.last_post {
-                    _ if peer.waits_elsewhere => Fault::WaitsElsewhere,
-                    last_post if posted < edge.sequence => Fault::NotPosted(last_post),
-                    last_post => Fault::NotReached(last_post),
+                let fault = match () {
+                    () if peer.waits_elsewhere => Fault::WaitsElsewhere,
+                    () if posted < edge.sequence => Fault::NotPosted,
+                    () => Fault::NotReached,
                 };
                 let is_certain = edge.direction == Direction::Receive && !peer.waits_elsewhere;
                 (fault, if is_certain { Evidence::Certain } else { Evidence::Weak })
             }
         };
+        let root = || Verdict::Root { path: [self.path_to(waiter), vec![edge.peer]].concat(), fault };
+        let is_excused = !self.patience.is_zero() && self.is_excused(&root());
+        let evidence = if is_excused { Evidence::Excused } else { evidence };
         if self.root.as_ref().is_none_or(|(_, best)| evidence > *best) {
-            let mut path = self.path_to(waiter);
-            path.push(edge.peer);
-            self.root = Some((Verdict::Root { path, fault }, evidence));
+            self.root = Some((root(), evidence));
         }
         false
+    }
+
+    pub fn state(&self, rank: Rank) -> Option<&WaitState> {
+        if let Answer::State(state) = self.answers.get(&rank)? { Some(state) } else { None }
+    }
+
+    /// The least `WaitState::held_up` of the other ranks that the verdict is about.
+    pub fn held_up(&self, verdict: &Verdict) -> Option<Duration> {
+        let held_up = |&rank: &Rank| self.state(rank).filter(|_| rank != self.start)?.held_up;
+        match verdict {
+            Verdict::Root { path, .. } | Verdict::Cycle { path, .. } => path.iter().filter_map(held_up).min(),
+            Verdict::Nobody => self.answers.keys().filter_map(held_up).min(),
+        }
+    }
+
+    pub fn is_excused(&self, verdict: &Verdict) -> bool {
+        self.held_up(verdict).is_some_and(|ago| ago < self.patience)
     }
 
     pub fn silent_ranks(&self) -> Vec<Rank> {
@@ -169,6 +189,10 @@ impl WaitForGraph {
         let mut ranks: Vec<_> = silent.map(|(&rank, _)| rank).collect();
         ranks.sort_unstable();
         ranks
+    }
+
+    fn has_heard_own_peers(&self) -> bool {
+        self.state(self.start).is_none_or(|own| own.edges.iter().all(|edge| self.answers.contains_key(&edge.peer)))
     }
 
     fn path_to(&self, rank: Rank) -> Vec<Rank> {
@@ -183,6 +207,8 @@ impl WaitForGraph {
         loop {
             match &self.root {
                 Some((root, Evidence::Certain)) => return Some(root.clone()),
+                // A culprit further off is found by the ranks that wait for it.
+                Some((root, Evidence::Excused)) if self.has_heard_own_peers() => return Some(root.clone()),
                 _ if !self.open.is_empty() && !out_of_time => return None,
                 Some((_, Evidence::Gone)) | None => {}
                 Some((root, _)) => return Some(root.clone()),

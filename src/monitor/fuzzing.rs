@@ -1,9 +1,10 @@
 //! Feeds arbitrary bytes to the control channel's parser, and what it accepts to the code that reads it.
 
 use super::diagnosis::{Answer, WaitForGraph};
-use super::report::explain;
-use crate::control::{ControlMessage, Link};
-use crate::model::{Envelope, Identity, Member, Token, Topology};
+use super::mismatch::End;
+use super::stall::explain;
+use crate::control::{ControlMessage, Failure, Link, Witnesses};
+use crate::model::{Identity, Member, Token, Topology};
 use crate::os::fork::CloseOnFork;
 use socket2::Socket;
 use std::os::unix::net::UnixStream;
@@ -19,16 +20,17 @@ pub fn parse_control_bytes(bytes: &[u8]) -> usize {
     let _ = bytes.chunks(7).try_for_each(|piece| link.take_in(piece, &topology, &mut messages));
     for message in &messages {
         match message {
-            ControlMessage::Notice(failure) => drop(failure.report(&topology, None, &[])),
-            ControlMessage::Description(Some(envelope)) => {
-                drop((envelope.summary(), Envelope::difference((0, envelope), (1, envelope))))
+            ControlMessage::Notice(failure) => drop(failure.report(&topology, "", None, &[])),
+            ControlMessage::Description(Some(post)) => {
+                let end = |rank| End { rank, post: Some(post.clone()), witnesses: Witnesses::UNKNOWN };
+                drop((post.envelope.summary(), Failure::mismatch(&topology, [0, 1].map(end))))
             }
             ControlMessage::Answer(state) => {
                 let mut graph = WaitForGraph::new(0, state.clone(), true);
                 while let Some(rank) = graph.next_question() {
                     graph.hear(rank, Answer::State(state.clone()));
                 }
-                explain(&graph.verdict(true).expect("time is up"), &topology);
+                explain(&graph.verdict(true).expect("time is up"), &graph, &topology);
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use crate::clock::{self, Now, Time, Timeout};
 use crate::control::{ControlBlock, Failure};
 use crate::error::{Code, Error, Result};
 use crate::matching::{Operation, Pairs, Progress, Request};
-use crate::model::Topology;
+use crate::model::{Name, Origin, Topology};
 use crate::os::net::Waker;
 use crate::os::thread::Worker;
 use crate::sync::lock;
@@ -88,9 +88,9 @@ impl Locked<'_> {
         self.settle(before);
     }
 
-    pub fn post(&mut self, operation: &Arc<Operation>) -> Request {
+    pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin) -> Request {
         let Inner { machine, actions, .. } = &mut *self.inner;
-        let (before, (request, new_actions)) = (actions.len(), machine.post(operation, self.now));
+        let (before, (request, new_actions)) = (actions.len(), machine.post(operation, origin, self.now));
         append(actions, new_actions);
         self.settle(before);
         request
@@ -250,6 +250,14 @@ impl Monitor {
         self.tell(Event::TimeoutSet(timeout));
     }
 
+    pub fn set_name(&self, name: Option<Name>) {
+        self.lock().step(Event::Named(name));
+    }
+
+    pub fn set_step(&self, step: i64) {
+        self.lock().step(Event::Stepped(step));
+    }
+
     /// True as soon as `verdict` would give an error. It takes no lock and never waits.
     #[inline]
     pub fn is_failing(&self) -> bool {
@@ -358,6 +366,11 @@ impl Monitor {
         self.give_actions_a_head_start();
     }
 
+    pub fn warn(&self, text: &str) {
+        let heading = self.lock().machine().heading();
+        log::warn!("{heading}: {text}");
+    }
+
     /// The failure's report, or else the state of a live communicator.
     pub fn report(&self) -> String {
         self.verdict()
@@ -372,10 +385,15 @@ pub fn print_failure(error: &Error, exits: bool) {
     if exits { logging::print(&error.text) } else { log::error!("{}", error.text) }
 }
 
-pub fn exit_after_failure(has_printed: bool) -> ! {
+/// Gives the report time to get out, whichever rank prints it, before the launcher learns of an exit and kills them all.
+pub fn await_report(has_printed: bool) {
     logging::flush(PRINT_AT_EXIT);
     if !has_printed {
         std::thread::sleep(EXIT_LINGER);
     }
+}
+
+pub fn exit_after_failure(has_printed: bool) -> ! {
+    await_report(has_printed);
     os::process::exit_at_once(EXIT_STATUS)
 }

@@ -6,9 +6,11 @@
 mod diagnosis;
 mod handle;
 mod machine;
+mod mismatch;
 mod posting;
 mod registry;
 mod report;
+mod stall;
 mod thread;
 mod waiting;
 
@@ -21,6 +23,7 @@ mod tests;
 #[cfg(test)]
 mod wire_tests;
 
-pub use handle::{EXIT_STATUS, Monitor, MonitorSettings, Supervised, exit_after_failure, print_failure};
+pub use handle::{EXIT_STATUS, Monitor, MonitorSettings, Supervised, await_report, exit_after_failure, print_failure};
+pub use registry::expect_delay;
 pub use thread::{Sockets, start};
 pub use waiting::Awaited;

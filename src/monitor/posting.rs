@@ -6,7 +6,7 @@ use crate::Rank;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::matching::{Channel, Guarantees, Leg, Operation, Post, Request};
-use crate::model::{Direction, Envelope, Purpose};
+use crate::model::{CallKind, Direction, Envelope, Label, Origin, Purpose};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -41,20 +41,21 @@ impl Monitor {
     pub fn replay_of(&self, commit: &Operation) -> Arc<Operation> {
         let mut locked = self.lock();
         locked.inner.actions.reserve(commit.legs.len());
-        let sequences = locked.machine().queue.reserve(commit);
+        let queue = &mut locked.machine().queue;
+        let (sequences, count) = (queue.reserve(commit), queue.calls(CallKind::Commit));
         drop(locked);
         let replay = |(leg, sequence): (&Leg, u64)| Leg {
             envelope: Arc::new(Envelope::new(Purpose::Replay(sequence), leg.envelope.messages.clone())),
             ..*leg
         };
         let legs = commit.legs.iter().zip(sequences).map(replay).collect();
-        Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes })
+        Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes, commit: Some(count) })
     }
 
     /// Numbers an operation. The caller must then launch it, or fail.
     ///
     /// A commit or warm-up waits here for its peers, and so does the first use of a channel that has to connect.
-    pub fn enter(&self, operation: &Arc<Operation>, deadline: Time) -> Result<Request> {
+    pub fn enter(&self, operation: &Arc<Operation>, origin: Origin, deadline: Time) -> Result<Request> {
         let mut locked = self.lock();
         let lagging = locked.machine().queue.lagging(operation);
         if !lagging.is_empty() {
@@ -63,15 +64,20 @@ impl Monitor {
             self.rendezvous(what, lagging, deadline)?;
             locked = self.lock();
         }
-        let mut request = locked.post(operation);
+        let mut request = locked.post(operation, origin);
         let (queue, posts) = (&locked.machine().queue, std::mem::take(&mut request.rendezvous));
         let what = (!posts.is_empty())
-            .then(|| queue.describe(request.number, None).unwrap_or_else(|| queue.naming_peers("a commit", &posts)));
+            .then(|| queue.describe(request.number, None).unwrap_or_else(|| queue.describe_commit(&posts)));
         drop(locked);
         if let Some(what) = what {
             self.rendezvous(what, posts, deadline)?;
         }
         self.verdict().map(|()| request)
+    }
+
+    /// The label of an operation that has just been entered.
+    pub fn label(&self, number: u64) -> Label {
+        self.lock().machine().queue.record(number).map(|record| record.label.clone()).unwrap_or_default()
     }
 
     fn rendezvous(&self, what: String, posts: Vec<Post>, deadline: Time) -> Result<()> {
@@ -95,10 +101,12 @@ impl Monitor {
 
     /// For a commit that receives from `peer`.
     pub fn receive_note(&self, peer: Rank, deadline: Time) -> Result<Vec<u8>> {
-        let channel = self.lock().machine().queue.find_channel(peer, Direction::Receive);
-        let posts = Vec::from_iter(channel.map(|channel| Post { channel, sequence: 0 }));
-        let call =
-            BlockedCall { what: format!("a commit, waiting for rank {peer}"), posts, until_finished: false, deadline };
+        let mut locked = self.lock();
+        let queue = &locked.machine().queue;
+        let last = queue.last_posts(|channel| (channel.peer, channel.direction) == (peer, Direction::Receive));
+        let posts = Vec::from_iter(last.iter().map(|post| Post { sequence: 0, ..*post }));
+        let call = BlockedCall { what: queue.describe_commit(&last), posts, until_finished: false, deadline };
+        drop(locked);
         self.await_peers(Event::Blocked(Some(call)), deadline, || self.lock().machine().take_note(peer))
     }
 

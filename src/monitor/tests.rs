@@ -5,7 +5,7 @@ use crate::clock::{self, Time, Timeout};
 use crate::control::{ControlBlock, Listener, LocalSocket, interface};
 use crate::error::Code;
 use crate::matching::{Guarantees, Operation, Pairs};
-use crate::model::{Direction, Envelope, Identity, Member, Purpose, Token, Topology};
+use crate::model::{Direction, Envelope, Identity, Member, Origin, Purpose, Token, Topology};
 use crate::os::segment::SharedRange;
 use crate::{Rank, os};
 use std::net::{IpAddr, Ipv4Addr};
@@ -36,7 +36,13 @@ impl Drop for Started {
 
 fn member(host: u64, rank: usize, listener: &Listener) -> Member {
     let identity = Identity { host, process: rank as u64, thread: 0 };
-    Member { identity, host_name: format!("node{host}"), pid: rank as u32, pid_namespace: 0, address: listener.address }
+    Member {
+        identity,
+        host_name: format!("node{host}"),
+        pid: rank as u32,
+        address: listener.address,
+        ..Member::default()
+    }
 }
 
 fn shared_file() -> SharedRange {
@@ -94,7 +100,11 @@ fn one_message(
 /// Posts one message, and plays the stream that reaches it.
 fn post(monitor: &Monitor, direction: Direction, peer: Rank, bytes: u64) {
     monitor
-        .enter(&one_message(monitor, direction, peer, bytes, Guarantees::default()), Time::now() + PATIENCE)
+        .enter(
+            &one_message(monitor, direction, peer, bytes, Guarantees::default()),
+            Origin::Call,
+            Time::now() + PATIENCE,
+        )
         .unwrap();
     monitor.progress.mark_reached();
 }
@@ -138,7 +148,8 @@ fn leaving_is_no_failure_but_posting_to_the_leaver_is() {
     std::thread::sleep(Duration::from_millis(600));
     assert!(ranks.iter().all(|rank| rank.verdict().is_ok()));
     let connects = Guarantees { connects_on_first_use: true, ..Guarantees::default() };
-    let _ = ranks[0].enter(&one_message(&ranks[0], Direction::Send, 2, 8, connects), Time::now() + PATIENCE);
+    let _ =
+        ranks[0].enter(&one_message(&ranks[0], Direction::Send, 2, 8, connects), Origin::Call, Time::now() + PATIENCE);
     ranks.iter().for_each(|monitor| assert_dies(monitor, Code::Peer, Some(2), "has left"));
 }
 

@@ -4,9 +4,7 @@ use super::diagnosis::Answer;
 use super::handle::{Locked, Monitor, MonitorSettings, Supervised, exit_after_failure};
 use super::machine::{Action, Event, Requester};
 use super::registry;
-use crate::control::{
-    ControlBlock, ControlMessage, Failure, Finding, LinkEvent, Links, Listener, LocalSocket, WaitState,
-};
+use crate::control::{ControlBlock, ControlMessage, Failure, Finding, LinkEvent, Links, Listener, LocalSocket};
 use crate::error::{Error, Result, catching};
 use crate::matching::Pairs;
 use crate::model::{LocalRank, Topology};
@@ -181,14 +179,15 @@ impl MonitorThread<'_> {
                 self.requests.remove(&peer);
                 self.events.push(Event::Examined(peer, self.examine(peer)));
             }
-            Action::Tell { state, to, activity } => {
-                let waits_elsewhere = state.edges.is_empty() && registry::waiting_beside(self.monitor).is_some();
-                let state = WaitState { waits_elsewhere, ..state };
+            Action::Tell { mut state, to, activity } => {
+                state.waits_elsewhere = state.edges.is_empty() && registry::waiting_beside(self.monitor).is_some();
+                state.held_up = state.held_up.into_iter().chain(registry::held_up_beside(self.monitor)).min();
                 match to {
                     Some(peer) => self.links.send(peer, &ControlMessage::Answer(state)),
                     None => block.publish_state(state, activity),
                 }
             }
+            Action::ShareDelayNews(at) => registry::share_delay_news(self.monitor, at),
             Action::FollowOn(requester) => self.follow_on(requester),
             Action::PassFinding(Requester { communicator, asker, .. }, finding) => {
                 registry::find(communicator)
@@ -220,13 +219,21 @@ impl MonitorThread<'_> {
     }
 
     fn follow_on(&mut self, requester: Requester) {
-        let line = match registry::waiting_beside(self.monitor) {
+        let (line, is_conclusive) = match registry::waiting_beside(self.monitor) {
             Some(there) if !requester.visited.contains(&registry::key(&there)) => {
                 return there.tell(Event::SearchFor(requester));
             }
-            Some(_) => "that closes a cycle across communicators: all ranks must post to them in the same order",
-            None => "it has stopped waiting there since",
+            Some(_) => {
+                ("that closes a cycle across communicators: all ranks must post to them in the same order", true)
+            }
+            None => ("it has stopped waiting there since", false),
         };
-        self.events.push(Event::Found(requester.asker, Finding { lines: vec![line.into()], culprit: None }));
+        let finding = Finding {
+            lines: vec![line.into()],
+            culprit: None,
+            is_conclusive,
+            held_up: registry::held_up_beside(self.monitor),
+        };
+        self.events.push(Event::Found(requester.asker, finding));
     }
 }

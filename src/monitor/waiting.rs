@@ -32,7 +32,7 @@ impl Monitor {
     pub fn await_operation(
         &self,
         mut expected: Option<u64>,
-        deadline: Time,
+        mut deadline: Time,
         mut is_ready: impl FnMut() -> Result<bool>,
         idle: impl Fn(Duration),
     ) -> Result<()> {
@@ -48,6 +48,7 @@ impl Monitor {
             if waited >= BRIEF_WAIT || now >= deadline {
                 let mut locked = self.lock();
                 expected.take().into_iter().for_each(|number| locked.step(Event::Expecting(number, deadline)));
+                deadline = locked.inner.machine.extended(deadline, now);
                 let is_nearly_due = locked.machine().next_deadline().is_some_and(|due| due <= deadline + NEARLY_DUE);
                 if now >= deadline + if is_nearly_due { OVERTIME } else { Duration::ZERO } {
                     let doing = locked.machine().doing(None);
@@ -61,10 +62,33 @@ impl Monitor {
     }
 
     /// Waits for work that needs no peer, and gives BUSY at the deadline. `what` says what is going on.
-    pub fn await_local<T>(&self, what: &str, deadline: Time, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
-        let result = clock::poll_for(deadline, || poll().map(Some).or(self.is_failing().then_some(None)));
+    pub fn await_local<T>(&self, what: &str, deadline: Time, poll: impl FnMut() -> Option<T>) -> Result<T> {
+        let result = self.poll_until_failure(deadline, Duration::ZERO, poll);
         self.verdict()?;
-        result.flatten().ok_or_else(|| self.busy_with(what))
+        result.ok_or_else(|| self.busy_with(what))
+    }
+
+    /// Gives up on a failure, or `overtime` after the deadline, which a peer's announced delay may put off.
+    fn poll_until_failure<T>(
+        &self,
+        mut deadline: Time,
+        overtime: Duration,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        loop {
+            let polled =
+                clock::poll_for(deadline + overtime, || poll().map(Some).or(self.is_failing().then_some(None)));
+            if let Some(outcome) = polled {
+                return outcome;
+            }
+            deadline = Some(self.extended(deadline)).filter(|&extended| extended > deadline)?;
+        }
+    }
+
+    /// A call's deadline, put off by the time that it has waited for ranks which announced a delay.
+    pub fn extended(&self, deadline: Time) -> Time {
+        let locked = self.lock();
+        locked.inner.machine.extended(deadline, locked.now.time)
     }
 
     fn busy(&self, doing: Option<String>) -> Error {
@@ -86,15 +110,10 @@ impl Monitor {
     }
 
     /// `blocking` tells the machine what the call waits for, and the machine times it.
-    pub(super) fn await_peers<T>(
-        &self,
-        blocking: Event,
-        deadline: Time,
-        mut poll: impl FnMut() -> Option<T>,
-    ) -> Result<T> {
+    pub(super) fn await_peers<T>(&self, blocking: Event, deadline: Time, poll: impl FnMut() -> Option<T>) -> Result<T> {
         self.lock().step(blocking);
-        let result = clock::poll_for(deadline + OVERTIME, || poll().map(Some).or(self.is_failing().then_some(None)));
-        let result = self.verdict().and_then(|()| result.flatten().ok_or_else(|| self.give_up()));
+        let result = self.poll_until_failure(deadline, OVERTIME, poll);
+        let result = self.verdict().and_then(|()| result.ok_or_else(|| self.give_up()));
         self.lock().step(Event::Blocked(None));
         result
     }
@@ -115,7 +134,8 @@ impl Monitor {
             Awaited::Operation(number) => (queue.describe(number, None).unwrap_or_default(), queue.posts_of(number)),
             Awaited::LastCommit => {
                 let last_purpose = |channel: &Channel| Some(channel.envelope_at(channel.posted)?.purpose);
-                ("a commit".into(), queue.last_posts(|channel| last_purpose(channel) == Some(Purpose::Commit)))
+                let posts = queue.last_posts(|channel| last_purpose(channel) == Some(Purpose::Commit));
+                (queue.describe_commit(&posts), posts)
             }
         };
         drop(locked);

@@ -3,23 +3,27 @@
 use super::fuzzing::parse_control_bytes;
 use super::tests::{assert_dies, start_hosts};
 use crate::control::{
-    ControlMessage, Edge, Failure, Finding, Greeting, MAX_FRAME_BYTES, Probe, WaitState, encode_frame,
+    ControlMessage, Description, Edge, Failure, Finding, Greeting, MAX_FRAME_BYTES, Probe, WaitState, encode_frame,
 };
 use crate::error::Code;
 use crate::hash::Random;
-use crate::model::{Direction, Envelope, Purpose};
+use crate::model::{Direction, Envelope, Label, Purpose};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 fn conversation() -> (Vec<u8>, usize) {
-    let edges = vec![Edge { peer: 2, direction: Direction::Receive, sequence: 3, until_finished: true }];
+    let edges =
+        vec![Edge { peer: 2, direction: Direction::Receive, sequence: 3, until_finished: true, listing: Some(1) }];
     let messages = [
         ControlMessage::Notice(Failure::timeout(1, "timed out".into(), Some(3), vec!["a line".into()])),
         ControlMessage::Announce { direction: Direction::Send, sequence: 9, signature: u64::MAX },
-        ControlMessage::Description(Some(Envelope::new(Purpose::Replay(4), vec![(-1, 1 << 40), (7, 0)]).into())),
+        ControlMessage::Description(Some(Description {
+            envelope: Envelope::new(Purpose::Replay(4), vec![(-1, 1 << 40), (7, 0)]).into(),
+            label: Label::default(),
+        })),
         ControlMessage::Probe(Probe { collective: 2, line: "é".into() }),
-        ControlMessage::Answer(WaitState { edges, ..WaitState::default() }),
+        ControlMessage::Answer(WaitState { edges, ..WaitState::default() }.into()),
         ControlMessage::Finding(Finding::default()),
         ControlMessage::Goodbye { sent: 1, received: 2 },
     ];

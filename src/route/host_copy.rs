@@ -67,6 +67,27 @@ unsafe fn unpack_from(mut packed: u64, bytes: u64, to: &Buffer, skip: u64) {
     });
 }
 
+/// Integers have no NaN, and are left as they are.
+pub fn fill_with_nan(to: &Buffer, element: Element) {
+    let nan: &[u8] = match element {
+        Element::Float32 => &f32::NAN.to_ne_bytes(),
+        Element::Float64 => &f64::NAN.to_ne_bytes(),
+        Element::Int32 | Element::Int64 | Element::Uint64 => return,
+    };
+    let piece = nan.repeat(512);
+    for skip in (0..to.bytes()).step_by(piece.len()) {
+        // SAFETY: `piece` is readable.
+        unsafe {
+            unpack_from(
+                piece.as_ptr().expose_provenance() as u64,
+                (to.bytes() - skip).min(piece.len() as u64),
+                to,
+                skip,
+            )
+        }
+    }
+}
+
 /// Stores all of `from` in the buffer, after its first `skip` bytes.
 pub fn unpack(from: RawBytes, to: &Buffer, skip: u64) {
     // SAFETY: `from` is readable.

@@ -32,7 +32,7 @@ pub struct Facts {
 
 impl Facts {
     /// Enough for the longest.
-    pub const WORDS: usize = 14;
+    pub const WORDS: usize = 15;
 }
 
 /// A rank's NCCL, and how its variables set it up.
@@ -55,6 +55,13 @@ pub struct Readiness {
 impl Readiness {
     /// Enough for the longest.
     pub const WORDS: usize = 6;
+}
+
+/// World ranks would only clutter the reports of a communicator that numbers its ranks as the whole job does.
+pub fn drop_needless_world_ranks(facts: &mut [Facts]) {
+    if (0..).zip(&*facts).all(|(rank, facts)| facts.member.world_rank.is_none_or(|in_world| in_world == rank)) {
+        facts.iter_mut().for_each(|facts| facts.member.world_rank = None);
+    }
 }
 
 /// The most common value, a tie going to the lowest rank's, and the ranks that have another.

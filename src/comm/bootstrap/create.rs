@@ -48,7 +48,8 @@ pub fn create(rank: i32, size: i32, allreduce: Allreduce, config: Result<Config>
         if exits {
             monitor::exit_after_failure(prints);
         }
-        error
+        // Ranks that are numbered wrongly may have no rank 0 among them.
+        Error { is_printed: prints || rounds.are_ranks_sound, ..error }
     })
 }
 
@@ -79,6 +80,7 @@ fn bring_up(
     background: &mut Option<Background>,
 ) -> Result<Communicator> {
     rounds.handshake()?;
+    rounds.are_ranks_sound = true;
     let (rank, size, timeout) = (rounds.rank(), rounds.size(), rounds.timeout);
 
     let local = attempt(|| LocalFacts::probe(settings?));
@@ -87,7 +89,8 @@ fn bring_up(
         words[size * Facts::WORDS..].copy_from_slice(&local.random);
     })?;
     let (facts, token) = words.split_at(size * Facts::WORDS);
-    let facts = facts.chunks(Facts::WORDS).map(decode).collect::<Result<Vec<Facts>>>()?;
+    let mut facts = facts.chunks(Facts::WORDS).map(decode).collect::<Result<Vec<Facts>>>()?;
+    agreement::drop_needless_world_ranks(&mut facts);
     let transport = agreement::choose_transport(&facts)?;
     let members = facts.iter().map(|facts| facts.member.clone()).collect();
     let mut topology = Topology::new(rank, members, Token(std::array::from_fn(|at| token[at])));
@@ -183,6 +186,7 @@ impl LocalFacts {
             identity: Identity { host: host_key(settings.host_id.clone()), process, thread },
             host_name: text::clipped(&identity::host_name(), HOST_NAME_BYTES).into(),
             pid: std::process::id(),
+            world_rank: settings.world_rank,
             pid_namespace: identity::namespace("pid"),
             address: None,
         };
@@ -202,9 +206,8 @@ impl LocalFacts {
     fn describe(&self, topology: &Topology, transport: Transport, libraries: &Libraries) -> String {
         let pid = self.facts.member.pid;
         let mut text = format!(
-            "rank {} of {}: host {}, pid {pid}, transport {}",
-            topology.rank,
-            topology.size(),
+            "{}: host {}, pid {pid}, transport {}",
+            topology.heading(None),
             identity::host_name(),
             transport.name()
         );

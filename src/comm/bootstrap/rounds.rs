@@ -48,11 +48,13 @@ pub struct Rounds<'a> {
     made: u32,
     /// Its verdict is then this rank's alone.
     pub has_callback_failed: bool,
+    /// The handshake has shown that the ranks are numbered from 0 up.
+    pub are_ranks_sound: bool,
 }
 
 impl<'a> Rounds<'a> {
     pub fn new(allreduce: Allreduce<'a>, claim: Claim, timeout: Timeout) -> Rounds<'a> {
-        Rounds { allreduce, claim, timeout, made: 0, has_callback_failed: false }
+        Rounds { allreduce, claim, timeout, made: 0, has_callback_failed: false, are_ranks_sound: false }
     }
 
     /// This and `size` mean something only after a good handshake.
@@ -121,7 +123,7 @@ impl<'a> Rounds<'a> {
                 format!("rank {} ({}, pid {}): {}", self.rank(), identity::host_name(), std::process::id(), error.text);
             // Of several ranks that run out of time, none can be told to be the one that the rest waited for.
             let culprit = error.culprit.or((error.code != Code::Timeout || faulty.len() == 1).then_some(self.rank()));
-            encode(&Error { code: error.code, culprit, text: text::clipped(&text, TEXT_BYTES).into() }, &mut words);
+            encode(&Error { culprit, ..Error::new(error.code, text::clipped(&text, TEXT_BYTES)) }, &mut words);
         }
         self.sum(&mut words)?;
         let error: Error = decode(&words)?;

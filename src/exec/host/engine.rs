@@ -1,5 +1,6 @@
 //! Moves the posted operations, in order, as far as the peers allow. It never waits.
 
+use super::unawaited::Unawaited;
 use crate::matching::MAX_UNFINISHED;
 use crate::model::{Cursor, Memory};
 use crate::monitor::Monitor;
@@ -17,13 +18,14 @@ pub struct Engine {
     cursors: Vec<Cursor>,
     /// Which of the stage's own copies is under way, and how many of its bytes are done.
     own_progress: (usize, u64),
+    pub unawaited: Unawaited,
 }
 
 impl Engine {
     /// It has room for `flows` at once, so that a post allocates nothing.
     pub fn new(flows: usize) -> Engine {
         let (queue, cursors) = (VecDeque::with_capacity(MAX_UNFINISHED as usize), Vec::with_capacity(flows));
-        Engine { queue, stage: 0, cursors, own_progress: (0, 0) }
+        Engine { queue, stage: 0, cursors, own_progress: (0, 0), unawaited: Unawaited::new() }
     }
 
     pub fn push(&mut self, stages: Arc<[HostStage]>) {

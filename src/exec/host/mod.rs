@@ -3,5 +3,6 @@
 
 mod engine;
 mod queue;
+mod unawaited;
 
 pub use queue::HostQueue;

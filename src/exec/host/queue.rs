@@ -1,6 +1,7 @@
 //! Decides which thread drives the engine, and how each passes the time.
 
 use super::engine::Engine;
+use super::unawaited;
 use crate::clock::Time;
 use crate::error::{Result, catching};
 use crate::model::{Buffer, Stage};
@@ -11,8 +12,8 @@ use crate::route::{HostPart, HostStage, Planning, Routes};
 use crate::sync::lock;
 use crate::timing::{HOST_SLEEP, HOST_SPIN, HOST_YIELD, NEVER};
 use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -24,6 +25,8 @@ pub struct HostQueue {
     /// A caller that waits drives the engine itself, and the progress thread stands aside.
     is_caller_waiting: AtomicBool,
     is_closed: AtomicBool,
+    /// The last operation that the caller has asked after.
+    awaited: AtomicU64,
 }
 
 impl HostQueue {
@@ -36,6 +39,7 @@ impl HostQueue {
             engine,
             is_caller_waiting: false.into(),
             is_closed: false.into(),
+            awaited: 0.into(),
         })
     }
 
@@ -65,14 +69,27 @@ impl HostQueue {
     }
 
     /// With `is_awaited` the caller waits for it at once.
-    pub fn launch(&self, stages: &Arc<[HostStage]>, is_awaited: bool) {
+    pub fn launch(&self, stages: &Arc<[HostStage]>, number: u64, is_awaited: bool) {
         let mut engine = lock(&self.engine);
         engine.push(stages.clone());
         engine.advance(&self.monitor);
-        if !is_awaited && engine.is_pressing() {
-            drop(engine);
+        if is_awaited {
+            return;
+        }
+        let (is_pressing, is_suspect) =
+            (engine.is_pressing(), engine.unawaited.add(stages, number, self.awaited.load(Relaxed)));
+        drop(engine);
+        if is_pressing {
             self.wake_progress_thread();
         }
+        if is_suspect && self.monitor.block.claim_warning() {
+            self.monitor.warn(&unawaited::warning(&self.monitor.label(number).to_string()));
+        }
+    }
+
+    /// Two threads may race here, at the price of a warning that is late or needless.
+    pub fn note_awaited(&self, number: u64) {
+        self.awaited.store(self.awaited.load(Relaxed).max(number), Relaxed);
     }
 
     fn advance(&self) -> bool {

@@ -4,15 +4,19 @@ use crate::hash::Random;
 use std::time::Instant;
 
 fn receive_from(peer: Rank) -> Edge {
-    Edge { peer, direction: Direction::Receive, sequence: 1, until_finished: true }
+    Edge { peer, direction: Direction::Receive, sequence: 1, until_finished: true, listing: None }
 }
 
 fn waiting(edges: impl IntoIterator<Item = Edge>) -> WaitState {
     WaitState { edges: edges.into_iter().collect(), ..WaitState::default() }
 }
 
+fn saying(state: WaitState) -> Answer {
+    Answer::State(state.into())
+}
+
 fn sending_to(peer: Rank, posted: u64, reached: u64, finished: u64) -> ChannelState {
-    ChannelState { peer, direction: Direction::Send, posted, reached, finished }
+    ChannelState { peer, direction: Direction::Send, posted, reached, finished, is_listed: true }
 }
 
 /// Searches from `start`, and counts the ranks asked.
@@ -41,16 +45,16 @@ fn root(path: &[Rank], fault: Fault) -> Verdict {
 fn the_end_of_a_chain_is_blamed_for_what_it_is_doing() {
     let queued = WaitState { channels: vec![sending_to(2, 1, 0, 0)], ..waiting([]) };
     let ends = [
-        (Answer::State(waiting([])), Fault::NotPosted(None)),
-        (Answer::State(queued), Fault::NotReached(None)),
-        (Answer::State(WaitState { waits_elsewhere: true, ..waiting([]) }), Fault::WaitsElsewhere),
+        (saying(waiting([])), Fault::NotPosted),
+        (saying(queued), Fault::NotReached),
+        (saying(WaitState { waits_elsewhere: true, ..waiting([]) }), Fault::WaitsElsewhere),
         (Answer::Stopped, Fault::Stopped),
         (Answer::Silent, Fault::Silent),
         (Answer::Unreachable, Fault::Unreachable),
         (Answer::Gone, Fault::Gone),
     ];
     for (end, fault) in ends {
-        let chain: Vec<_> = (1..4).map(|next| Answer::State(waiting([receive_from(next)]))).chain([end]).collect();
+        let chain: Vec<_> = (1..4).map(|next| saying(waiting([receive_from(next)]))).chain([end]).collect();
         assert_eq!(verdict(&chain), root(&[0, 1, 2, 3], fault));
     }
 }
@@ -58,38 +62,37 @@ fn the_end_of_a_chain_is_blamed_for_what_it_is_doing() {
 #[test]
 fn a_peer_that_has_done_its_part_is_not_blamed_or_followed() {
     let finished = WaitState { channels: vec![sending_to(0, 1, 1, 1)], ..waiting([receive_from(3)]) };
-    let answers = [waiting([receive_from(1), receive_from(2)]), finished].map(Answer::State);
-    let answers = [&answers[..], &[Answer::Silent, Answer::State(waiting([]))]].concat();
+    let answers = [waiting([receive_from(1), receive_from(2)]), finished].map(saying);
+    let answers = [&answers[..], &[Answer::Silent, saying(waiting([]))]].concat();
     assert_eq!(verdict(&answers), root(&[0, 2], Fault::Silent));
 }
 
 #[test]
 fn a_peer_in_the_same_exchange_is_followed_only_for_want_of_better() {
-    let companion = Answer::State(WaitState { channels: vec![sending_to(0, 1, 1, 0)], ..waiting([receive_from(3)]) });
-    let answers = |edges: &[Edge]| {
-        [Answer::State(waiting(edges.to_vec())), companion.clone(), Answer::Silent, Answer::State(waiting([]))]
-    };
+    let companion = saying(WaitState { channels: vec![sending_to(0, 1, 1, 0)], ..waiting([receive_from(3)]) });
+    let answers =
+        |edges: &[Edge]| [saying(waiting(edges.to_vec())), companion.clone(), Answer::Silent, saying(waiting([]))];
     assert_eq!(verdict(&answers(&[receive_from(1), receive_from(2)])), root(&[0, 2], Fault::Silent));
-    assert_eq!(verdict(&answers(&[receive_from(1)])), root(&[0, 1, 3], Fault::NotPosted(None)));
+    assert_eq!(verdict(&answers(&[receive_from(1)])), root(&[0, 1, 3], Fault::NotPosted));
 }
 
 #[test]
 fn a_missing_send_outweighs_a_missing_receive_which_may_be_buffered() {
     let send = Edge { direction: Direction::Send, ..receive_from(1) };
-    let answers = [waiting([send, receive_from(2)]), waiting([]), waiting([])].map(Answer::State);
-    assert_eq!(verdict(&answers), root(&[0, 2], Fault::NotPosted(None)));
+    let answers = [waiting([send, receive_from(2)]), waiting([]), waiting([])].map(saying);
+    assert_eq!(verdict(&answers), root(&[0, 2], Fault::NotPosted));
 }
 
 #[test]
 fn a_cycle_is_found_whole_also_from_outside() {
-    let answers = [1, 2, 3, 1].map(|next| Answer::State(waiting([receive_from(next)])));
+    let answers = [1, 2, 3, 1].map(|next| saying(waiting([receive_from(next)])));
     assert_eq!(verdict(&answers), Verdict::Cycle { path: vec![0, 1, 2, 3], back_to: 1 });
 }
 
 #[test]
 fn two_ranks_at_their_posts_are_no_cycle() {
     let at_post =
-        |peer| Answer::State(WaitState { channels: vec![sending_to(peer, 1, 1, 0)], ..waiting([receive_from(peer)]) });
+        |peer| saying(WaitState { channels: vec![sending_to(peer, 1, 1, 0)], ..waiting([receive_from(peer)]) });
     assert_eq!(verdict(&[at_post(1), at_post(0)]), Verdict::Nobody);
 }
 
@@ -106,7 +109,7 @@ fn a_rank_that_merely_waits_is_never_blamed() {
             })
             .collect();
         let answers: Vec<_> =
-            waits.iter().map(|peers| Answer::State(waiting(peers.iter().copied().map(receive_from)))).collect();
+            waits.iter().map(|peers| saying(waiting(peers.iter().copied().map(receive_from)))).collect();
         let path = match verdict(&answers) {
             Verdict::Root { path, .. } => {
                 assert!(waits[*path.last().unwrap() as usize].is_empty());
@@ -124,7 +127,7 @@ const RANKS: Rank = 100_000;
 #[test]
 fn at_scale_a_cycle_through_every_rank_is_found() {
     let began = Instant::now();
-    let (verdict, _) = search(0, true, |rank| Answer::State(waiting([receive_from((rank + 1) % RANKS)])));
+    let (verdict, _) = search(0, true, |rank| saying(waiting([receive_from((rank + 1) % RANKS)])));
     assert_eq!(verdict, Verdict::Cycle { path: (0..RANKS).collect(), back_to: 0 });
     println!("a cycle of {RANKS} ranks: {:?}", began.elapsed());
 }
@@ -147,7 +150,7 @@ fn at_scale_a_stall_is_traced_across_a_grid() {
         let channels =
             neighbours(rank).map(|peer| sending_to(peer, sequence, sequence, sequence.saturating_sub(1))).collect();
         let edges = neighbours(rank).filter(|_| sequence > 0).map(|peer| Edge { sequence, ..receive_from(peer) });
-        Answer::State(WaitState { channels, ..waiting(edges) })
+        saying(WaitState { channels, ..waiting(edges) })
     };
     let (began, furthest) = (Instant::now(), 25 + 50 * 25 + 2500 * 20);
     let (Verdict::Root { path, .. }, asked) = search(furthest, true, answer) else { panic!("no root") };

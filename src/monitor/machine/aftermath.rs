@@ -17,7 +17,12 @@ impl Machine {
         let has_closed = matches!(self.life, Life::Closing(..) | Life::Stopped);
         self.searches.clear();
         self.health = Health::Failed(Box::new(Aftermath {
-            report: failure.report(&self.topology, self.doing(failure.culprit), &self.queue.recent(now)),
+            report: failure.report(
+                &self.topology,
+                &self.heading(),
+                self.doing(failure.culprit),
+                &self.queue.recent(now),
+            ),
             failure: failure.clone(),
             failed_at: now,
             uninformed: BTreeSet::from_iter(self.outbox.linked_peers()),

@@ -5,6 +5,7 @@ use crate::clock::{Time, Timeout};
 use crate::control::{ControlMessage, Failure, Finding, LinkEvent, WaitState};
 use crate::error::Error;
 use crate::matching::{Position, Post};
+use crate::model::Name;
 use crate::monitor::diagnosis::Answer;
 
 /// A call that cannot go on without its peers.
@@ -15,6 +16,14 @@ pub struct BlockedCall {
     /// Whether the peers must finish their posts, rather than only make them.
     pub until_finished: bool,
     pub deadline: Time,
+}
+
+/// A delay that this rank has announced.
+#[derive(Clone, Debug)]
+pub struct Delay {
+    pub until: Time,
+    pub length: Timeout,
+    pub reason: Option<Name>,
 }
 
 /// A search in another communicator of this process that has led to this one.
@@ -43,6 +52,10 @@ pub enum Event {
     /// Create has succeeded. Until then it reports failures itself.
     Opened,
     TimeoutSet(Timeout),
+    Named(Option<Name>),
+    Stepped(i64),
+    /// `None` calls it off.
+    DelayAnnounced(Option<Delay>),
     Blocked(Option<BlockedCall>),
     /// A blocking call has posted this operation, and fails if it is still running at this time.
     Expecting(u64, Time),
@@ -75,6 +88,8 @@ pub enum Event {
     /// Every action up to `Action::ConfirmNotices` has been carried out.
     NoticesSent,
 
+    /// From `Action::ShareDelayNews` in another communicator of this process.
+    DelayNews(Time),
     SearchFor(Requester),
     /// The end of the search that this rank of ours asked for in another communicator.
     Found(Rank, Finding),
@@ -108,13 +123,14 @@ pub enum Action {
     /// Say at once what can be told of a peer that has not answered.
     Examine(Rank),
     /// Send this rank's wait state to `to`, or else publish it in the control block, where it stays valid until
-    /// `activity` changes. The thread adds `waits_elsewhere`, since the machine knows of no other communicator.
+    /// `activity` changes. The thread adds what it knows of the other communicators, which the machine does not.
     Tell {
-        state: WaitState,
+        state: Box<WaitState>,
         to: Option<Rank>,
         activity: u64,
     },
 
+    ShareDelayNews(Time),
     /// Have the communicator on which this participant waits search on, and give `Event::Found`.
     FollowOn(Requester),
     PassFinding(Requester, Finding),

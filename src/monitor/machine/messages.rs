@@ -7,7 +7,7 @@ use super::search::Reason;
 use super::state::{Health, Life, Machine, Suspicion};
 use crate::Rank;
 use crate::clock::{Now, Time};
-use crate::control::{ControlMessage, Failure, LinkLoss};
+use crate::control::{ControlMessage, Failure, LinkLoss, Witnesses};
 use crate::error::Error;
 use crate::matching::Post;
 use crate::model::Direction;
@@ -45,18 +45,27 @@ impl Machine {
             ControlMessage::Announce { direction, sequence, signature } => {
                 let channel = self.queue.channel(peer, direction.opposite(), None);
                 if !self.queue.channels[channel].hear(sequence, signature) {
-                    self.suspect(Suspicion::Mismatch(Post { channel, sequence }), now);
+                    self.suspect(Suspicion::mismatch(Post { channel, sequence }, now), now);
                 }
             }
             ControlMessage::Describe { direction, sequence } => {
-                let channel = self.queue.find_channel(peer, direction.opposite());
-                let envelope = channel.and_then(|channel| self.queue.channels[channel].envelope_at(sequence).cloned());
-                self.send(peer, ControlMessage::Description(envelope), now);
+                let description = self.counterpart(peer, direction, sequence).and_then(|post| self.description(post));
+                self.send(peer, ControlMessage::Description(description), now);
             }
             ControlMessage::Description(theirs) => {
-                if let Some(post) = self.suspected_mismatch_with(peer) {
-                    self.fail(self.mismatch(post, theirs.as_deref()));
-                }
+                self.dispute_with(peer).into_iter().for_each(|dispute| dispute.description = Some(theirs.clone()))
+            }
+            ControlMessage::AskWitnesses { direction, sequence } => {
+                let post = self.counterpart(peer, direction, sequence);
+                post.into_iter().for_each(|post| self.ask_own_witnesses(post, now));
+                let witnesses = post.map_or(Witnesses::UNKNOWN, |post| self.witnesses(post));
+                self.send(peer, ControlMessage::Witnesses(witnesses), now);
+            }
+            ControlMessage::Witnesses(theirs) => {
+                self.dispute_with(peer).into_iter().for_each(|dispute| dispute.witnesses = theirs)
+            }
+            ControlMessage::AskSignature { direction, sequence } => {
+                self.counterpart(peer, direction, sequence).into_iter().for_each(|post| self.announce(post, now))
             }
             ControlMessage::LeaseRequest(requested_at) => {
                 self.promises.insert(peer, now + LEASE_GRACE);
@@ -81,6 +90,7 @@ impl Machine {
             ControlMessage::Finding(finding) => {
                 self.searches.iter_mut().for_each(|search| search.hear_finding(peer, &finding))
             }
+            ControlMessage::DelayNews(ago) => self.hear_delay_news(now - ago, now),
             ControlMessage::Leaving(sequence) => drop(self.leavers.insert(peer, sequence)),
             ControlMessage::Received => {
                 if let Some(channel) = self.queue.find_channel(peer, Direction::Send) {
@@ -89,11 +99,6 @@ impl Machine {
             }
             ControlMessage::Note(note) => self.notes.entry(peer).or_default().push_back(note),
         }
-    }
-
-    fn suspected_mismatch_with(&self, peer: Rank) -> Option<Post> {
-        let Health::Suspect(Suspicion::Mismatch(post), _) = self.health else { return None };
-        (self.queue.channels[post.channel].peer == peer).then_some(post)
     }
 
     /// Whether the loss of this peer is this rank's to report.
@@ -140,7 +145,7 @@ impl Machine {
         if let Some(channel) = self.queue.find_channel(peer, Direction::Send).filter(|_| self.is_leaving) {
             self.ask_for_receipt(channel, now);
         }
-        if let Some(post) = self.suspected_mismatch_with(peer) {
+        if let Some(post) = self.dispute_with(peer).map(|dispute| dispute.post) {
             self.ask_for_description(post, now);
         }
         for search in self.searches.iter().filter(|search| search.awaits(peer)) {

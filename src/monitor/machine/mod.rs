@@ -4,6 +4,8 @@
 //! other input is the signatures that peers on the host write beside its queue.
 
 mod aftermath;
+mod delay;
+mod dispute;
 mod event;
 mod lease;
 mod leaving;
@@ -15,5 +17,5 @@ mod state;
 mod step;
 mod watchdog;
 
-pub use event::{Action, BlockedCall, Event, Requester};
+pub use event::{Action, BlockedCall, Delay, Event, Requester};
 pub use state::{Machine, Outcome};

@@ -4,10 +4,10 @@ use super::event::{Action, Requester};
 use super::links::Outbox;
 use crate::Rank;
 use crate::clock::Time;
-use crate::control::{ControlMessage, Finding, Probe, WaitState};
+use crate::control::{ControlMessage, Finding, Probe};
 use crate::model::Topology;
 use crate::monitor::diagnosis::{Answer, Fault, Verdict, WaitForGraph};
-use crate::monitor::report::{explain, explain_silence};
+use crate::monitor::stall::{Explanation, explain, explain_silence};
 use crate::timing::{NESTED_SEARCH_LIMIT, SEARCH_LIMIT, SEARCH_RETRY, SILENCE};
 use std::collections::BTreeMap;
 
@@ -35,6 +35,8 @@ pub struct Search {
     pub first_hop: Option<Rank>,
     graph: WaitForGraph,
     graph_began: Time,
+    /// If it finds nobody, it does not look again.
+    is_brief: bool,
     /// When each was asked, or `None` once it is being examined for its silence.
     asked: BTreeMap<Rank, Option<Time>>,
     /// The rank that is searching on in another communicator, and the lines that lead to it.
@@ -43,22 +45,23 @@ pub struct Search {
 }
 
 impl Search {
-    pub fn new(reason: Reason, probe: Option<Probe>, rank: Rank, state: WaitState, now: Time) -> Search {
+    pub fn new(reason: Reason, probe: Option<Probe>, graph: WaitForGraph, is_brief: bool, now: Time) -> Search {
         Search {
-            graph: WaitForGraph::new(rank, state, !matches!(reason, Reason::Probed)),
+            graph,
             reason,
             began: now,
             probe,
             first_hop: None,
             graph_began: now,
+            is_brief,
             asked: BTreeMap::new(),
             handed_to: None,
             handed_back: None,
         }
     }
 
-    pub fn restart(&mut self, rank: Rank, state: WaitState, now: Time) {
-        (self.graph, self.graph_began) = (WaitForGraph::new(rank, state, true), now);
+    pub fn restart(&mut self, graph: WaitForGraph, now: Time) {
+        (self.graph, self.graph_began) = (graph, now);
     }
 
     pub fn awaits(&self, peer: Rank) -> bool {
@@ -93,7 +96,7 @@ impl Search {
                 return Turn::Waiting;
             };
             let lines = lines.iter().cloned().chain(finding.lines.iter().map(|line| format!("  {line}")));
-            return Turn::Found(Finding { lines: lines.collect(), culprit: finding.culprit });
+            return Turn::Found(Finding { lines: lines.collect(), ..finding });
         }
         for (&peer, asked_at) in &mut self.asked {
             if asked_at.take_if(|asked_at| now - *asked_at >= SILENCE).is_some() {
@@ -108,40 +111,43 @@ impl Search {
             self.first_hop = path.get(1).copied();
         }
         let root =
-            if let Verdict::Root { path, fault } = &verdict { path.last().map(|&root| (root, fault)) } else { None };
-        let was_starved = starved_at.is_some_and(|starved_at| starved_at >= self.began);
-        let unblamed = match root {
-            Some((root, Fault::WaitsElsewhere)) if root != topology.rank => {
+            if let Verdict::Root { path, fault } = &verdict { path.last().map(|&root| (root, *fault)) } else { None };
+        let (was_starved, is_excused) =
+            (starved_at.is_some_and(|starved_at| starved_at >= self.began), self.graph.is_excused(&verdict));
+        let Explanation { lines, culprit } = match root {
+            Some((root, Fault::WaitsElsewhere)) if root != topology.rank && !is_excused => {
                 let mut visited =
                     if let Reason::For(requester) = &self.reason { requester.visited.clone() } else { Vec::new() };
                 visited.push((topology.token.id(), topology.rank));
                 outbox.send(root, ControlMessage::FollowOn(visited), now);
-                self.handed_to = Some((root, explain(&verdict, topology)));
+                self.handed_to = Some((root, explain(&verdict, &self.graph, topology).lines));
                 return Turn::Waiting;
             }
             Some((_, Fault::Silent)) if was_starved || self.graph.silent_ranks().len() > 1 => {
                 explain_silence(&self.graph.silent_ranks(), topology)
             }
-            Some((root, _)) => {
-                return Turn::Found(Finding {
-                    lines: explain(&verdict, topology),
-                    culprit: Some(*topology.identity(root)),
-                });
-            }
-            None if verdict == Verdict::Nobody && !is_out_of_time => {
+            None if verdict == Verdict::Nobody && !is_out_of_time && !is_excused && !self.is_brief => {
                 let is_due = now - self.graph_began >= SEARCH_RETRY && !matches!(self.reason, Reason::Probed);
                 return if is_due { Turn::Restart } else { Turn::Waiting };
             }
-            None if verdict == Verdict::Nobody && !self.asked.is_empty() => {
-                vec!["the chain of waiting ranks was too long to follow in time".into()]
-            }
-            None => explain(&verdict, topology),
+            None if verdict == Verdict::Nobody && !self.asked.is_empty() => Explanation {
+                lines: vec!["the chain of waiting ranks was too long to follow in time".into()],
+                culprit: None,
+            },
+            _ => explain(&verdict, &self.graph, topology),
         };
-        if matches!(self.reason, Reason::Probed) {
-            Turn::Waiting
-        } else {
-            Turn::Found(Finding { lines: unblamed, culprit: None })
+        if matches!(self.reason, Reason::Probed) && (culprit.is_none() || is_excused) {
+            return Turn::Waiting;
         }
+        Turn::Found(Finding {
+            lines,
+            culprit: culprit.map(|culprit| *topology.identity(culprit)),
+            is_conclusive: !matches!(
+                verdict,
+                Verdict::Nobody | Verdict::Root { fault: Fault::Silent | Fault::Gone, .. }
+            ),
+            held_up: self.graph.held_up(&verdict),
+        })
     }
 
     fn ask(&mut self, topology: &Topology, outbox: &mut Outbox, now: Time) {

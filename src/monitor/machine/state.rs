@@ -1,5 +1,6 @@
 //! All that the machine remembers, and what can be read from it.
 
+use super::delay::Delays;
 use super::event::{Action, BlockedCall};
 use super::lease::Leases;
 use super::links::Outbox;
@@ -7,22 +8,38 @@ use super::losses::Losses;
 use super::search::Search;
 use crate::Rank;
 use crate::clock::{Now, Time, Timeout};
-use crate::control::{Cause, ChannelState, ControlMessage, Edge, Failure, WaitState};
+use crate::control::{Cause, ChannelState, ControlMessage, Description, Edge, Failure, WaitState, Witnesses};
 use crate::error::Error;
 use crate::matching::{Channel, Position, Post, Queue};
-use crate::model::{Direction, Topology};
+use crate::model::{Direction, Name, Topology};
 use crate::monitor::report::compose;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// A mismatched post, and what the other end has said of it so far.
+#[derive(Clone)]
+pub(super) struct Dispute {
+    pub post: Post,
+    /// It holds `None` if the other end has forgotten its post.
+    pub description: Option<Option<Description>>,
+    pub witnesses: Witnesses,
+    pub asked_at: Time,
+}
+
 /// Something that will kill the communicator, held for a moment in case a peer can explain it.
 pub(super) enum Suspicion {
-    Mismatch(Post),
+    Mismatch(Dispute),
     /// Often only the effect of a peer's death or abort.
     RouteError(Error),
     /// The check word of this reduction was wrong.
     BadReduction(u64),
+}
+
+impl Suspicion {
+    pub fn mismatch(post: Post, now: Time) -> Suspicion {
+        Suspicion::Mismatch(Dispute { post, description: None, witnesses: Witnesses::UNKNOWN, asked_at: now })
+    }
 }
 
 /// It only ever moves down this list.
@@ -80,6 +97,7 @@ pub(super) struct LastTick {
 pub struct Machine {
     pub queue: Queue,
     pub(super) topology: Arc<Topology>,
+    pub(super) name: Option<Name>,
     pub(super) timeout: Timeout,
     pub(super) exits_on_failure: bool,
     pub(super) life: Life,
@@ -93,6 +111,8 @@ pub struct Machine {
     pub(super) running_since: Option<(u64, Time)>,
     pub(super) expectation: Option<(u64, Time)>,
     pub(super) blocked: Option<BlockedCall>,
+    pub(super) blocked_since: Time,
+    pub(super) delays: Delays,
     /// The last operation whose signatures were announced because it was stuck.
     pub(super) last_stuck: u64,
     pub(super) searches: Vec<Search>,
@@ -120,6 +140,7 @@ impl Machine {
         Machine {
             queue: Queue::default(),
             topology,
+            name: None,
             timeout,
             exits_on_failure,
             life: Life::Linking(now.time),
@@ -130,6 +151,8 @@ impl Machine {
             running_since: None,
             expectation: None,
             blocked: None,
+            blocked_since: now.time,
+            delays: Delays::default(),
             last_stuck: 0,
             searches: Vec::new(),
             trouble_began: None,
@@ -169,7 +192,7 @@ impl Machine {
         let Failure { origin, code, culprit, cause: Some(Cause::Error(ref text)), .. } = aftermath.failure else {
             return None;
         };
-        Some((Error { code, culprit: culprit.filter(|&culprit| culprit != origin), text: text.clone() }, origin))
+        Some((Error { culprit: culprit.filter(|&culprit| culprit != origin), ..Error::new(code, text) }, origin))
     }
 
     /// Whether this rank's death would be noticed, and its notices would get round.
@@ -230,7 +253,11 @@ impl Machine {
         let expected = self.expectation.filter(|&(number, _)| self.queue.position.running == Some(number));
         let calls =
             expected.map(|(_, deadline)| deadline).into_iter().chain(self.blocked.as_ref().map(|call| call.deadline));
-        began.map(|since| since + self.timeout.duration()).chain(calls).min()
+        began
+            .map(|since| since + self.timeout.duration())
+            .chain(calls)
+            .min()
+            .map(|deadline| self.after_excuses(deadline))
     }
 
     /// What this rank is in the middle of, to follow the word "in".
@@ -251,12 +278,16 @@ impl Machine {
         )
     }
 
-    pub fn healthy_report(&self, now: Time) -> String {
-        let state = self.doing(None).map_or("no failure".into(), |what| format!("no failure, in {what}"));
-        compose(&self.topology, &state, [].iter(), &self.queue.recent(now))
+    pub fn heading(&self) -> String {
+        self.topology.heading(self.name.as_ref())
     }
 
-    pub(super) fn wait_state(&mut self, now: Time) -> WaitState {
+    pub fn healthy_report(&self, now: Time) -> String {
+        let state = self.doing(None).map_or("no failure".into(), |what| format!("no failure, in {what}"));
+        compose(&self.heading(), &state, [].iter(), &self.queue.recent(now))
+    }
+
+    pub(super) fn wait_state(&mut self, now: Time) -> Box<WaitState> {
         let Position { done, running } = self.queue.position;
         let posts = running.into_iter().flat_map(|number| self.queue.posts_of(number)).map(|post| (post, true));
         let blocked = self.blocked.iter().flat_map(|call| call.posts.iter().map(|&post| (post, call.until_finished)));
@@ -266,27 +297,44 @@ impl Machine {
             let channel = &mut self.queue.channels[post.channel];
             !channel.is_local() || channel.peer_has_posted(post.sequence)
         });
+        let is_two_way = posts.first().is_some_and(|&(first, _)| {
+            let direction = |post: Post| self.queue.channels[post.channel].direction;
+            self.queue.posts_beside(first).any(|post| direction(post) != direction(first))
+        });
         let edges = posts.into_iter().map(|(Post { channel, sequence }, until_finished)| {
-            let Channel { peer, direction, .. } = self.queue.channels[channel];
-            Edge { peer, direction, sequence, until_finished }
+            let channel = &self.queue.channels[channel];
+            let listing =
+                channel.post_at(sequence).filter(|post| post.label.kind.lists_peers()).map(|post| post.listing);
+            Edge { peer: channel.peer, direction: channel.direction, sequence, until_finished, listing }
         });
         let doubts = self.leases.doubts();
-        let doubts =
-            doubts.map(|(peer, _)| Edge { peer, direction: Direction::Receive, sequence: 0, until_finished: false });
+        let doubts = doubts.map(|(peer, _)| Edge {
+            peer,
+            direction: Direction::Receive,
+            sequence: 0,
+            until_finished: false,
+            listing: None,
+        });
         let channels = self.queue.channels.iter().map(|channel| ChannelState {
             peer: channel.peer,
             direction: channel.direction,
             posted: channel.posted,
             reached: channel.covered_by(running.unwrap_or(done)),
             finished: channel.covered_by(done),
+            is_listed: channel.is_listed,
         });
-        WaitState {
+        Box::new(WaitState {
             edges: edges.chain(doubts).collect(),
             collective: self.current_collective(),
             channels: channels.collect(),
             last_post: self.queue.last_post(now),
             waits_elsewhere: false,
-        }
+            is_two_way,
+            listings: self.queue.listings(),
+            step: self.queue.step,
+            held_up: self.held_up(now),
+            overrun: self.overrun(now),
+        })
     }
 
     pub(super) fn current_collective(&self) -> Option<u64> {

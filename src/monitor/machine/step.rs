@@ -8,6 +8,7 @@ use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, Failure, LinkEvent};
 use crate::error::{Code, Error};
 use crate::matching::{Operation, Request};
+use crate::model::Origin;
 use crate::timing::{ALERT_TICK, BUSY_TICK, IDLE_TICK, LOCAL_TICK, STARVED};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,18 @@ impl Machine {
 
             Event::Opened => self.life = Life::Open,
             Event::TimeoutSet(timeout) => self.timeout = timeout,
-            Event::Blocked(call) => (self.blocked, self.activity) = (call, self.activity + 1),
+            Event::Named(name) => self.name = name,
+            Event::Stepped(step) => (self.queue.step, self.activity) = (Some(step), self.activity + 1),
+            Event::DelayAnnounced(delay) => {
+                self.announce_delay(delay, now);
+                self.activity += 1;
+            }
+            Event::Blocked(call) => {
+                if std::mem::replace(&mut self.blocked, call).is_some() {
+                    self.end_wait(self.blocked_since, now);
+                }
+                (self.blocked_since, self.activity) = (now, self.activity + 1);
+            }
             Event::Expecting(number, deadline) => self.expectation = Some((number, deadline)),
             Event::GaveUp => {
                 let lines = vec!["there was no time left to find out which rank is at fault".into()];
@@ -38,7 +50,7 @@ impl Machine {
             Event::UncleanExit => self.fail(Failure::died(&self.topology, rank)),
             Event::Leaving(deadline) => {
                 self.begin_leaving(deadline, now);
-                self.activity += 1;
+                (self.blocked_since, self.activity) = (now, self.activity + 1);
             }
             Event::Stop(deadline) => self.stop_by = Some(deadline),
 
@@ -59,6 +71,8 @@ impl Machine {
                 }
             }
 
+            Event::DelayNews(at) if self.is_sound() && !self.is_stopping() => self.hear_delay_news(at, now),
+            Event::DelayNews(_) => {}
             Event::SearchFor(requester) => self.start_search(Reason::For(requester), None, now),
             Event::Found(asker, finding) => self.send(asker, ControlMessage::Finding(finding), now),
         }
@@ -66,8 +80,8 @@ impl Machine {
     }
 
     /// The one event with a result: it numbers an operation, and matches it against the peers' posts.
-    pub fn post(&mut self, operation: &Arc<Operation>, now: Now) -> (Request, Drain<'_, Action>) {
-        let request = self.queue.enter(operation, now.time);
+    pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin, now: Now) -> (Request, Drain<'_, Action>) {
+        let request = self.queue.enter(operation, origin, now.time);
         self.activity += 1;
         for leg in operation.legs.iter().filter(|leg| leg.guarantees.needs_lease) {
             let peer = self.queue.channels[leg.channel].peer;
@@ -77,7 +91,7 @@ impl Machine {
         }
         request.rendezvous.iter().for_each(|&post| self.announce(post, now.time));
         if let Some(post) = request.mismatch {
-            self.suspect(Suspicion::Mismatch(post), now.time);
+            self.suspect(Suspicion::mismatch(post, now.time), now.time);
         } else if let Some(peer) = request.abandoned_by {
             self.fail(Failure::left(&self.topology, peer));
         }

@@ -7,8 +7,9 @@ use crate::Rank;
 use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, Failure, Finding, Probe};
 use crate::error::{Code, Error};
-use crate::matching::{Position, Post};
-use crate::model::{Direction, Envelope};
+use crate::matching::Position;
+use crate::model::Direction;
+use crate::monitor::diagnosis::WaitForGraph;
 use crate::timing::{ANNOUNCE_STUCK_AFTER, LINKING_LIMIT, LOSS_HOLD, SUSPICION_HOLD};
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ impl Machine {
     pub(super) fn observe(&mut self, position: Position, now: Now) {
         let before = std::mem::replace(&mut self.queue.position, position);
         if position.running != self.running_since.map(|(number, _)| number) {
-            self.running_since = position.running.map(|number| (number, now.time));
+            let ended = std::mem::replace(&mut self.running_since, position.running.map(|number| (number, now.time)));
+            ended.into_iter().for_each(|(_, began)| self.end_wait(began, now.time));
         }
         let mut has_leased_data = false;
         for record in (before.done + 1..=position.done).filter_map(|number| self.queue.record(number)) {
@@ -39,6 +41,8 @@ impl Machine {
 
     pub(super) fn watch(&mut self, now: Time) {
         self.watch_linking(now);
+        self.spread_own_delay(now);
+        self.follow_up_dispute(now);
         // On one host every death is seen at once, so there is nothing more to wait for.
         let hold = if self.topology.is_one_host() { Duration::ZERO } else { LOSS_HOLD };
         if let Some(failure) = self.losses.conclude(&self.topology, hold, now) {
@@ -96,24 +100,19 @@ impl Machine {
             Health::Suspect(held, _) if is_mismatch(&suspicion) && !is_mismatch(held) => {}
             _ => return,
         }
-        match suspicion {
-            Suspicion::Mismatch(post) => self.ask_for_description(post, now),
-            Suspicion::BadReduction(number) => self.announce_operation(number, now),
+        match &suspicion {
+            Suspicion::Mismatch(dispute) => self.ask_for_description(dispute.post, now),
+            &Suspicion::BadReduction(number) => self.announce_operation(number, now),
             Suspicion::RouteError(_) => self.announce_operation(self.queue.position.done + 1, now),
         }
         self.health = Health::Suspect(suspicion, now);
-    }
-
-    pub(super) fn ask_for_description(&mut self, Post { channel, sequence }: Post, now: Time) {
-        let (peer, direction) = (self.queue.channels[channel].peer, self.queue.channels[channel].direction);
-        self.send(peer, ControlMessage::Describe { direction, sequence }, now);
     }
 
     pub(super) fn hear_alarm(&mut self, number: u64, peer: Rank, now: Time) {
         let is_exchange = self.queue.record(number).is_some_and(|record| record.collective.is_none());
         let checked = self.queue.find_channel(peer, Direction::Receive).filter(|_| is_exchange);
         let post = self.queue.posts_of(number).into_iter().find(|post| Some(post.channel) == checked);
-        self.suspect(post.map_or(Suspicion::BadReduction(number), Suspicion::Mismatch), now);
+        self.suspect(post.map_or(Suspicion::BadReduction(number), |post| Suspicion::mismatch(post, now)), now);
     }
 
     fn watch_suspicion(&mut self, now: Time) {
@@ -122,33 +121,29 @@ impl Machine {
             return;
         }
         let failure = match (suspicion, self.losses.conclude(&self.topology, Duration::ZERO, now)) {
-            (&Suspicion::Mismatch(post), _) => self.mismatch(post, None),
+            (Suspicion::Mismatch(_), _) => return,
             (_, Some(loss)) => loss,
             (Suspicion::RouteError(error), None) => Failure::own(self.topology.rank, error),
             (Suspicion::BadReduction(number), None) => {
-                let text = format!("operation {number} failed its check: a rank aborted, or posted something else");
+                let call = self.queue.record(*number).map_or("an operation".into(), |record| record.label.to_string());
+                let text = format!("{call} failed its check: a rank aborted, or posted something else");
                 Failure::own(self.topology.rank, &Error::new(Code::Peer, text))
             }
         };
         self.fail(failure);
     }
 
-    pub(super) fn mismatch(&self, Post { channel, sequence }: Post, theirs: Option<&Envelope>) -> Failure {
-        let (topology, channel) = (&self.topology, &self.queue.channels[channel]);
-        let ours = (topology.rank, channel.envelope_at(sequence).map(|ours| &**ours));
-        match channel.direction {
-            // Only the check word was wrong, as after an abort that the notice has not caught up with.
-            _ if theirs.is_some() && ours.1 == theirs => {
-                Failure::peer(topology, channel.peer, "sent data that arrived damaged")
-            }
-            Direction::Send => Failure::mismatch(topology, sequence, [ours, (channel.peer, theirs)]),
-            Direction::Receive => Failure::mismatch(topology, sequence, [(channel.peer, theirs), ours]),
-        }
+    fn wait_for_graph(&mut self, follows_companions: bool, now: Time) -> WaitForGraph {
+        let mut graph = WaitForGraph::new(self.topology.rank, self.wait_state(now), follows_companions);
+        graph.patience = self.patience(now);
+        graph
     }
 
     pub(super) fn start_search(&mut self, reason: Reason, probe: Option<Probe>, now: Time) {
-        let state = self.wait_state(now);
-        self.searches.push(Search::new(reason, probe, self.topology.rank, state, now));
+        // During a delay no verdict ends the job, so every rank searches, and each must ask only a few.
+        let is_brief = self.is_delay_under_way(now);
+        let graph = self.wait_for_graph(!is_brief && !matches!(reason, Reason::Probed), now);
+        self.searches.push(Search::new(reason, probe, graph, is_brief, now));
     }
 
     fn advance_searches(&mut self, now: Time) {
@@ -169,25 +164,26 @@ impl Machine {
         for mut search in std::mem::take(&mut self.searches) {
             loop {
                 match search.advance(&self.topology, &mut self.outbox, self.last_tick.starved_at, now) {
-                    Turn::Restart => search.restart(self.topology.rank, self.wait_state(now), now),
+                    Turn::Restart => search.restart(self.wait_for_graph(true, now), now),
                     Turn::Waiting => break self.searches.push(search),
-                    Turn::Found(finding) => break self.conclude(search, finding),
+                    Turn::Found(finding) => break self.conclude(search, finding, now),
                 }
             }
         }
     }
 
-    fn conclude(&mut self, search: Search, mut finding: Finding) {
-        let (rank, size) = (self.topology.rank, self.topology.size());
+    fn conclude(&mut self, search: Search, mut finding: Finding, now: Time) {
+        let rank = self.topology.rank;
         let doing = self.doing(search.first_hop).unwrap_or_else(|| "an exchange".into());
         let event = match search.reason {
+            Reason::Overdue | Reason::Probed if self.excuse(&finding, now) => return,
             Reason::Overdue => self.describe_timeout(search.first_hop),
             Reason::Probed => {
                 finding.lines.splice(..0, search.probe.map(|probe| probe.line));
                 format!("gave up in {doing}")
             }
             Reason::For(requester) => {
-                finding.lines.insert(0, format!("there it is rank {rank} of {size}, in {doing}"));
+                finding.lines.insert(0, format!("there it is {}, in {doing}", self.heading()));
                 return self.outbox.act(Action::PassFinding(requester, finding));
             }
         };

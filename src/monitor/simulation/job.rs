@@ -7,7 +7,7 @@ use crate::clock::Timeout;
 use crate::control::{ControlMessage, Failure, LinkEvent};
 use crate::hash::Random;
 use crate::matching::{Channel, Pairs};
-use crate::model::{Identity, Member, Token, Topology};
+use crate::model::{Identity, Member, Origin, Token, Topology};
 use crate::monitor::diagnosis::Answer;
 use crate::monitor::machine::{Action, BlockedCall, Event, Outcome};
 use crate::os::segment::SharedRange;
@@ -299,7 +299,7 @@ impl Job {
                     self.tell(asker, Event::Examined(rank, Answer::State(state.clone())));
                 }
             }
-            Action::CheckRoutes => {}
+            Action::CheckRoutes | Action::ShareDelayNews(_) => {}
             Action::Exit { .. } | Action::FollowOn(_) | Action::PassFinding(..) => unreachable!("not in this job"),
         }
     }
@@ -349,7 +349,7 @@ impl Job {
                 let neighbours = (!self.is_barrier(next)).then(|| self.neighbours(rank));
                 let own = &mut self.ranks[rank as usize];
                 let operation = own.operation(neighbours.as_deref(), if next == own.errs_at { 16 } else { 8 });
-                let (request, actions) = own.machine.post(&operation, own.now(self.now));
+                let (request, actions) = own.machine.post(&operation, Origin::Call, own.now(self.now));
                 actions.collect::<Vec<_>>().into_iter().for_each(|action| self.carry_out(rank, action));
                 let call = BlockedCall {
                     what: "a first post".into(),

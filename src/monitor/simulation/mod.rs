@@ -3,6 +3,8 @@
 //! Around them it models what the monitor thread would see: the network, the control block, and transfers that
 //! behave as NCCL's do, so that an aborted send completes its receive with the wrong bytes.
 
+mod checks;
+mod delays;
 mod job;
 mod network;
 mod rank;

@@ -58,6 +58,7 @@ pub struct SimulatedRank {
     /// It posts no more from this operation on, or posts that one with the wrong size.
     pub stalls_at: u64,
     pub errs_at: u64,
+    pub errs_in: Direction,
 
     pub verdict: Option<(Error, Duration)>,
     pub halted_at: Option<Duration>,
@@ -84,6 +85,7 @@ impl SimulatedRank {
             corrupt: None,
             stalls_at: u64::MAX,
             errs_at: u64::MAX,
+            errs_in: Direction::Send,
             verdict: None,
             halted_at: None,
         }
@@ -115,7 +117,7 @@ impl SimulatedRank {
         let leg = |(peer, direction)| {
             let needs_lease = neighbours.is_some() && direction == Direction::Receive && !topology.is_local(peer);
             let pair = topology.local(peer).map(|local| self.pairs.with(local).unwrap());
-            let envelope = Envelope::new(purpose, vec![(0, if direction == Direction::Send { bytes } else { 8 })]);
+            let envelope = Envelope::new(purpose, vec![(0, if direction == self.errs_in { bytes } else { 8 })]);
             (peer, direction, envelope, Guarantees { needs_lease, connects_on_first_use: true }, pair)
         };
         self.machine.queue.operation(purpose, legs.into_iter().map(leg))

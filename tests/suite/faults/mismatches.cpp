@@ -196,7 +196,6 @@ void plan_mismatches(Plan &plan) {
       {"send-is-empty", {{7, 0}}, {{7, 4096}}, {"4096", "0 bytes"}},
       {"receive-is-empty", {{7, 4096}}, {{7, 0}}, {"4096", "0 bytes"}},
       {"tags", {{4711, 512}}, {{4712, 512}}, {"4711", "4712", "512"}},
-      {"sequence-number", {{7, 100}}, {{7, 200}}, {"at sequence number "}},
       {"same-total", {{1, 100}, {2, 300}}, {{1, 300}, {2, 100}}, {"100", "300"}},
       {"extra-empty-message", {{1, 100}, {9876, 0}}, {{1, 100}}, {"9876"}},
       {"sizes-at-commit", {{7, 4 * MiB}}, {{7, 2 * MiB}}, {"4194304", "2097152"}, true},

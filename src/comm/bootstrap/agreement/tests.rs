@@ -103,6 +103,7 @@ fn the_longest_records_survive_their_words() {
         identity: Identity { host: u64::MAX, process: u64::MAX, thread: u64::MAX },
         host_name: "œ".repeat(HOST_NAME_BYTES / 2),
         pid: u32::MAX,
+        world_rank: Some(u32::MAX),
         pid_namespace: u32::MAX,
         address: None,
     };

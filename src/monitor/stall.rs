@@ -1,0 +1,161 @@
+//! Puts the verdict on a stall into words, with its usual cause and remedy.
+
+use super::diagnosis::{Fault, Verdict, WaitForGraph};
+use super::report::{GONE, SHOWN_RANKS, UNREACHABLE};
+use crate::control::{Overrun, WaitState};
+use crate::model::{Direction, Topology};
+use crate::{Rank, text};
+
+/// A verdict as lines of a report. The path's first rank, which searched, is told of elsewhere.
+pub struct Explanation {
+    pub lines: Vec<String>,
+    pub culprit: Option<Rank>,
+}
+
+/// A wait for a peer that has made as many calls as the waiter, but not one to match. One of the two may have listed
+/// a wrong peer.
+struct Unanswered<'a> {
+    ranks: [Rank; 2],
+    /// The waiter's.
+    direction: Direction,
+    is_two_way: bool,
+    peer: &'a WaitState,
+}
+
+impl<'a> Unanswered<'a> {
+    fn between(graph: &'a WaitForGraph, ranks: [Rank; 2]) -> Option<Unanswered<'a>> {
+        let (waiter, peer) = (graph.state(ranks[0])?, graph.state(ranks[1])?);
+        let edge = waiter.edges.iter().find(|edge| {
+            let posted = || peer.channel(ranks[0], edge.direction.opposite()).map_or(0, |channel| channel.posted);
+            edge.peer == ranks[1]
+                && edge.listing.is_some_and(|listing| listing <= peer.listings)
+                && posted() < edge.sequence
+        })?;
+        Some(Unanswered { ranks, direction: edge.direction, is_two_way: waiter.is_two_way, peer })
+    }
+
+    fn is_between_strangers(&self) -> bool {
+        !self.peer.channels.iter().any(|channel| channel.peer == self.ranks[0] && channel.is_listed)
+    }
+
+    fn line(&self) -> String {
+        let ([waiter, peer], theirs) = (self.ranks, self.direction.opposite());
+        let [own_verb, verb] =
+            if theirs == Direction::Send { ["receives from", "send to"] } else { ["sends to", "receive from"] };
+        let listed = self.peer.channels.iter().filter(|channel| channel.direction == theirs && channel.is_listed);
+        let listed = Vec::from_iter(listed.map(|channel| channel.peer));
+        let instead = match () {
+            () if listed.is_empty() || listed.contains(&waiter) => String::new(),
+            () => format!(": its groups {verb} {}", text::ranks(&listed)),
+        };
+        format!("rank {waiter} {own_verb} rank {peer}, which has got as far but does not list it{instead}")
+    }
+}
+
+fn chain(path: &[Rank], topology: &Topology) -> Vec<String> {
+    let line = |pair: &&[Rank]| format!("{} is waiting for rank {}", topology.introduce(pair[0]), pair[1]);
+    let pairs: Vec<_> = path.windows(2).skip(1).collect();
+    let hidden = pairs.len().saturating_sub(2 * SHOWN_RANKS);
+    let (head, tail) = pairs.split_at(if hidden > 0 { SHOWN_RANKS } else { 0 });
+    let gap = (hidden > 0).then(|| format!("and so on, through {}", text::counted(hidden, "more rank")));
+    head.iter().map(line).chain(gap).chain(tail[hidden..].iter().map(line)).collect()
+}
+
+fn last_post(state: &WaitState) -> String {
+    let post = state.last_post.as_ref().map_or("it has made no exchange yet".into(), |post| post.to_string());
+    match state.step.filter(|&step| state.last_post.as_ref().is_none_or(|post| post.label.step != Some(step))) {
+        Some(step) => format!("it is at step {step}, and {post}"),
+        None => post,
+    }
+}
+
+fn remedies(root: Rank, overrun: Option<&Overrun>) -> Vec<String> {
+    let Some(Overrun { length, reason, age }) = overrun else {
+        return vec![format!(
+            "if rank {root} is only slow, have it call gpuwire_expect_delay first, or raise the timeout \
+             (GPUWIRE_TIMEOUT_S)"
+        )];
+    };
+    let reason = reason.as_ref().map_or(String::new(), |reason| format!(" for {reason}"));
+    vec![
+        format!("it announced a delay of {length}{reason}, which ran out {}", text::ago(*age)),
+        "if it is only slow, give gpuwire_expect_delay more time, or raise the timeout (GPUWIRE_TIMEOUT_S)".into(),
+    ]
+}
+
+fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &Topology) -> Explanation {
+    let (&[.., waiter, root], unknown) = (path, WaitState::default()) else { unreachable!("a path has a wait") };
+    let state = graph.state(root).unwrap_or(&unknown);
+    let predicate = match fault {
+        Fault::NotPosted => format!("is alive but has not posted: {}", last_post(state)),
+        Fault::NotReached => format!("has posted, but its stream has not reached the post: {}", last_post(state)),
+        Fault::Stopped => "does not answer: it is stopped, as by SIGSTOP or a debugger".into(),
+        Fault::Silent => "does not answer: it is stopped, as by SIGSTOP or a debugger, or gets no CPU time".into(),
+        Fault::Unreachable => UNREACHABLE.into(),
+        Fault::Gone => GONE.into(),
+        Fault::WaitsElsewhere => "is waiting on another communicator".into(),
+    };
+    let mut lines = chain(path, topology);
+    lines.push(format!("{} {predicate}", topology.introduce(root)));
+    let unanswered = Unanswered::between(graph, [waiter, root]).filter(|_| fault == Fault::NotPosted);
+    lines.extend(unanswered.as_ref().map(Unanswered::line));
+    if unanswered.is_some_and(|wait| wait.is_two_way && wait.is_between_strangers()) && state.overrun.is_none() {
+        lines.push("so one of the two probably lists a wrong peer; which one cannot be told".into());
+        return Explanation { lines, culprit: None };
+    }
+    if matches!(fault, Fault::NotPosted | Fault::NotReached) {
+        lines.extend(remedies(root, state.overrun.as_ref()));
+    }
+    Explanation { lines, culprit: Some(root) }
+}
+
+fn explain_cycle(path: &[Rank], back_to: usize, graph: &WaitForGraph, topology: &Topology) -> Explanation {
+    let closed = [path, &[path[back_to]]].concat();
+    let ranks: Vec<_> = closed[back_to..].iter().map(|rank| format!("rank {rank}")).collect();
+    let mut lines = chain(&closed, topology);
+    lines.push(format!("these ranks wait for each other in a cycle: {}", ranks.join(" -> ")));
+
+    let waits = closed[back_to..].windows(2).filter_map(|pair| Unanswered::between(graph, [pair[0], pair[1]]));
+    let unanswered = Vec::from_iter(waits.filter(|wait| wait.is_two_way));
+    lines.extend(unanswered.iter().take(2).map(Unanswered::line));
+    // A rank that lists one peer in place of another leaves two waits unanswered, and is in both.
+    let culprit = match &unanswered[..] {
+        [first, second] => match Vec::from_iter(first.ranks.into_iter().filter(|rank| second.ranks.contains(rank)))[..]
+        {
+            [common] => Some(common),
+            _ => None,
+        },
+        _ => None,
+    };
+    let is_all_two_way = || path[back_to..].iter().all(|&rank| graph.state(rank).is_some_and(|state| state.is_two_way));
+    lines.push(match culprit {
+        Some(rank) => format!("so {} probably lists a wrong peer", topology.introduce(rank)),
+        None if unanswered.is_empty() && !is_all_two_way() => {
+            "put all the sends and receives of one exchange in one group".into()
+        }
+        None => "a rank lists a wrong peer, or the ranks take their peers or their calls in different orders".into(),
+    });
+    Explanation { lines, culprit }
+}
+
+pub fn explain(verdict: &Verdict, graph: &WaitForGraph, topology: &Topology) -> Explanation {
+    match verdict {
+        Verdict::Root { path, fault } => explain_root(path, *fault, graph, topology),
+        Verdict::Cycle { path, back_to } => explain_cycle(path, *back_to, graph, topology),
+        Verdict::Nobody => {
+            let line = "no rank was found at fault: those asked are at their posts, so the transfer is stuck, \
+                        or needs a longer timeout";
+            Explanation { lines: vec![line.into()], culprit: None }
+        }
+    }
+}
+
+/// For a search that found only silence, in circumstances that make it no proof.
+pub fn explain_silence(ranks: &[Rank], topology: &Topology) -> Explanation {
+    let names = text::listed(ranks.iter().map(|&rank| topology.introduce(rank)), SHOWN_RANKS);
+    let lines = vec![
+        format!("no answer came in time from {names}"),
+        "no rank is blamed: a stopped rank is silent, but so is one on an overloaded host".into(),
+    ];
+    Explanation { lines, culprit: None }
+}
