@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "example.h"
+#include "loops/state.hpp"
 #include "platform.hpp"
 #include "workload.hpp"
 
@@ -23,18 +24,21 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
                       allreduce       an 8-byte sum; allreduce-host is one in host memory
                       costs           allocations, growth with messages, device memory, CPU use in a long wait
                       quick, sweep, full: sets of the above
+                      halo, cg, vary  whole time loops; loops is all three
   --peers LIST      time only these; by default all that the machine has
   --skip LIST       leave these out
   --seconds S       time budget of each row; 0.5 by default
+  --steps N         of a loop's turn; 1000 by default
   --json FILE       results, rewritten after each row
   --label TEXT      names this run in the JSON
+  --progress FILE   rewritten at each turn, with the name of the contender whose turn it is
 contenders:)";
 
 const Names contenders = {
     "gpuwire", "gpuwire-uncommitted", "gpuwire-rebuilt",
     "nccl", "nccl-nonblocking", "nccl-graph", "nccl-packed", "nccl-packed-graph",
     "cuda-mpi", "cuda-mpi-persistent", "cuda-mpi-packed", "staged-mpi", "staged-mpi-pipelined",
-    "mpi", "mpi-persistent", "mpi-packed", "copy"};
+    "mpi", "mpi-persistent", "mpi-packed", "copy", "flagged", "nvshmem"};
 
 void refuse(const std::string &reason, int exit_status = EXIT_USAGE) {
   std::string text = reason + (reason.empty() ? "" : "\n") + usage;
@@ -73,6 +77,10 @@ void add_rows(Options &options, const std::string &list) {
       if (on_gpu) add_rows(options, "1x256MiB,1x1GiB");
     } else if (name == "full") {
       add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
+    } else if (name == "loops") {
+      add_rows(options, "halo,cg,vary");
+    } else if (parse_loop(name, options.steps)) {
+      if (!holds(options.loops, name)) options.loops.push_back(name);
     } else if (name == "costs") {
       options.costs = true;
     } else if (!parse_row(name)) {
@@ -124,6 +132,10 @@ Options parse_options(int argc, char **argv) {
       options.skipped = parse_contenders(value);
     } else if (flag == "--seconds") {
       options.seconds = parse_seconds(value);
+    } else if (flag == "--steps") {
+      if (!parse_int(value.c_str(), 1, 10000, &options.steps)) refuse("--steps must be from 1 to 10000");
+    } else if (flag == "--progress") {
+      options.progress = value;
     } else if (flag == "--json") {
       options.json = value;
     } else if (flag == "--label") {
@@ -131,7 +143,7 @@ Options parse_options(int argc, char **argv) {
     } else {
       refuse("'" + flag + "' is not a flag");
     }
-    if (flag != "--json" && flag != "--label") options.command += " " + flag + " " + value;
+    if (!holds({"--json", "--progress", "--label"}, flag)) options.command += " " + flag + " " + value;
   }
   add_rows(options, rows);
   return options;

@@ -8,11 +8,12 @@ namespace bench {
 
 struct Options {
   int32_t transport = 0;
-  std::vector<std::string> rows;
+  std::vector<std::string> rows, loops;
   bool costs = false;
   std::vector<std::string> peers, skipped;  // no peers means all
   double seconds = 0.5;
-  std::string json, label, command;
+  int steps = 1000;  // of a loop's turn
+  std::string json, progress, label, command;
 
   bool wants(const std::string &contender) const;
 };

@@ -22,6 +22,8 @@ void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream 
 // What a run was made on, by subject.
 using Facts = std::map<std::string, std::string>;
 
+// Collective.
+void describe_platform(Facts &facts);
 // Collective. Adds the peers that this machine has, and notes which those are.
 void add_peers(Catalogue &catalogue, const Rig &rig, Facts &facts);
 

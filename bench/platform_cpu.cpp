@@ -1,3 +1,4 @@
+#include "loops/contender.hpp"
 #include "platform.hpp"
 #include "with_mpi.hpp"
 
@@ -13,7 +14,9 @@ void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream 
   backend::copy(to, from, bytes, stream.get());
 }
 
+void describe_platform(Facts &) {}
 void add_peers(Catalogue &catalogue, const Rig &rig, Facts &) { add_mpi(catalogue, rig, "mpi"); }
+void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &) { add_mpi_loops(catalogue, rig, "mpi"); }
 
 std::optional<double> device_memory_in_use() { return {}; }
 std::optional<double> device_memory_of_nccl(const Rig &, const Workload &) { return {}; }

@@ -1,9 +1,12 @@
 #include "report.hpp"
 
+#include <sched.h>
+
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "example.h"
 
@@ -62,6 +65,23 @@ std::string cpu_model() {
   return "unknown";
 }
 
+std::string usable_cpus() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? std::to_string(CPU_COUNT(&cores)) : "unknown";
+}
+
+// Collective. With GPUWIRE_HOST_ID, the ranks of one machine can stand for several hosts.
+size_t count_hosts(int ranks) {
+  char machine[MPI_MAX_PROCESSOR_NAME];
+  int length;
+  MPI_Get_processor_name(machine, &length);
+  const char *given = getenv("GPUWIRE_HOST_ID");
+  const uint64_t mine = std::hash<std::string>()(given && *given ? given : machine);
+  std::vector<uint64_t> all(ranks);
+  MPI_Allgather(&mine, 1, MPI_UINT64_T, all.data(), 1, MPI_UINT64_T, MPI_COMM_WORLD);
+  return std::set(all.begin(), all.end()).size();
+}
+
 std::string mpi_version() {
   char text[MPI_MAX_LIBRARY_VERSION_STRING];
   int length;
@@ -72,7 +92,10 @@ std::string mpi_version() {
 }  // namespace
 
 Report::Report(const Rig &rig, Facts facts) : rig_(rig), facts_(std::move(facts)) {
+  facts_["hosts"] = std::to_string(count_hosts(rig.ranks));
   if (rig.rank != 0) return;
+  if (const char *direct = getenv("GPUWIRE_DIRECT")) facts_["direct"] = direct;
+  facts_["cpus per rank"] = usable_cpus();
   facts_["cpu"] = cpu_model();
   facts_["mpi"] = mpi_version();
   facts_["gpuwire"] = gpuwire_version();
@@ -88,10 +111,11 @@ void Report::add_row(const RowResult &row) {
   for (const Timing &timing : row.timings) all_correct_ = all_correct_ && timing.correct;
   if (rig_.rank != 0 || row.timings.empty()) return;
   const Timing &first = row.timings[0];
+  const bool has_ratios = first.contender == (row.name == "vary" ? "gpuwire-rebuilt" : "gpuwire");
   for (const Timing &timing : row.timings) {
     std::printf("%-15s %-21s %11.2f %11.2f %8zu", row.name.c_str(), timing.contender.c_str(), timing.median_us,
                 timing.p99_us, timing.samples);
-    if (first.contender == "gpuwire" && &timing != &first) std::printf(" %13.3f", first.median_us / timing.median_us);
+    if (has_ratios && &timing != &first) std::printf(" %13.3f", first.median_us / timing.median_us);
     std::puts(timing.correct ? "" : "  WRONG BYTES");
   }
   std::puts("");

@@ -8,6 +8,7 @@ namespace bench {
 // On rank 0, prints each result and rewrites the JSON as it comes, so that a run that is cut short loses nothing.
 class Report {
  public:
+  // Collective.
   Report(const Rig &rig, Facts facts);
 
   void add_row(const RowResult &row);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "platform.hpp"
+#include "progress.hpp"
 #include "ranks.hpp"
 
 namespace bench {
@@ -47,7 +48,8 @@ int calibrate(Contender &contender, double block_s) {
   }
 }
 
-void take_turn(Runner &runner) {
+void take_turn(const Rig &rig, Runner &runner) {
+  announce(rig, runner.timing.contender);
   const size_t first = runner.samples.size();
   runner.samples.resize(first + runner.block);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -62,6 +64,8 @@ void take_turn(Runner &runner) {
   }
 }
 
+}  // namespace
+
 void summarise(std::vector<double> &samples, Timing &timing) {
   std::sort(samples.begin(), samples.end());
   timing.samples = samples.size();
@@ -69,8 +73,6 @@ void summarise(std::vector<double> &samples, Timing &timing) {
   timing.p99_us = 1e6 * largest_of_ranks(samples[samples.size() * 99 / 100]);
   timing.mean_us = 1e6 * largest_of_ranks(std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size());
 }
-
-}  // namespace
 
 double seconds_now() {
   using Clock = std::chrono::steady_clock;
@@ -81,27 +83,32 @@ double seconds_now() {
 RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &work, double seconds) {
   std::vector<Runner> runners;
   for (const Entry &entry : catalogue) {
+    announce(rig, entry.name);
     if (auto contender = entry.make(work)) runners.push_back({std::move(contender), {entry.name}});
   }
+  announce(rig);
   RowResult result{work.row.name, work.transfers.size(), work.bytes(), {}};
   if (runners.empty()) return result;
 
   const double block_s = std::min(longest_block_s, seconds / runners.size() / (2 * fewest_turns));
   for (Runner &runner : runners) {
+    announce(rig, runner.timing.contender);
     runner.timing.correct = moves_right_bytes(rig, work, *runner.contender);
     runner.block = calibrate(*runner.contender, block_s);
   }
 
   const double deadline = seconds_now() + seconds;
   for (size_t turn = 0; turn < fewest_turns || on_all_ranks(seconds_now() < deadline); ++turn) {
-    for (size_t i = 0; i < runners.size(); ++i) take_turn(runners[(i + turn) % runners.size()]);
+    for (size_t i = 0; i < runners.size(); ++i) take_turn(rig, runners[(i + turn) % runners.size()]);
   }
 
   for (Runner &runner : runners) {
+    announce(rig, runner.timing.contender);
     if (!moves_right_bytes(rig, work, *runner.contender)) runner.timing.correct = false;
     summarise(runner.samples, runner.timing);
     result.timings.push_back(runner.timing);
   }
+  announce(rig);
   return result;
 }
 

@@ -22,6 +22,9 @@ struct RowResult {
 // change in clocks or load falls on all alike.
 RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &work, double seconds);
 
+// Collective. Sorts the samples, which are in seconds, and gives `timing` their figures.
+void summarise(std::vector<double> &samples, Timing &timing);
+
 double seconds_now();
 
 }  // namespace bench

@@ -9,7 +9,7 @@ namespace bench {
 namespace {
 
 constexpr int success = 0, in_progress = 7;
-constexpr int type_uint8 = 1, type_uint64 = 5, operation_sum = 0;
+constexpr int type_uint8 = 1, type_uint64 = 5, type_float64 = 8, operation_sum = 0;
 
 struct UniqueId {
   char bytes[128];
@@ -136,6 +136,21 @@ void NcclComm::exchange(const Plan &plan, const backend::Stream &stream) const {
     require(library.Recv(in.region.data, in.region.bytes(), type_uint8, in.peer, comm_, raw(stream)), "ncclRecv");
   }
   require(settle(library.GroupEnd(), comm_), "ncclGroupEnd");
+}
+
+void NcclComm::exchange(const std::vector<Transfer> &transfers, const backend::Stream &stream) const {
+  const Library &library = nccl();
+  require(library.GroupStart(), "ncclGroupStart");
+  for (const auto &[sent, received, to_rank, from_rank] : transfers) {
+    require(library.Send(sent.data, sent.bytes(), type_uint8, to_rank, comm_, raw(stream)), "ncclSend");
+    require(library.Recv(received.data, received.bytes(), type_uint8, from_rank, comm_, raw(stream)), "ncclRecv");
+  }
+  require(settle(library.GroupEnd(), comm_), "ncclGroupEnd");
+}
+
+void NcclComm::sum(const double *mine, double *total, const backend::Stream &stream) const {
+  const int result = nccl().AllReduce(mine, total, 1, type_float64, operation_sum, comm_, raw(stream));
+  require(settle(result, comm_), "ncclAllReduce");
 }
 
 void NcclComm::sum(const Word *mine, Word *total, const backend::Stream &stream) const {

@@ -20,7 +20,9 @@ class NcclComm {
 
   // Each returns once its work is on the stream.
   void exchange(const Plan &plan, const backend::Stream &stream) const;
+  void exchange(const std::vector<Transfer> &transfers, const backend::Stream &stream) const;
   void sum(const Word *mine, Word *total, const backend::Stream &stream) const;
+  void sum(const double *mine, double *total, const backend::Stream &stream) const;
 
  private:
   void *comm_;

@@ -4,7 +4,8 @@
 #include <array>
 #include <climits>
 
-#include "cuda.hpp"
+#include "loop_peers.hpp"
+#include "progress.hpp"
 #include "with_mpi.hpp"
 
 namespace bench {
@@ -64,18 +65,32 @@ void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream 
   CHECK_CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, raw(stream)));
 }
 
-void add_peers(Catalogue &catalogue, const Rig &rig, Facts &facts) {
+void describe_platform(Facts &facts) {
   int driver;
   CHECK_CUDA(cudaDriverGetVersion(&driver));
   facts["gpu"] = current_device().name;
   facts["cuda driver"] = std::to_string(driver / 1000) + "." + std::to_string(driver % 1000 / 10);
   facts["ranks per gpu"] = std::to_string(ranks_on_this_gpu());
+  facts["cuda-aware mpi"] = mpi_is_cuda_aware() ? "yes" : "no";
+  if (const char *share = getenv("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) facts["mps thread percentage"] = share;
+}
 
+void add_peers(Catalogue &catalogue, const Rig &rig, Facts &facts) {
   add_nccl(catalogue, rig, facts);
-  const bool cuda_aware = mpi_is_cuda_aware();
-  facts["cuda-aware mpi"] = cuda_aware ? "yes" : "no";
-  if (cuda_aware) add_mpi(catalogue, rig, "cuda-mpi");
+  if (mpi_is_cuda_aware()) add_mpi(catalogue, rig, "cuda-mpi");
   add_staged_mpi(catalogue, rig);
+}
+
+void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &facts) {
+  const auto start = [&](const char *name, auto add) {
+    if (!rig.options.wants(name)) return;
+    announce(rig, name);
+    add(catalogue, rig, facts);
+  };
+  start("nccl", add_nccl_loops);
+  start("flagged", add_flagged_loops);
+  start("nvshmem", add_nvshmem_loops);
+  if (mpi_is_cuda_aware()) add_mpi_loops(catalogue, rig, "cuda-mpi");
 }
 
 std::optional<double> device_memory_in_use() {

@@ -1,5 +1,6 @@
 // Peers that call NCCL by hand.
 #include "nccl.hpp"
+#include "progress.hpp"
 
 namespace bench {
 namespace {
@@ -62,6 +63,7 @@ void add_nccl(Catalogue &catalogue, const Rig &rig, Facts &facts) {
     std::shared_ptr<NcclComm> comm;
     for (const auto &variant : variants) {
       if (!usable || !rig.options.wants(variant.first)) continue;
+      announce(rig, variant.first);
       if (!comm) comm = NcclComm::create(rig, blocking);
       usable = comm != nullptr;
       facts["nccl"] = describe_nccl() + (usable ? "" : " (no NCCL peers: it cannot start on these ranks)");

@@ -1,0 +1,55 @@
+// The three time loops, written once. A contender supplies only the communication.
+#pragma once
+
+#include "platform.hpp"
+#include "state.hpp"
+
+namespace bench {
+
+class LoopContender {
+ public:
+  LoopContender(const Rig &rig, const Loop &loop, FrameMemory memory = backend_memory)
+      : rig_(rig), loop_(loop), state_(rig, loop, memory) {}
+  virtual ~LoopContender() = default;
+  LoopContender(const LoopContender &) = delete;
+  LoopContender &operator=(const LoopContender &) = delete;
+
+  // What is timed: that many steps, until the host knows that they are done.
+  void run(int steps);
+  const LoopState &state() const { return state_; }
+
+ protected:
+  // These three are in the order of the rig's stream, and need not wait.
+  virtual void exchange(const std::vector<Transfer> &transfers) = 0;
+  virtual void exchange_halos(int field) { exchange(state_.halos(field)); }
+  virtual void sum(Reduction reduction) = 0;
+
+  virtual void wait() { synchronize(rig_.stream); }
+
+  const Rig &rig_;
+
+ private:
+  // Of halo or cg. Only the field differs between steps, so any even number of them could be captured and replayed.
+  void queue_step(int field);
+
+  const Loop loop_;
+  const LoopState state_;
+};
+
+struct LoopEntry {
+  std::string name;
+  // Collective. Null where this contender cannot do that loop.
+  std::function<std::unique_ptr<LoopContender>(const Loop &)> make;
+};
+using LoopCatalogue = std::vector<LoopEntry>;
+
+// These add only what the options want.
+void add_gpuwire_loops(LoopCatalogue &catalogue, const Rig &rig);
+void add_mpi_loops(LoopCatalogue &catalogue, const Rig &rig, const std::string &name);
+// Collective. The platform's peers; notes which could not start, and why.
+void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &facts);
+
+// What every contender's result must equal: blocking MPI calls, on copies in host memory.
+std::unique_ptr<LoopContender> make_reference(const Rig &rig, const Loop &loop);
+
+}  // namespace bench
