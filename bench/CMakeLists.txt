@@ -51,7 +51,7 @@ if(GPUWIRE_BUILD_TESTS)
   gpuwire_add_mpi_test(NAME bench.loop_check RANKS 2 COMMAND bench-loop-check)
 
   find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-  add_test(NAME bench.results COMMAND Python3::Interpreter -B test_results.py
+  add_test(NAME bench.results COMMAND Python3::Interpreter -B -m unittest test_results test_run
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_tests_properties(bench.results PROPERTIES TIMEOUT 180)
   set_property(TEST bench.results PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}

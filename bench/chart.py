@@ -27,6 +27,8 @@ STYLES = {
     "mpi": ("#332288", SOLID),
     "mpi-persistent": ("#332288", DOTTED),
     "mpi-packed": ("#8877dd", DASHED),
+    "flagged": ("#000000", SOLID),
+    "nvshmem": ("#999933", SOLID),
     "copy": ("#888888", DOTTED),
 }
 

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
+from statistics import median
 
 import chart
 import targets
-from results import Run, Timing, figure, load
+from results import Row, Run, Timing, by_label, figure, load
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -24,9 +25,13 @@ def cell(timing: Timing | None) -> str:
     return f"{figure(timing.median_us)} ({figure(timing.p99_us)})" if timing.correct else "**wrong bytes**"
 
 
+def contenders_in(rows: list[Row]) -> list[str]:
+    names = {timing.contender for row in rows for timing in row.timings}
+    return sorted(names, key=lambda name: (not name.startswith("gpuwire"), name == "copy", name))
+
+
 def times(run: Run) -> Iterator[str]:
-    contenders = list(dict.fromkeys(timing.contender for row in run.rows for timing in row.timings))
-    contenders.sort(key=lambda name: (not name.startswith("gpuwire"), name == "copy", name))
+    contenders = contenders_in(run.rows)
     rows = []
     for row in sorted(run.rows, key=lambda row: (0, row.bytes) if row.is_single_message else (1, 0)):
         timings = {timing.contender: timing for timing in row.timings}
@@ -34,22 +39,66 @@ def times(run: Run) -> Iterator[str]:
     yield from table(["Row", *contenders], rows)
 
 
-def markdown(runs: list[Run]) -> Iterator[str]:
-    yield "## Targets\n\nA ratio is gpuwire's median time over the peer's, in the same run.\n"
+def times_of_launches(launches: list[Run]) -> Iterator[str]:
+    rows = [row for run in launches for row in run.rows]
+    contenders = contenders_in(rows)
+
+    def across_launches(name: str, contender: str) -> str:
+        found = [timing for row in rows if row.name == name for timing in row.timings if timing.contender == contender]
+        if not all(timing.correct for timing in found):
+            return "**wrong bytes**"
+        medians = [timing.median_us for timing in found]
+        return f"{figure(median(medians))} ({figure(max(medians))})" if medians else ""
+
+    names = dict.fromkeys(row.name for row in rows)
+    cells = ([name, *(across_launches(name, contender) for contender in contenders)] for name in names)
+    yield from table(["Row", *contenders], cells)
+
+
+def heading(run: Run) -> str:
+    machine = "; ".join(f"{subject}: {fact}" for subject, fact in run.machine.items())
+    return f"### {run.label}\n\n`mpirun -n {run.ranks} {run.command}`\n\n{machine}\n"
+
+
+def loop_targets(launches: list[Run]) -> Iterator[str]:
+    yield "## Targets of the time loops\n"
+    yield "A ratio is gpuwire's time over the peer's in the same launch. Results go by the median of the launches.\n"
+    for label, alike in by_label(launches).items():
+        yield f"### {label}, {len(alike)} launch{'es' * (len(alike) != 1)}\n"
+        header = ["Work", "gpuwire", "Peer", "Ratio", "Worst launch", "Must", "Goal", "Result"]
+        yield from table(header, map(astuple, targets.loop_outcomes(alike)))
+        for subject, fact in alike[0].machine.items():
+            if fact.startswith("not run") or "cannot start" in fact:
+                yield f"{subject}: {fact}\n"
+
+
+def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ()) -> Iterator[str]:
+    """`runs` are of single exchanges, and `launches` of the time loops."""
+    if runs:
+        yield "## Targets\n\nA ratio is gpuwire's median time over the peer's, in the same run.\n"
     for run in runs:
         yield f"### {run.label}\n"
         header = ["Work", "gpuwire", "Peer", "Ratio or value", "Target", "Result"]
         yield from table(header, map(astuple, targets.outcomes(run)))
-    yield "## Times\n\nMedian (99th percentile) in µs, on the slowest rank.\n"
+    if launches:
+        yield from loop_targets(launches)
+    if failures:
+        yield "## Failures\n\n" + "".join(f"- {failure}\n" for failure in failures)
+    if runs:
+        yield "## Times\n\nMedian (99th percentile) in µs, on the slowest rank.\n"
     for run in runs:
-        machine = "; ".join(f"{subject}: {fact}" for subject, fact in run.machine.items())
-        yield f"### {run.label}\n\n`mpirun -n {run.ranks} {run.command}`\n\n{machine}\n"
+        yield heading(run)
         yield from times(run)
+    if launches:
+        yield "## Times of the loops\n\nMedian launch (worst launch) in µs a step, on the slowest rank.\n"
+    for alike in by_label(launches).values():
+        yield heading(alike[0])
+        yield from times_of_launches(alike)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", nargs="+", type=Path, help="files from gpuwire-bench --json")
+    parser.add_argument("results", nargs="+", type=Path, help="from gpuwire-bench --json; launches share a label")
     parser.add_argument("--svg", type=Path, help="where to write the plot")
     arguments = parser.parse_args()
     try:
@@ -58,7 +107,11 @@ def main() -> None:
             arguments.svg.write_text(chart.svg(runs), encoding="utf-8")
     except (OSError, ValueError) as error:
         sys.exit(f"plot.py: {error}")
-    sys.stdout.buffer.write("\n".join(markdown(runs)).encode())
+    launches = [run for run in runs if any(row.is_loop for row in run.rows)]
+    # One launch of both kinds of row goes in both sections.
+    mixed = [run for run, *more in by_label(launches).values() if not more and not all(row.is_loop for row in run.rows)]
+    others = [run for run in runs if run not in launches or run in mixed]
+    sys.stdout.buffer.write("\n".join(markdown(others, launches)).encode())
 
 
 if __name__ == "__main__":

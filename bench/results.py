@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+LOOPS = ("halo", "cg", "vary")
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -26,6 +28,10 @@ class Row:
     def is_single_message(self) -> bool:
         return self.name.startswith("1x")
 
+    @property
+    def is_loop(self) -> bool:
+        return self.name in LOOPS
+
 
 @dataclass(frozen=True)
 class Run:
@@ -46,6 +52,14 @@ def load(path: Path) -> Run:
         return Run(**{**run, "rows": rows})
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a result of gpuwire-bench: {error}") from error
+
+
+def by_label(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs with one label are launches of one configuration."""
+    launches: dict[str, list[Run]] = {}
+    for run in runs:
+        launches.setdefault(run.label, []).append(run)
+    return launches
 
 
 def figure(value: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import median
 
 from results import Row, Run, Timing, figure
 
@@ -12,6 +13,7 @@ BLOCKING_NCCL = ("nccl",)
 CUDA_MPI = ("cuda-mpi", "cuda-mpi-persistent")
 HOST_MPI = ("mpi", "mpi-persistent")
 HAND_PACKED = ("nccl-packed", "nccl-packed-graph", "cuda-mpi-packed", "staged-mpi")
+COMMITTED, REBUILT = "gpuwire", "gpuwire-rebuilt"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,59 @@ class Outcome:
     value: str
     target: str
     verdict: str
+
+
+@dataclass(frozen=True)
+class LoopTarget:
+    """Judged on the median over launches, of the ratio within each."""
+
+    row: str
+    contender: str
+    peers: tuple[str, ...]
+    must: float | None
+    goal: float | None
+
+
+@dataclass(frozen=True)
+class LoopOutcome:
+    work: str
+    ours: str
+    peer: str
+    ratio: str
+    worst_ratio: str
+    must: str
+    goal: str
+    verdict: str
+
+
+def against_nccl(rows: str, contenders: list[str], must: float, goal: float) -> list[LoopTarget]:
+    return [LoopTarget(row, contender, BLOCKING_NCCL, must, goal) for row in rows.split() for contender in contenders]
+
+
+LOOP_TARGETS = {
+    "nccl": [
+        *against_nccl("halo cg", [COMMITTED], 0.9, 0.6),
+        *against_nccl("halo cg", [REBUILT], 0.9, 0.7),
+        *against_nccl("vary", [REBUILT], 1.0, 0.8),
+    ],
+    "nccl without direct": [
+        *against_nccl("halo cg", [COMMITTED, REBUILT], 1.4, 1.05),
+        *against_nccl("vary", [REBUILT], 1.4, 1.05),
+    ],
+    "nccl between hosts": [
+        *against_nccl("halo", [COMMITTED, REBUILT], 1.25, 1.05),
+        *against_nccl("cg", [COMMITTED, REBUILT], 1.6, 1.1),
+        *against_nccl("vary", [REBUILT], 1.25, 1.05),
+    ],
+    "ipc": [
+        *(LoopTarget(row, COMMITTED, ("flagged",), 1.3, None) for row in ("halo", "cg")),
+        *(LoopTarget(row, COMMITTED, ("nvshmem",), None, 1.0) for row in ("halo", "cg")),
+    ],
+    "host": [
+        LoopTarget("1x16B", COMMITTED, HOST_MPI, 1.2, 1.0),
+        LoopTarget("allreduce", COMMITTED, HOST_MPI, 1.3, 1.0),
+    ],
+}
 
 
 def single_messages(run: Run, smallest: int, largest: float) -> list[str]:
@@ -78,10 +133,14 @@ def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
 
+def work_name(row: str, contender: str) -> str:
+    return row + contender.removeprefix("gpuwire").replace("-", ", ")
+
+
 def judge(run: Run, target: Target) -> Outcome:
     rows = [row for row in run.rows if row.name in target.rows]
     ours, peer = fastest(rows, (target.contender,)), fastest(rows, target.peers)
-    work = target.rows[0] + target.contender.removeprefix("gpuwire").replace("-", ", ")
+    work = work_name(target.rows[0], target.contender)
     limit = f"≤ {target.limit:g}"
     if ours is None or peer is None:
         return Outcome(work, "", target.peers[0], "", limit, "not measured")
@@ -93,7 +152,7 @@ def judge(run: Run, target: Target) -> Outcome:
 
 def furthest_behind(run: Run) -> Iterator[Outcome]:
     """No committed row may be over 5% behind blocking NCCL or CUDA-aware MPI. Gives those that are, or the closest."""
-    targets = [Target((row.name,), BLOCKING_NCCL + CUDA_MPI, 1.05) for row in run.rows]
+    targets = [Target((row.name,), BLOCKING_NCCL + CUDA_MPI, 1.05) for row in run.rows if not row.is_loop]
     outcomes = [outcome for target in targets if (outcome := judge(run, target)).value]
     missed = [outcome for outcome in outcomes if outcome.verdict != "met"]
     for outcome in missed or sorted(outcomes, key=lambda outcome: float(outcome.value))[-1:]:
@@ -123,3 +182,42 @@ def outcomes(run: Run) -> list[Outcome]:
     targets = {"nccl": nccl_targets, "ipc": ipc_targets, "host": host_targets}[run.transport](run)
     targets.append(Target(("allreduce-host",), HOST_MPI, 1.0))
     return [*(judge(run, target) for target in targets), *furthest_behind(run), *cost_outcomes(run.costs)]
+
+
+def loop_targets(run: Run) -> list[LoopTarget]:
+    if run.transport == "nccl" and run.machine.get("hosts", "1") != "1":
+        return LOOP_TARGETS["nccl between hosts"]
+    if run.transport == "nccl" and run.machine.get("direct", "").strip().lower() == "off":
+        return LOOP_TARGETS["nccl without direct"]
+    return LOOP_TARGETS[run.transport]
+
+
+def judge_launches(launches: list[Run], target: LoopTarget) -> LoopOutcome:
+    pairs = []
+    for run in launches:
+        rows = [row for row in run.rows if row.name == target.row]
+        if (ours := fastest(rows, (target.contender,))) and (peer := fastest(rows, target.peers)):
+            pairs.append((ours, peer))
+    work = work_name(target.row, target.contender)
+    must, goal = (f"≤ {limit:g}" if limit else "" for limit in (target.must, target.goal))
+    if not pairs:
+        return LoopOutcome(work, "", target.peers[0], "", "", must, goal, "not measured")
+
+    ratios = [ours.median_us / peer.median_us for ours, peer in pairs]
+    ratio, worst = median(ratios), max(ratios)
+    if not all(timing.correct for pair in pairs for timing in pair):
+        result = "**wrong bytes**"
+    elif target.must and ratio > target.must:
+        result = "**must missed**"
+    else:
+        result = "goal met" if target.goal and ratio <= target.goal else "must met" if target.must else "goal missed"
+        if target.must and worst > target.must:
+            result += "; **a launch missed the must**"
+    our_time, peer_time = (f"{figure(median(pair[side].median_us for pair in pairs))} µs" for side in (0, 1))
+    peer_time = f"{pairs[0][1].contender} {peer_time}"
+    return LoopOutcome(work, our_time, peer_time, f"{ratio:.3f}", f"{worst:.3f}", must, goal, result)
+
+
+def loop_outcomes(launches: list[Run]) -> list[LoopOutcome]:
+    """Of one configuration's launches."""
+    return [judge_launches(launches, target) for target in loop_targets(launches[0])]

@@ -4,10 +4,12 @@ import os
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 import chart
+import plot
 import targets
 from results import Row, Run, Timing, load
 
@@ -54,14 +56,55 @@ class Verdicts(unittest.TestCase):
         self.assertIn("<a> & b", "".join(ElementTree.fromstring(drawing).itertext()))
 
 
+def launch(rows: list[Row], transport: str = "nccl", **machine: str) -> Run:
+    return Run("label", "command", transport, 2, machine, rows, {})
+
+
+def halo_outcome(*times: tuple[float, float], **machine: str) -> targets.LoopOutcome:
+    launches = [launch([row("halo", {"gpuwire": ours, "nccl": peer})], **machine) for ours, peer in times]
+    return next(outcome for outcome in targets.loop_outcomes(launches) if outcome.work == "halo")
+
+
+class LoopVerdicts(unittest.TestCase):
+    def test_ratios_are_taken_within_a_launch(self) -> None:
+        # The ratio of the medians would be 0.8, and that of the worst times 0.5.
+        found = halo_outcome((8, 10), (50, 100), (4, 10))
+        self.assertEqual((found.ratio, found.worst_ratio, found.verdict), ("0.500", "0.800", "goal met"))
+
+    def test_must_and_goal(self) -> None:
+        for ours, expected in ((6, "goal met"), (6.1, "must met"), (9, "must met"), (9.1, "**must missed**")):
+            self.assertEqual(halo_outcome((ours, 10)).verdict, expected)
+
+    def test_one_slow_launch_shows(self) -> None:
+        found = halo_outcome((5, 10), (20, 10), (5, 10))
+        self.assertEqual((found.worst_ratio, found.verdict), ("2.000", "goal met; **a launch missed the must**"))
+        launches = [launch([row("halo", {"gpuwire": time})]) for time in (5, 20, 6)]
+        self.assertIn("| halo | 6 (20) |", plot.markdown([], launches))
+
+    def test_targets_follow_the_configuration(self) -> None:
+        self.assertEqual(halo_outcome((1, 1), hosts="1").must, "≤ 0.9")
+        self.assertEqual(halo_outcome((1, 1), hosts="1", direct="OFF").must, "≤ 1.4")
+        self.assertEqual(halo_outcome((1, 1), hosts="2", direct="off").must, "≤ 1.25")
+
+    def test_ipc_has_a_peer_for_its_must_and_one_for_its_goal(self) -> None:
+        rows = [row("halo", {"gpuwire": 12, "flagged": 10, "nvshmem": 11}), row("cg", {"gpuwire": 14, "flagged": 10})]
+        found = [outcome.verdict for outcome in targets.loop_outcomes([launch(rows, "ipc")])]
+        self.assertEqual(found, ["must met", "**must missed**", "goal missed", "not measured"])
+
+    def test_wrong_bytes_in_one_launch_show(self) -> None:
+        launches = [launch([row("halo", {"gpuwire": 1, "nccl": 9}, wrong)]) for wrong in ("", "nccl", "")]
+        self.assertEqual(targets.loop_outcomes(launches)[0].verdict, "**wrong bytes**")
+        self.assertIn("| halo | 1 (1) | **wrong bytes** |", plot.markdown([], launches))
+
+
 class WholeRun(unittest.TestCase):
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.out = Path(folder.name)
 
-    def bench(self, *flags: str) -> subprocess.CompletedProcess[str]:
-        command = [HERE / "run", "--bin", os.environ["BENCH_BIN"], "--out", self.out, "host2", "--", *flags]
+    def bench(self, *flags: str, own: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
+        command = [HERE / "run", "--bin", os.environ["BENCH_BIN"], "--out", self.out, "host2", *own, "--", *flags]
         return subprocess.run([str(word) for word in command], capture_output=True, encoding="utf-8", check=False)
 
     def test_run_writes_json_table_and_plot(self) -> None:
@@ -77,6 +120,16 @@ class WholeRun(unittest.TestCase):
         self.assertEqual(run.costs["allocations_per_committed_post"], 0)
         self.assertRegex((self.out / "table.md").read_text("utf-8"), r"\| 1x16B \|.*\| (met|\*\*missed\*\*) \|")
         self.assertIn("26x4KiB", "".join(ElementTree.parse(self.out / "plot.svg").getroot().itertext()))
+
+    def test_loops_are_launched_again_and_judged(self) -> None:
+        done = self.bench("--steps", "6", "--seconds", "0.001", own=["--loops", "--quick"])
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertEqual(len(list(self.out.glob("*.json"))), 2)
+        rows = {row.name: row for row in load(self.out / "host2-loops.2.json").rows}
+        self.assertEqual([t.contender for t in rows["cg"].timings], ["gpuwire", "gpuwire-rebuilt", "mpi"])
+        self.assertEqual([t.contender for t in rows["vary"].timings], ["gpuwire-rebuilt", "mpi"])
+        self.assertEqual((rows["halo"].messages, rows["halo"].bytes), (2, 4096))
+        self.assertRegex(done.stdout, r"2 launches\n(.*\n)*\| allreduce .*\| ≤ 1.3 \| ≤ 1 \| \**(must|goal)")
 
     def test_bad_row_is_named(self) -> None:
         done = self.bench("--rows", "1x12B")
