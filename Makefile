@@ -11,8 +11,10 @@ RANKS ?= 4
 # rustup's folder is on PATH only after the next login.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 
+# The make that CMake starts takes no part in this one's job server, and names no folders.
+SUBMAKE = MAKEFLAGS=--no-print-directory
 CONFIGURE = cmake -S . -B "$(BUILD)" $(CMAKE_FLAGS)
-COMPILE = MAKEFLAGS= cmake --build "$(BUILD)" --parallel $(JOBS)
+COMPILE = $(SUBMAKE) cmake --build "$(BUILD)" --parallel $(JOBS)
 
 .PHONY: all demo test bench install dist lint clean
 .NOTPARALLEL:
@@ -24,15 +26,14 @@ all:
 
 demo:
 	@scripts/need rust compilers cmake mpi
-	$(CONFIGURE)
-	@MAKEFLAGS= scripts/demo "$(BUILD)" $(RANKS) $(JOBS)
+	@$(SUBMAKE) scripts/demo "$(BUILD)" $(RANKS) $(JOBS) $(CMAKE_FLAGS)
 
 test:
 	@scripts/need rust compilers cmake mpi fortran mpich clang pkg-config python git ip
 	cargo test --locked
 	$(CONFIGURE) -DGPUWIRE_BUILD_TESTS=ON
 	$(COMPILE)
-	MAKEFLAGS= ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	$(SUBMAKE) ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
 bench:
 	@scripts/need rust compilers cmake mpi python
@@ -52,4 +53,4 @@ lint:
 	scripts/lint "$(BUILD)/python"
 
 clean:
-	rm -rf "$(BUILD)" build-stage stage dist target
+	rm -rf "$(BUILD)" build-ifx build-stage stage dist target
