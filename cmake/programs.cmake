@@ -43,7 +43,8 @@ endif()
 if(GPUWIRE_HAVE_FORTRAN AND NOT MPI_Fortran_HAVE_F08_MODULE)
   string(TOUPPER "${GPUWIRE_FORTRAN}" wanted)
   if(NOT wanted STREQUAL "AUTO")
-    message(FATAL_ERROR "This MPI has no mpi_f08 module for ${CMAKE_Fortran_COMPILER}.")
+    message(FATAL_ERROR "This MPI has no mpi_f08 module for ${CMAKE_Fortran_COMPILER}. gpuwire's Fortran examples \
+and tests use it, but its Fortran module does not: leave GPUWIRE_FORTRAN at AUTO.")
   endif()
   set(GPUWIRE_HAVE_FORTRAN FALSE)
 endif()
@@ -64,16 +65,19 @@ function(gpuwire_warnings target)
   set(c_flags -Wall -Wextra -Wpedantic -Wshadow)
   set(cuda_flags -Xcompiler=-Wall,-Wextra)
   set(fortran_flags -Wall)
+  set(ifx_flags "SHELL:-stand f18" "SHELL:-warn all,noexternals")
   if(GPUWIRE_WERROR)
     list(APPEND c_flags -Werror)
     list(APPEND cuda_flags -Xcompiler=-Werror --Werror=all-warnings)
     list(APPEND fortran_flags -Werror)
+    list(APPEND ifx_flags "SHELL:-warn errors,stderrors")
   endif()
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANG_AND_ID:C,GNU,Clang>:${c_flags}>"
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang>:${c_flags}>"
     "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:${cuda_flags}>"
-    "$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:${fortran_flags}>")
+    "$<$<COMPILE_LANG_AND_ID:Fortran,GNU>:${fortran_flags}>"
+    "$<$<COMPILE_LANG_AND_ID:Fortran,IntelLLVM>:${ifx_flags}>")
   # Headers of imported targets count as system headers, which would hide warnings in our own.
   set_target_properties(${target} PROPERTIES NO_SYSTEM_FROM_IMPORTED ON)
   target_include_directories(${target} SYSTEM PRIVATE "$<$<NOT:$<COMPILE_LANGUAGE:Fortran>>:${MPI_C_INCLUDE_DIRS}>")

@@ -1,15 +1,16 @@
 ! gpuwire for Fortran: the C ABI of gpuwire.h under the same names, as subroutines. docs/fortran.md is the manual.
 !
 ! Compile this file with the application's own compiler and MPI, and link with -lgpuwire. It needs no flags and no
-! preprocessor. The procedures are in the folder gpuwire_f90, which must lie beside it.
+! preprocessor. The procedures are in the folder gpuwire_f90, which must lie beside it. It does without mpi_f08,
+! SELECT RANK and C descriptors, which nvfortran or its MPI may lack.
 !
 ! Every subroutine that can fail ends in the optional arguments stat and errmsg, which work as they do in ALLOCATE.
-! Without stat, a failure prints the report and ends in ERROR STOP with the code GPUWIRE_EXIT_STATUS.
+! Without stat, a failure is reported on standard error and ends the program with the status GPUWIRE_EXIT_STATUS.
 module gpuwire
   use, intrinsic :: iso_c_binding, only: c_char, c_double, c_double_complex, c_f_pointer, c_float, c_float_complex, &
     c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, &
     c_ptr, c_size_t, c_sizeof
-  use mpi_f08, only: MPI_Comm, MPI_SUCCESS, mpi_logical => MPI_ASYNC_PROTECTS_NONBLOCKING
+  use mpi, only: MPI_SUCCESS, mpi_logical => MPI_ASYNC_PROTECTS_NONBLOCKING
   implicit none
   private
 
@@ -19,7 +20,7 @@ module gpuwire
   public :: gpuwire_group_create, gpuwire_group_commit, gpuwire_group_clear, gpuwire_group_destroy
   public :: gpuwire_group_send, gpuwire_group_recv, gpuwire_group_send_strided, gpuwire_group_recv_strided
   public :: gpuwire_start, gpuwire_join, gpuwire_post, gpuwire_exchange, gpuwire_wait, gpuwire_test, gpuwire_wait_stream
-  public :: gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
+  public :: gpuwire_sendrecv, gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
   public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain, gpuwire_refuse
   public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
 
@@ -55,9 +56,12 @@ module gpuwire
   integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT32 = 4
   integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT64 = 5
 
-  integer(c_int32_t), parameter, public :: GPUWIRE_SUM = 1
-  integer(c_int32_t), parameter, public :: GPUWIRE_MIN = 2
-  integer(c_int32_t), parameter, public :: GPUWIRE_MAX = 3
+  ! Not C's 1, 2 and 3, which an MPI_MAX or MPI_SUM left over from Open MPI could not be told from.
+  integer(c_int32_t), parameter, public :: GPUWIRE_SUM = 1000001
+  integer(c_int32_t), parameter, public :: GPUWIRE_MIN = 1000002
+  integer(c_int32_t), parameter, public :: GPUWIRE_MAX = 1000003
+  integer(c_int32_t), parameter, public :: GPUWIRE_LAND = 1000004
+  integer(c_int32_t), parameter, public :: GPUWIRE_LOR = 1000005
 
   integer(c_int32_t), parameter, public :: GPUWIRE_NO_PEER = -32768
   integer(c_int32_t), parameter, public :: GPUWIRE_MAX_DIMS = 7
@@ -67,7 +71,9 @@ module gpuwire
   ! MPI keeps the default kinds that it was built with, also under -fdefault-integer-8. Its constants reveal them.
   integer(c_int32_t), parameter :: mpi_integer_kind = kind(MPI_SUCCESS)
 
+  integer(c_int32_t), parameter :: c_sum = 1, c_min = 2, c_max = 3
   integer(c_int32_t), parameter :: not_reducible = 0
+  integer(c_int32_t), parameter :: plain_number = 1, complex_number = 2, logical_value = 3
   character(*), parameter :: unset_view = 'the view was never set: assign gpuwire_view(array) to it first'
 
   !> A communicator. The handle is C's gpuwire_comm *, for codes that mix languages.
@@ -90,15 +96,32 @@ module gpuwire
     integer(c_int32_t) :: null_peer = 0
   end type gpuwire_config
 
+  ! These are mpi_f08's own types, since BIND(C) types with the same name and components are one type. gfortran warns
+  ! unless the kind is spelt with C's names.
+  type, bind(c) :: MPI_Comm
+    integer(merge(c_int32_t, c_int64_t, mpi_integer_kind == c_int32_t)) :: MPI_VAL
+  end type MPI_Comm
+
+  type, bind(c) :: MPI_Op
+    integer(merge(c_int32_t, c_int64_t, mpi_integer_kind == c_int32_t)) :: MPI_VAL
+  end type MPI_Op
+
   type :: element_type
     integer(c_size_t) :: bytes = 0
     integer(c_int32_t) :: reduced_as = not_reducible
-    logical :: is_complex = .false.
+    integer(c_int32_t) :: family = plain_number
   end type element_type
+
+  type :: a_type_and_rank_that_gpuwire_view_takes
+    integer(c_int32_t) :: unused = 0
+  end type a_type_and_rank_that_gpuwire_view_takes
 
   !> Where the elements of a scalar, array or section lie. gpuwire_view(array) makes one without touching them.
   type :: gpuwire_view
     private
+    ! Never used. When no specific function fits, the compiler tries the structure constructor, and quotes these names.
+    type(a_type_and_rank_that_gpuwire_view_takes), public :: unsupported_type_or_rank = &
+      a_type_and_rank_that_gpuwire_view_takes()
     type(c_ptr) :: first = c_null_ptr
     type(element_type) :: element = element_type()
     integer(c_int64_t) :: count = 0
@@ -122,6 +145,10 @@ module gpuwire
       integer(c_int32_t) :: status
     end function gpuwire_allreduce_fn
   end interface
+
+  ! The order matters. gfortran 12 lets a c_loc() that was imported through another module match a dummy of any type,
+  ! and tries the last specific first. So the raw forms come after those with views, and this file before the rest.
+  include 'gpuwire_f90/generated/generics.inc'
 
   !> (comm, mpi [, config]) or (comm, rank, size, allreduce [, user, config])
   interface gpuwire_create
@@ -162,6 +189,11 @@ module gpuwire
     module procedure wait_stream_pointer, wait_stream_integer
   end interface gpuwire_wait_stream
 
+  !> (comm, send, to, recv, from [, tag]), with plain scalars or arrays of one type and rank, or with views.
+  interface gpuwire_sendrecv
+    module procedure sendrecv_views
+  end interface gpuwire_sendrecv
+
   !> (comm, values, op [, stream]) in place or (comm, in, out, op [, stream]), with views;
   !> or (comm, in, out, count, type, op [, stream]), with addresses. Without a stream it returns when done.
   interface gpuwire_allreduce
@@ -169,12 +201,49 @@ module gpuwire
     module procedure allreduce_view_integer, allreduce_views_integer, allreduce_raw_integer
   end interface gpuwire_allreduce
 
-  !> As gpuwire_allreduce, on host memory and with no stream. In place, values may also be a plain scalar or array.
+  !> As gpuwire_allreduce, on host memory and with no stream. It also takes plain scalars and arrays.
   interface gpuwire_allreduce_host
     module procedure allreduce_host_view, allreduce_host_views, allreduce_host_raw
   end interface gpuwire_allreduce_host
 
-  include 'gpuwire_f90/typed_generics.inc'
+  ! These are generic for other kinds of number. One specific keeps the name, which can so still be an actual argument.
+
+  interface gpuwire_warm_up
+    module procedure gpuwire_warm_up
+  end interface gpuwire_warm_up
+
+  interface gpuwire_set_timeout
+    module procedure gpuwire_set_timeout
+  end interface gpuwire_set_timeout
+
+  interface gpuwire_drain
+    module procedure gpuwire_drain
+  end interface gpuwire_drain
+
+  interface gpuwire_rank
+    module procedure gpuwire_rank
+  end interface gpuwire_rank
+
+  interface gpuwire_size
+    module procedure gpuwire_size
+  end interface gpuwire_size
+
+  interface gpuwire_culprit
+    module procedure gpuwire_culprit
+  end interface gpuwire_culprit
+
+  interface gpuwire_last_culprit
+    module procedure gpuwire_last_culprit
+  end interface gpuwire_last_culprit
+
+  interface gpuwire_group_send_strided
+    module procedure gpuwire_group_send_strided
+  end interface gpuwire_group_send_strided
+
+  interface gpuwire_group_recv_strided
+    module procedure gpuwire_group_recv_strided
+  end interface gpuwire_group_recv_strided
+
   include 'gpuwire_f90/bindings.inc'
 
 contains
@@ -184,7 +253,12 @@ contains
   include 'gpuwire_f90/mpi.inc'
   include 'gpuwire_f90/messages.inc'
   include 'gpuwire_f90/posting.inc'
+  include 'gpuwire_f90/sendrecv.inc'
+  include 'gpuwire_f90/operations.inc'
   include 'gpuwire_f90/reductions.inc'
-  include 'gpuwire_f90/typed_procedures.inc'
+  include 'gpuwire_f90/generated/views.inc'
+  include 'gpuwire_f90/generated/sendrecv.inc'
+  include 'gpuwire_f90/generated/reductions.inc'
+  include 'gpuwire_f90/generated/kinds.inc'
 
 end module gpuwire

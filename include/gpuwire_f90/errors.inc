@@ -34,6 +34,21 @@ subroutine refuse(caller, reason, stat, errmsg)
   call conclude(caller, c_refuse(trim(reason) // c_null_char), stat, errmsg)
 end subroutine refuse
 
+!> Whether a 64-bit rank or tag can be handed to the library. If not, the call has been refused.
+function fits(caller, name, number, stat, errmsg)
+  character(*), intent(in) :: caller, name
+  integer(c_int64_t), intent(in) :: number
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  logical :: fits
+  character(100) :: reason
+
+  fits = number <= huge(0_c_int32_t) .and. number >= -int(huge(0_c_int32_t), c_int64_t) - 1
+  if (fits) return
+  write (reason, '(2a, i0, a)') name, ' is ', number, ', which does not fit in 32 bits'
+  call refuse(caller, reason, stat, errmsg)
+end function fits
+
 !> For layers above this one: fails with GPUWIRE_ERR_ARGUMENT, and makes reason this thread's last error.
 subroutine gpuwire_refuse(reason, stat, errmsg)
   character(*), intent(in) :: reason

@@ -1,4 +1,16 @@
 ! Creating a communicator from an MPI one.
+!
+! Procedures use the module mpi whole, because some MPIs leave the routines that take buffers undeclared in it.
+
+subroutine create_mpi_f08(comm, mpi, config, stat, errmsg)
+  type(gpuwire_comm), intent(out) :: comm
+  type(MPI_Comm), intent(in) :: mpi
+  type(gpuwire_config), intent(in), optional :: config
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+
+  call create_from_handle(comm, mpi%MPI_VAL, config, stat, errmsg)
+end subroutine create_mpi_f08
 
 subroutine create_mpi_integer(comm, mpi, config, stat, errmsg)
   type(gpuwire_comm), intent(out) :: comm
@@ -6,54 +18,53 @@ subroutine create_mpi_integer(comm, mpi, config, stat, errmsg)
   type(gpuwire_config), intent(in), optional :: config
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  type(MPI_Comm), target :: handle
 
-  handle%MPI_VAL = mpi
-  call create_mpi_f08(comm, handle, config, stat, errmsg)
+  call create_from_handle(comm, mpi, config, stat, errmsg)
 end subroutine create_mpi_integer
 
-subroutine create_mpi_f08(comm, mpi, config, stat, errmsg)
-  use mpi_f08, only: MPI_Comm_rank, MPI_Comm_size, MPI_PROC_NULL
+!> Apart from create_mpi_integer, whose keyword mpi keeps it from using the module of that name.
+subroutine create_from_handle(comm, handle, config, stat, errmsg)
+  use mpi
   type(gpuwire_comm), intent(out) :: comm
-  type(MPI_Comm), intent(in), target :: mpi
+  integer(mpi_integer_kind), intent(in), target :: handle
   type(gpuwire_config), intent(in), optional :: config
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
   type(gpuwire_config) :: settings
   character(:), allocatable :: problem
-  integer(mpi_integer_kind) :: rank, ranks
+  integer(mpi_integer_kind) :: rank, ranks, error
 
-  call find_mpi_problem(mpi, problem)
+  call find_mpi_problem(handle, problem)
   if (allocated(problem)) then
     call refuse('gpuwire_create', problem, stat, errmsg)
     return
   end if
-  call MPI_Comm_rank(mpi, rank)
-  call MPI_Comm_size(mpi, ranks)
+  call MPI_Comm_rank(handle, rank, error)
+  call MPI_Comm_size(handle, ranks, error)
   if (present(config)) settings = config
   if (settings%null_peer == 0) settings%null_peer = int(MPI_PROC_NULL, c_int32_t)
-  call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(mpi), settings, &
+  call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(handle), settings, &
     stat, errmsg)
-end subroutine create_mpi_f08
+end subroutine create_from_handle
 
 !> Leaves problem unallocated if gpuwire can start on this MPI communicator.
-subroutine find_mpi_problem(mpi, problem)
-  use mpi_f08, only: MPI_COMM_NULL, MPI_Comm_test_inter, MPI_Finalized, MPI_Initialized
-  type(MPI_Comm), intent(in) :: mpi
+subroutine find_mpi_problem(handle, problem)
+  use mpi
+  integer(mpi_integer_kind), intent(in) :: handle
   character(:), allocatable, intent(out) :: problem
   logical(kind(mpi_logical)) :: initialized, finalized, is_inter
   integer(mpi_integer_kind) :: error
 
-  call MPI_Initialized(initialized)
-  call MPI_Finalized(finalized)
+  call MPI_Initialized(initialized, error)
+  call MPI_Finalized(finalized, error)
   if (finalized) then
     problem = 'gpuwire_create was called after MPI_Finalize'
   else if (.not. initialized) then
     problem = 'gpuwire_create was called before MPI_Init'
-  else if (mpi%MPI_VAL == MPI_COMM_NULL%MPI_VAL) then
+  else if (handle == MPI_COMM_NULL) then
     problem = 'the MPI communicator is MPI_COMM_NULL'
   else
-    call MPI_Comm_test_inter(mpi, is_inter, error)
+    call MPI_Comm_test_inter(handle, is_inter, error)
     if (error /= MPI_SUCCESS) then
       problem = 'MPI does not accept the handle as a communicator'
     else if (is_inter) then
@@ -62,27 +73,26 @@ subroutine find_mpi_problem(mpi, problem)
   end if
 end subroutine find_mpi_problem
 
-!> A gpuwire_allreduce_fn whose user points to an MPI_Comm. Its MPI calls match those of gpuwire_mpi.h.
+!> A gpuwire_allreduce_fn whose user points to an MPI handle. Its MPI calls match those of gpuwire_mpi.h.
 function bounded_mpi_sum(words, count, timeout_s, user) result(status) bind(c, name='')
-  use mpi_f08, only: MPI_Iallreduce, MPI_IN_PLACE, MPI_Request, MPI_SUM, MPI_UINT64_T
+  use mpi
   integer(c_size_t), value :: count
   integer(c_int64_t), intent(inout) :: words(count)
   real(c_double), value :: timeout_s
   type(c_ptr), value :: user
   integer(c_int32_t) :: status
-  type(MPI_Comm), pointer :: mpi
+  integer(mpi_integer_kind), pointer :: handle
   integer(c_int64_t), pointer, contiguous, asynchronous :: sums(:)
-  type(MPI_Request) :: request
-  integer(mpi_integer_kind) :: error
+  integer(mpi_integer_kind) :: request, error
 
   status = 1
   if (count > huge(error)) return
-  call c_f_pointer(user, mpi)
+  call c_f_pointer(user, handle)
   ! A collective cannot be cancelled, so MPI keeps its buffer after a timeout: it gets a copy, which is then leaked.
   allocate (sums(count), source=words, stat=error)
   if (error /= 0) return
 
-  call MPI_Iallreduce(MPI_IN_PLACE, sums, int(count, mpi_integer_kind), MPI_UINT64_T, MPI_SUM, mpi, request, error)
+  call MPI_Iallreduce(MPI_IN_PLACE, sums, int(count, mpi_integer_kind), MPI_UINT64_T, MPI_SUM, handle, request, error)
   if (error /= MPI_SUCCESS) then
     deallocate (sums)
     return
@@ -96,13 +106,13 @@ end function bounded_mpi_sum
 !> MPI advances only while it is polled. So poll in short bursts, between naps that grow with the wait and leave the
 !> core to the rank that is late.
 function completes(request, timeout_s)
-  use mpi_f08, only: MPI_Request, MPI_STATUS_IGNORE, MPI_Test, MPI_Wtime
-  type(MPI_Request), intent(inout) :: request
+  use mpi
+  integer(mpi_integer_kind), intent(inout) :: request
   real(c_double), intent(in) :: timeout_s
   logical :: completes
   real(c_double), parameter :: burst_s = 30e-6_c_double, longest_nap_s = 1e-3_c_double
   logical(kind(mpi_logical)) :: done
-  integer(mpi_integer_kind) :: error
+  integer(mpi_integer_kind) :: outcome(MPI_STATUS_SIZE), error
   integer(c_int32_t) :: interrupted
   real(c_double) :: last_look, waited_s, next_nap_at
 
@@ -110,7 +120,7 @@ function completes(request, timeout_s)
   waited_s = 0
   next_nap_at = burst_s
   do
-    call MPI_Test(request, done, MPI_STATUS_IGNORE, error)
+    call MPI_Test(request, done, outcome, error)
     call add_running_time(waited_s, last_look)
     if (error /= MPI_SUCCESS .or. done .or. waited_s >= timeout_s) exit
     if (waited_s < next_nap_at) cycle
@@ -124,7 +134,7 @@ end function completes
 !> Adds the seconds since last_look, which becomes now. As in the library, a gap of over 0.3 s between two looks at
 !> the clock means that the job was suspended, and counts as no time. So does a clock that was set back.
 subroutine add_running_time(total_s, last_look)
-  use mpi_f08, only: MPI_Wtime
+  use mpi
   real(c_double), intent(inout) :: total_s, last_look
   real(c_double), parameter :: suspension_s = 0.3_c_double
   real(c_double) :: now

@@ -1,9 +1,15 @@
 set(module_source "${PROJECT_SOURCE_DIR}/include/gpuwire.f90")
 string(COMPARE EQUAL "${CMAKE_Fortran_COMPILER_ID}" GNU is_gfortran)
+string(COMPARE EQUAL "${CMAKE_Fortran_COMPILER_ID}" IntelLLVM is_ifx)
+
+# All that the tests here and in examples/fortran run.
+add_custom_target(gpuwire_fortran_tests)
+add_dependencies(gpuwire_fortran_tests ring_fortran euler_fortran)
 
 # Each program has its own folder of modules, since several compile the same source.
 function(add_fortran_program target)
   add_executable(${target} testing.f90 ${ARGN})
+  add_dependencies(gpuwire_fortran_tests ${target})
   gpuwire_warnings(${target})
   set_target_properties(${target} PROPERTIES
     Fortran_MODULE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${target}-modules"
@@ -11,7 +17,7 @@ function(add_fortran_program target)
   target_compile_options(${target} PRIVATE "$<${is_gfortran}:-std=f2018;-fno-backtrace>")
 endfunction()
 
-# A program that compiles the module itself, with the same gfortran flags as its other sources.
+# A program that compiles the module itself, with the same flags as its other sources.
 function(add_fortran_variant target flags)
   add_fortran_program(${target} "${module_source}" ${ARGN})
   target_link_libraries(${target} PRIVATE gpuwire::gpuwire MPI::MPI_Fortran)
@@ -34,28 +40,46 @@ function(add_fortran_exit_case name ranks status pattern)
     COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_exit.sh" ${status} "${pattern}" $<TARGET_FILE:fortran> ${name})
 endfunction()
 
-set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_posting.f90
-  test_reductions.f90 test_sections.f90 main.f90)
+# add_fortran_job_case(NAME RANKS STATUS PATTERN...): the job as a whole prints one line for each pattern.
+function(add_fortran_job_case name ranks status)
+  add_test(NAME fortran_${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_once.sh" ${status} ${ARGN} --
+    "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS} $<TARGET_FILE:fortran> ${name})
+  set_tests_properties(fortran_${name} PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
+endfunction()
+
+set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_kinds.f90
+  test_operations.f90 test_posting.f90 test_reductions.f90 test_sections.f90 test_sendrecv.f90 main.f90)
 add_fortran_program(fortran ${cases})
 target_link_libraries(fortran PRIVATE gpuwire::fortran)
 target_compile_options(fortran PRIVATE "$<${is_gfortran}:-O1>")
 add_fortran_cases(fortran)
 add_fortran_exit_case(stop_on_mismatch 2 70 "failed with GPUWIRE_ERR_MISMATCH:.*(512.*264|264.*512)")
 add_fortran_exit_case(stop_on_refusal 1 70 "gpuwire_create failed with GPUWIRE_ERR_ARGUMENT:.*after MPI_Finalize")
-add_fortran_exit_case(copy_faults 1 139 "copying a guarded section")
+add_fortran_exit_case(stop_on_operation_as_stat 1 70 "reads as .comm, values, op, stat")
+add_fortran_job_case(leftover_operations 3 0 "MPI_SUM.*: pass GPUWIRE_SUM" "MPI_MAX.*: pass GPUWIRE_MAX")
+# Intel's runtime catches SIGSEGV, and exits with its own number for it.
+add_fortran_exit_case(copy_faults 1 $<IF:${is_ifx},174,139> "copying a guarded section")
 
-add_fortran_program(fortran_gpu cuda_driver.f90 gpu.f90)
+add_fortran_program(fortran_gpu posix.f90 cuda_driver.f90 gpu.f90)
 target_link_libraries(fortran_gpu PRIVATE gpuwire::fortran ${CMAKE_DL_LIBS})
 set_target_properties(fortran_gpu PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 gpuwire_add_mpi_test(NAME fortran_gpu RANKS 2 GPU COMMAND fortran_gpu)
 if(TARGET standin-cuda)
+  add_dependencies(gpuwire_fortran_tests standin-cuda)
+  # The compiler's runtime may be found only through the caller's path.
+  string(JOIN ":" library_path "$<TARGET_FILE_DIR:standin-cuda>" $ENV{LD_LIBRARY_PATH})
   gpuwire_add_mpi_test(NAME fortran_standin RANKS 2 COMMAND fortran_gpu
-    ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>" GPUWIRE_TEST_REQUIRE_GPU=1)
+    ENVIRONMENT "LD_LIBRARY_PATH=${library_path}" GPUWIRE_TEST_REQUIRE_GPU=1)
 endif()
 
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 add_test(NAME fortran_matches_header COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_against_header.py")
 add_test(NAME fortran_generated COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/generate_typed.py" --check)
+
+if(is_ifx)
+  add_fortran_variant(fortran_wide "-O0;-i8;-r8;SHELL:-check bounds,pointers" ${cases})
+  add_fortran_cases(fortran_wide)
+endif()
 
 if(NOT is_gfortran)
   return()
@@ -79,9 +103,13 @@ foreach(model openacc openmp)
     COMMAND fortran_directives ${model})
 endforeach()
 
-add_test(NAME fortran_vector_subscript COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_exit.sh" 1 "1, 5, 2.*Error"
-  "${CMAKE_Fortran_COMPILER}" -fsyntax-only -fmax-errors=1 "-I${CMAKE_CURRENT_BINARY_DIR}/fortran_optimised-modules"
-  "${CMAKE_CURRENT_SOURCE_DIR}/vector_subscript.f90")
+function(add_fortran_compile_error name pattern)
+  add_test(NAME fortran_${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_exit.sh" 1 "${pattern}"
+    "${CMAKE_Fortran_COMPILER}" -fsyntax-only -fmax-errors=1 "-I${CMAKE_CURRENT_BINARY_DIR}/fortran_optimised-modules"
+    "${CMAKE_CURRENT_SOURCE_DIR}/${name}.f90")
+endfunction()
+add_fortran_compile_error(vector_subscript "1, 5, 2.*Error")
+add_fortran_compile_error(unsupported_type "CHARACTER.*a_type_and_rank_that_gpuwire_view_takes")
 
 # These two are carried to GPU machines, which may not have gfortran's runtime. Before 13 it has no -static-libquadmath.
 foreach(runtime gfortran quadmath)

@@ -29,11 +29,16 @@ C_TYPES = {
 OPAQUE = {"void", "gpuwire_comm", "gpuwire_group"}
 ADDRESS = "type(c_ptr)"
 
+FORTRAN_ONLY = {"gpuwire_view", "gpuwire_exchange", "gpuwire_sendrecv"}
+# The module has its own numbers for the operations. It keeps C's as c_sum and so on, and translates.
+OPERATIONS = {"GPUWIRE_SUM", "GPUWIRE_MIN", "GPUWIRE_MAX", "GPUWIRE_LAND", "GPUWIRE_LOR"}
+
 # Each edit of the header must be noticed, or this check has gone blind.
 DRIFTS = [
     (r"(GPUWIRE_ERR_BUSY) 12", r"\1 13"),
     (r"(#define GPUWIRE_OK 0)", r"\1\n#define GPUWIRE_NEW 1"),
     (r"#define GPUWIRE_MAX_DIMS 7", ""),
+    (r"(GPUWIRE_MIN) 2", r"\1 4"),
     (r"int32_t null_peer;", "int32_t null_peer; double added;"),
     (r"int32_t on_failure;", "int64_t on_failure;"),
     (r"int32_t peer,(\s*)int32_t tag", r"int32_t tag,\1int32_t peer"),
@@ -94,7 +99,9 @@ def fortran_signature(dummies: str, result: str, body: str) -> str:
 
 def module_facts(source: str) -> Facts:
     constants = re.findall(r"integer\(c_int32_t\), parameter, public :: (\w+) = (-?\d+)", source)
-    facts = {f"constant {name}": value for name, value in constants}
+    facts = {f"constant {name}": value for name, value in constants if name not in OPERATIONS}
+    for name, value in re.findall(r"\bc_(sum|min|max) = (\d+)", source):
+        facts[f"constant GPUWIRE_{name.upper()}"] = value
     for name, body in re.findall(r"type, bind\(c\), public :: (\w+)(.*?)end type", source, re.DOTALL):
         if name not in OPAQUE:
             fields = re.findall(r"(\S+) :: (\w+)", body)
@@ -104,7 +111,7 @@ def module_facts(source: str) -> Facts:
         if (label or name).startswith("gpuwire_"):
             facts[f"interface {label or name}"] = fortran_signature(dummies, result, body)
     public = {name for line in re.findall(r"^\s*public :: (.*)", source, re.MULTILINE) for name in line.split(", ")}
-    facts.update({f"public {name}": "yes" for name in public - {"gpuwire_view", "gpuwire_exchange"}})
+    facts.update({f"public {name}": "yes" for name in public - FORTRAN_ONLY})
     return facts
 
 
@@ -116,10 +123,16 @@ def differences(header: Facts, module: Facts) -> list[str]:
     ]
 
 
+def fpm_problems(header: Facts) -> list[str]:
+    version = ".".join(header[f"constant GPUWIRE_VERSION_{part}"] for part in ("MAJOR", "MINOR", "PATCH"))
+    manifest = (INCLUDE.parent / "fpm.toml").read_text(encoding="utf-8")
+    return [] if f'version = "{version}"' in manifest.splitlines() else [f"fpm.toml is not of version {version}"]
+
+
 def main() -> int:
     header = (INCLUDE / "gpuwire.h").read_text(encoding="utf-8")
     module = module_facts(read_fortran(INCLUDE / "gpuwire.f90"))
-    problems = differences(header_facts(header), module)
+    problems = differences(header_facts(header), module) + fpm_problems(header_facts(header))
     for pattern, replacement in DRIFTS:
         if not differences(header_facts(re.sub(pattern, replacement, header)), module):
             problems.append(f"the check would not notice a change to: {pattern}")

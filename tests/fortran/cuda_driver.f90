@@ -1,9 +1,10 @@
 ! The few CUDA driver calls that the GPU test needs, found at run time so that it builds without the toolkit.
 module cuda_driver
+  use posix
   use testing
   implicit none
   private
-  public :: select_gpu, device_allocate, device_free, copy, create_stream
+  public :: select_gpu, device_allocate, device_free, copy, create_stream, hold_null_stream, release_null_stream
 
   interface
     type(c_ptr) function dlopen(name, flags) bind(c)
@@ -63,11 +64,18 @@ module cuda_driver
       type(c_ptr), value :: to, from
       integer(c_size_t), value :: bytes
     end function copies
+
+    integer(c_int) function launches(stream, callback, data) bind(c)
+      import
+      type(c_ptr), value :: stream, data
+      type(c_funptr), value :: callback
+    end function launches
   end interface
 
   integer(c_int), parameter :: rtld_now = 2, stream_non_blocking = 1
 
   type(c_ptr) :: driver = c_null_ptr
+  logical, target, volatile :: is_held = .false.
 
 contains
 
@@ -133,6 +141,29 @@ contains
     call c_f_procpointer(symbol('cuStreamCreate'), create)
     call succeed(create(stream, stream_non_blocking), 'cuStreamCreate')
   end function create_stream
+
+  !> Queues work that lasts until release_null_stream.
+  subroutine hold_null_stream()
+    procedure(launches), pointer :: launch
+
+    is_held = .true.
+    call c_f_procpointer(symbol('cuLaunchHostFunc'), launch)
+    call succeed(launch(c_null_ptr, c_funloc(wait_for_release), c_loc(is_held)), 'cuLaunchHostFunc')
+  end subroutine hold_null_stream
+
+  subroutine release_null_stream()
+    is_held = .false.
+  end subroutine release_null_stream
+
+  subroutine wait_for_release(flag) bind(c, name='')
+    type(c_ptr), value :: flag
+    logical, pointer, volatile :: held
+
+    call c_f_pointer(flag, held)
+    do while (held)
+      call sleep_ms(5)
+    end do
+  end subroutine wait_for_release
 
   type(c_funptr) function symbol(name)
     character(*), intent(in) :: name

@@ -19,9 +19,12 @@ program gpu
   call expect(device == ordinal .and. transport /= GPUWIRE_TRANSPORT_HOST, 'the communicator uses the current GPU')
 
   call exchange_faces()
+  call sendrecv_rows()
   call reduce()
+  call reduce_logicals()
 
   call gpuwire_describe(comm, description)
+  call sendrecv_behind_slow_work()
   call gpuwire_destroy(comm)
   print '(2a)', 'passed: ', description
   call MPI_Finalize()
@@ -81,6 +84,63 @@ contains
     call gpuwire_group_destroy(halo)
     call device_free(memory)
   end subroutine exchange_faces
+
+  subroutine sendrecv_rows()
+    integer(c_size_t), parameter :: bytes = 8 * 3 * 50
+    real(dp), pointer :: u(:, :)
+    real(dp), target :: mirror(3, 50)
+    type(c_ptr) :: memory
+
+    memory = device_allocate(bytes)
+    call c_f_pointer(memory, u, shape(mirror))
+    mirror = rank
+    call copy(memory, c_loc(mirror), bytes)
+    call gpuwire_sendrecv(comm, u(2, :), next, u(1, :), previous)
+    call copy(c_loc(mirror), memory, bytes)
+    call expect(all(mirror(1, :) == previous) .and. all(mirror(2:, :) == rank), 'gpuwire_sendrecv on the device')
+    call device_free(memory)
+  end subroutine sendrecv_rows
+
+  !> The exchange is still queued when time runs out, and nobody could wait for it again. This kills the communicator.
+  subroutine sendrecv_behind_slow_work()
+    real(dp), pointer :: u(:)
+    character(1000) :: errmsg
+    type(c_ptr) :: memory
+    integer(i4) :: stat
+
+    memory = device_allocate(16_c_size_t)
+    call c_f_pointer(memory, u, [2])
+    call gpuwire_sendrecv(comm, u(1), rank, u(2), rank)
+    call MPI_Barrier(MPI_COMM_WORLD)
+    if (rank == 0) then
+      call gpuwire_set_timeout(comm, 0.2)
+      call hold_null_stream()
+      call gpuwire_sendrecv(comm, u(1), rank, u(2), rank, stat=stat, errmsg=errmsg)
+      call release_null_stream()
+      call expect_status(stat, GPUWIRE_ERR_ABORTED, 'gpuwire_sendrecv behind slow work')
+      call expect_text(errmsg, 'earlier GPU work')
+      call gpuwire_drain(comm, 30)
+    end if
+    call MPI_Barrier(MPI_COMM_WORLD)
+    call device_free(memory)
+  end subroutine sendrecv_behind_slow_work
+
+  subroutine reduce_logicals()
+    integer(c_size_t), parameter :: bytes = 4 * storage_size(.true.) / 8
+    logical, pointer :: flags(:)
+    logical, target :: mirror(4)
+    type(c_ptr) :: memory
+
+    memory = device_allocate(bytes)
+    call c_f_pointer(memory, flags, shape(mirror))
+    mirror = [rank == 0, .true., rank == 0, .false.]
+    call copy(memory, c_loc(mirror), bytes)
+    call gpuwire_allreduce(comm, gpuwire_view(flags(:2)), GPUWIRE_LAND)
+    call gpuwire_allreduce(comm, gpuwire_view(flags(3:)), GPUWIRE_LOR)
+    call copy(c_loc(mirror), memory, bytes)
+    call expect(all(mirror .eqv. [ranks == 1, .true., .true., .false.]), 'and and or on the device')
+    call device_free(memory)
+  end subroutine reduce_logicals
 
   subroutine reduce()
     integer, parameter :: n = 100

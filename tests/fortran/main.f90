@@ -4,9 +4,12 @@ program fortran_tests
   use test_arrays
   use test_create
   use test_errors
+  use test_kinds
+  use test_operations
   use test_posting
   use test_reductions
   use test_sections
+  use test_sendrecv
   implicit none
   character(32) :: name
 
@@ -26,8 +29,13 @@ program fortran_tests
     call create_while_suspended()
   case ('posting')
     call posting()
+    call kinds()
+    call sendrecv()
   case ('reductions')
     call reductions()
+    call operations()
+  case ('leftover_operations')
+    call leftover_operations()
   case ('errors')
     call errors()
   case ('stop_on_mismatch')
@@ -35,6 +43,9 @@ program fortran_tests
     stop
   case ('stop_on_refusal')
     call stop_on_refusal()
+    stop
+  case ('stop_on_operation_as_stat')
+    call stop_on_operation_as_stat()
     stop
   case ('copy_faults')
     call MPI_Finalize()

@@ -25,6 +25,8 @@ contains
     call gpuwire_group_create(comm, group)
     call faces_of_one_array()
     call components_in_raw_form()
+    call components_as_views()
+    call associate_names()
     call strides_past_32_bits()
     call gpuwire_group_destroy(group)
     call gpuwire_destroy(comm)
@@ -80,11 +82,12 @@ contains
   subroutine components_in_raw_form()
     integer(i8), parameter :: n = 100
     type(cell), target :: cells(n), copies(n)
-    integer(i8) :: i
+    integer(i8) :: i, pitch
 
     cells = [(cell(-1, 1000 * rank + i, i), i = 1, n)]
-    call gpuwire_group_send_strided(group, c_loc(cells(n)%pressure), 8_c_size_t, [n], [-c_sizeof(cells(1))], next)
-    call gpuwire_group_recv_strided(group, c_loc(cells(1)%density), 8_c_size_t, [n], [c_sizeof(cells(1))], previous)
+    pitch = c_sizeof(cells(1))
+    call gpuwire_group_send_strided(group, c_loc(cells(n)%pressure), 8_c_size_t, [n], [-pitch], next)
+    call gpuwire_group_recv_strided(group, c_loc(cells(1)%density), 8_c_size_t, [n], [pitch], previous)
     call exchange_and_clear()
     call expect(all(cells%density == [(1000 * previous + i, i = n, 1, -1)]), 'one component arrives in another')
     call expect(all(cells%material == [(i, i = 1, n)]), 'the other components stay')
@@ -94,6 +97,40 @@ contains
     call exchange_and_clear()
     call expect(all(copies%pressure == [(1000 * previous + i, i = 1, n)]), 'whole cells arrive')
   end subroutine components_in_raw_form
+
+  !> gfortran views a temporary here, which the manual warns of.
+  subroutine components_as_views()
+    use, intrinsic :: iso_fortran_env, only: compiler_version
+    type(cell), target :: cells(4)
+
+    if (index(compiler_version(), 'GCC') > 0) return
+    cells = cell(7, rank, 0)
+    call gpuwire_group_send(group, gpuwire_view(cells(3:4)%pressure), next)
+    call gpuwire_group_recv(group, gpuwire_view(cells(1:2)%pressure), previous)
+    call exchange_and_clear()
+    call expect(all(cells%pressure == [previous, previous, rank, rank]), 'a view of a component arrives')
+    call expect(all(cells%density == 7), 'the components beside a view stay')
+  end subroutine components_as_views
+
+  !> Every array argument of a group, as a name for a row. The second row of each table would be refused.
+  subroutine associate_names()
+    real(dp), target :: u(4, 4)
+    integer(i8) :: layout(3, 2)
+    integer(i4) :: peers(2, 2)
+
+    u = rank
+    layout = reshape([2, -1, 32, 2, -1, 64], shape(layout))
+    peers = reshape([next, 4242_i4, previous, 4242_i4], shape(peers))
+    associate (ghost => u(1, :), inner => u(2, :), extents => layout(1, :), strides => layout(3, :), both => peers(1, :))
+      call gpuwire_warm_up(comm, both)
+      call gpuwire_group_send(group, gpuwire_view(inner), next)
+      call gpuwire_group_recv(group, gpuwire_view(ghost), previous)
+      call gpuwire_group_send_strided(group, c_loc(u(3, 1)), 8_c_size_t, extents, strides, next)
+      call gpuwire_group_recv_strided(group, c_loc(u(4, 1)), 8_c_size_t, extents, strides, previous)
+    end associate
+    call exchange_and_clear()
+    call expect(all(u([1, 4], :) == previous) .and. all(u(2:3, :) == rank), 'rows arrive through associate names')
+  end subroutine associate_names
 
   !> Only the first pages of each column ever exist.
   subroutine strides_past_32_bits()

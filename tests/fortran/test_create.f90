@@ -19,7 +19,7 @@ contains
     character(500) :: errmsg
     integer(i4) :: stat, half_rank, half_ranks
 
-    call expect(.not. c_associated(comm%handle), 'a handle starts null')
+    call expect(is_null(comm%handle), 'a handle starts null')
     call gpuwire_create(comm, MPI_COMM_WORLD)
     call expect_working(comm, rank, ranks)
     call create_with_use_mpi(comm)
@@ -51,7 +51,7 @@ contains
     call expect_refusal(stat, errmsg, 'timeout')
     call gpuwire_last_culprit(culprit)
     call expect(culprit == 1, 'every rank names the one with the bad config')
-    call expect(.not. c_associated(comm%handle), 'a failed create leaves a null handle')
+    call expect(is_null(comm%handle), 'a failed create leaves a null handle')
   end subroutine one_bad_config
 
   subroutine create_with_use_mpi(comm)
@@ -74,7 +74,7 @@ contains
     call expect(its_rank == expected_rank .and. its_ranks == expected_ranks, 'rank and size')
     call expect(members == expected_ranks, 'a sum reaches every rank')
     call gpuwire_destroy(comm)
-    call expect(.not. c_associated(comm%handle), 'destroy nulls the handle')
+    call expect(is_null(comm%handle), 'destroy nulls the handle')
     call gpuwire_destroy(comm)
   end subroutine expect_working
 

@@ -32,7 +32,7 @@ contains
     call streams_reach_the_library()
 
     call gpuwire_group_destroy(group)
-    call expect(.not. c_associated(group%handle), 'destroy nulls the group')
+    call expect(is_null(group%handle), 'destroy nulls the group')
     call gpuwire_destroy(comm)
   end subroutine posting
 

@@ -3,7 +3,7 @@ module test_reductions
   use testing
   implicit none
   private
-  public :: reductions
+  public :: reductions, stop_on_operation_as_stat
 
   type(gpuwire_comm) :: comm
   integer(i4) :: mine, total
@@ -15,6 +15,8 @@ contains
     total = ranks * (ranks + 1_i4) / 2_i4
     call gpuwire_create(comm, MPI_COMM_WORLD)
     call plain_values()
+    call plain_in_and_out()
+    call associate_names()
     call views_and_addresses()
     call refusals()
     call gpuwire_barrier(comm)
@@ -61,6 +63,84 @@ contains
 
     call gpuwire_allreduce_host(comm, row, GPUWIRE_SUM)
   end subroutine sum_through_assumed_shape
+
+  subroutine plain_in_and_out()
+    type :: cell
+      real(dp) :: density, pressure
+    end type cell
+    type(cell) :: cells(3)
+    integer(i4) :: counts(2, 3), deep(1, 1, 1, 1, 1, 1, 2), count, stat
+    integer(i8) :: large
+    real(sp) :: singles(2)
+    real(dp) :: table(2, 3)
+    complex(sp) :: phase
+    complex(dp) :: amplitudes(2)
+
+    counts = mine
+    call gpuwire_allreduce_host(comm, counts(1, :), counts(2, :), GPUWIRE_SUM)
+    call expect(all(counts(1, :) == mine) .and. all(counts(2, :) == total), 'one row of int32 into another')
+    call gpuwire_allreduce_host(comm, [mine, -mine], deep, GPUWIRE_MAX)
+    call expect(all([deep] == [ranks, -1_i4]), 'int32 into an array of another rank')
+    call gpuwire_allreduce_host(comm, mine, count, GPUWIRE_SUM, stat=stat)
+    call expect(stat == GPUWIRE_OK .and. count == total, 'one int32 into another, with stat')
+    count = mine
+    call gpuwire_allreduce_host(comm, count, GPUWIRE_SUM, stat)
+    call expect(stat == GPUWIRE_OK .and. count == total, 'one int32 in place, with stat by position')
+
+    call gpuwire_allreduce_host(comm, 2_i8**40 * mine, large, GPUWIRE_SUM)
+    call gpuwire_allreduce_host(comm, [0.5_sp, -0.5_sp] * mine, singles, GPUWIRE_MIN)
+    call gpuwire_allreduce_host(comm, cmplx(mine, 1, sp), phase, GPUWIRE_SUM)
+    call gpuwire_allreduce_host(comm, in=cmplx([1, 2], mine, dp), out=amplitudes, op=GPUWIRE_SUM)
+    call expect(large == 2_i8**40 * total .and. all(singles == [0.5_sp, -0.5_sp * ranks]), 'expressions as in')
+    call expect(phase == cmplx(total, ranks, sp) .and. all(aimag(amplitudes) == total), 'complex in and out')
+
+    table = mine
+    cells = cell(7, 0)
+    call gpuwire_allreduce_host(comm, table(2, :), cells%pressure, GPUWIRE_SUM)
+    call expect(all(cells%pressure == total) .and. all(cells%density == 7), 'a row into a component')
+    call expect(all(table == mine), 'a plain in is left as it was')
+    call gpuwire_allreduce_host(comm, table, table, GPUWIRE_SUM)
+    call expect(all(table == total), 'one array as in and out')
+  end subroutine plain_in_and_out
+
+  !> gfortran takes these names for contiguous. A row is reduced or refused, but never taken for a column.
+  subroutine associate_names()
+    real(dp) :: u(3, 3), sums(3), expected(3, 3)
+    integer(i4) :: counts(2, 2), stat
+    character(300) :: errmsg
+
+    u = mine
+    expected = u
+    associate (row => u(1, :), other_row => u(2, :), column => u(:, 3))
+      call gpuwire_allreduce_host(comm, row, GPUWIRE_SUM, stat, errmsg)
+      if (is_done(stat, errmsg)) expected(1, :) = total
+      sums = mine
+      call gpuwire_allreduce_host(comm, sums, other_row, MPI_MAX, stat, errmsg)
+      if (is_done(stat, errmsg)) expected(2, :) = ranks
+      call expect(all(u == expected), 'a reduction into an associate name changes that row or nothing')
+      row = mine * [1, 2, 3]
+      call gpuwire_allreduce_host(comm, row, sums, GPUWIRE_SUM, stat, errmsg)
+      if (is_done(stat, errmsg)) call expect(all(sums == total * [1, 2, 3]), 'a reduction from an associate name')
+      column = mine
+      call gpuwire_allreduce_host(comm, column, GPUWIRE_SUM)
+      call expect(all(u(:, 3) == total), 'an associate name without gaps')
+    end associate
+
+    counts = 0
+    associate (row => counts(1, :))
+      call gpuwire_allreduce_host(comm, [mine, mine], row, GPUWIRE_SUM, stat, errmsg)
+    end associate
+    if (is_done(stat, errmsg)) call expect(all(counts(1, :) == total), 'an associate name of int32 as out')
+    call expect(all(counts(2, :) == 0), 'the other row of int32 stays')
+  end subroutine associate_names
+
+  logical function is_done(stat, errmsg)
+    integer(i4), intent(in) :: stat
+    character(*), intent(in) :: errmsg
+
+    is_done = stat == GPUWIRE_OK
+    if (.not. is_done) call expect_refusal(stat, errmsg, 'ASSOCIATE')
+  end function is_done
 
   subroutine views_and_addresses()
     real(dp), parameter :: weights(3) = [1, 2, 3]
@@ -120,6 +200,30 @@ contains
     call expect_refusal(stat, errmsg, 'never set')
     call gpuwire_allreduce_host(comm, singles, 99_i4, stat, errmsg)
     call expect_refusal(stat, errmsg, '99')
+    call gpuwire_allreduce_host(comm, doubles(:, 1), doubles(:2, 2), GPUWIRE_SUM, stat, errmsg)
+    call expect_refusal(stat, errmsg, 'in has size 4, but out has size 2')
+    call refuse_assumed_size(doubles)
   end subroutine refusals
+
+  subroutine refuse_assumed_size(values)
+    real(dp), intent(inout) :: values(4, *)
+    character(200) :: errmsg
+    integer(i4) :: stat
+
+    call gpuwire_allreduce_host(comm, values, GPUWIRE_SUM, stat, errmsg)
+    call expect_refusal(stat, errmsg, 'assumed-size')
+  end subroutine refuse_assumed_size
+
+  !> Meant as (comm, in, out, op). What out holds would pass for an operation.
+  subroutine stop_on_operation_as_stat()
+    integer(i4) :: count, sum, op
+
+    call gpuwire_create(comm, MPI_COMM_WORLD)
+    call MPI_Finalize()
+    count = 1
+    sum = 2
+    op = GPUWIRE_SUM
+    call gpuwire_allreduce_host(comm, count, sum, op)
+  end subroutine stop_on_operation_as_stat
 
 end module test_reductions

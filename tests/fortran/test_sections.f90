@@ -41,6 +41,8 @@ contains
     call try_type('real64', 8, take_real64)
     call try_type('complex32', 8, take_complex32)
     call try_type('complex64', 16, take_complex64)
+    call try_type('logical(c_bool)', 1, take_bool)
+    call try_type('logical', storage_size(.true.) / 8, take_logical)
     call gpuwire_destroy(comm)
   end subroutine random_sections
 
@@ -219,5 +221,21 @@ contains
       a6(:, :, :, :, :, :), a7(:, :, :, :, :, :, :)
     include 'take_section.inc'
   end function take_complex64
+
+  type(gpuwire_view) function take_bool(memory, cut) result(view)
+    type(c_ptr), intent(in) :: memory
+    type(section), intent(in) :: cut
+    logical(c_bool), pointer :: a0, a1(:), a2(:, :), a3(:, :, :), a4(:, :, :, :), a5(:, :, :, :, :), &
+      a6(:, :, :, :, :, :), a7(:, :, :, :, :, :, :)
+    include 'take_section.inc'
+  end function take_bool
+
+  type(gpuwire_view) function take_logical(memory, cut) result(view)
+    type(c_ptr), intent(in) :: memory
+    type(section), intent(in) :: cut
+    logical, pointer :: a0, a1(:), a2(:, :), a3(:, :, :), a4(:, :, :, :), a5(:, :, :, :, :), &
+      a6(:, :, :, :, :, :), a7(:, :, :, :, :, :, :)
+    include 'take_section.inc'
+  end function take_logical
 
 end module test_sections

@@ -54,14 +54,21 @@ contains
     call expect_text(errmsg, part)
   end subroutine expect_refusal
 
+  !> Under ifx's -i8, c_associated does not give a default logical.
+  logical function is_null(handle)
+    type(c_ptr), intent(in) :: handle
+
+    is_null = .not. c_associated(handle)
+  end function is_null
+
   !> Ends a GPU test that has found no GPU, on every rank.
   subroutine skip_without_gpu(have_gpu)
     logical, intent(in) :: have_gpu
     character(8) :: required
-    integer(i4) :: missing
+    integer(i4) :: mine, missing
 
-    missing = merge(0_i4, 1_i4, have_gpu)
-    call MPI_Allreduce(MPI_IN_PLACE, missing, 1_i4, MPI_INTEGER4, MPI_MAX, MPI_COMM_WORLD)
+    mine = merge(0_i4, 1_i4, have_gpu)
+    call MPI_Allreduce(mine, missing, 1_i4, MPI_INTEGER4, MPI_MAX, MPI_COMM_WORLD)
     if (missing == 0) return
     call get_environment_variable('GPUWIRE_TEST_REQUIRE_GPU', required)
     call expect(required /= '1', 'no GPU, but GPUWIRE_TEST_REQUIRE_GPU is set')

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Shared by the packaging tests, which work in a folder outside the checkout and the build tree.
-# CMakeLists.txt sets SOURCE_DIR, BUILD_DIR, LIBDIR, MPIEXEC, and MPICC, MPICXX and MPIFC.
+# CMakeLists.txt sets SOURCE_DIR, BUILD_DIR, LIBDIR, MPIEXEC, FC, and MPICC, MPICXX and MPIFC.
 set -euo pipefail
 
 work=$(realpath "$(mktemp -d)")
@@ -27,9 +27,18 @@ install_and_move() {
 
 # copy_program LANGUAGE: sets $source_file to a copy of that language's ring.
 copy_program() {
-  declare -A rings=([C]=examples/ring.c [CXX]=tests/packaging/ring.cpp [Fortran]=examples/fortran/ring.f90)
+  declare -A rings=([C]=examples/ring.c [CXX]=tests/packaging/ring.cpp [Fortran]=tests/packaging/ring.f90)
   cp "$SOURCE_DIR/${rings[$1]}" .
   source_file=$work/$(basename "${rings[$1]}")
+}
+
+# Puts an empty mpi_f08 in the working folder, and in FFLAGS for builds elsewhere, as if the MPI had none.
+hide_mpi_f08() {
+  printf 'module mpi_f08\nend module\n' >no_mpi_f08.f90
+  "$FC" -c no_mpi_f08.f90
+  export FFLAGS=-I$work
+  printf 'program p\nuse mpi_f08, only: MPI_Comm\nend program\n' >probe.f90
+  ! "$MPIFC" -c probe.f90 2>/dev/null || fail "mpi_f08 could not be hidden"
 }
 
 # build_consumer LANGUAGE CMAKE_OPTION...: gives build/program.

@@ -4,5 +4,6 @@
 source "$(dirname "$0")/common.sh"
 
 install_and_move
+if [[ $1 == Fortran ]]; then hide_mpi_f08; fi
 build_consumer "$1" -DCMAKE_PREFIX_PATH="$prefix"
 run_with "$prefix/$LIBDIR" build/program

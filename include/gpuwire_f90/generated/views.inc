@@ -3,7 +3,7 @@
 function view_int8_0(array) result(view)
   integer(c_int8_t), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), int8_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=int8_element, count=1)
 end function
 
 function view_int8_1(array) result(view)
@@ -84,7 +84,7 @@ end function
 function view_int16_0(array) result(view)
   integer(c_int16_t), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), int16_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=int16_element, count=1)
 end function
 
 function view_int16_1(array) result(view)
@@ -165,7 +165,7 @@ end function
 function view_int32_0(array) result(view)
   integer(c_int32_t), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), int32_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=int32_element, count=1)
 end function
 
 function view_int32_1(array) result(view)
@@ -246,7 +246,7 @@ end function
 function view_int64_0(array) result(view)
   integer(c_int64_t), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), int64_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=int64_element, count=1)
 end function
 
 function view_int64_1(array) result(view)
@@ -327,7 +327,7 @@ end function
 function view_real32_0(array) result(view)
   real(c_float), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), real32_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=real32_element, count=1)
 end function
 
 function view_real32_1(array) result(view)
@@ -408,7 +408,7 @@ end function
 function view_real64_0(array) result(view)
   real(c_double), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), real64_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=real64_element, count=1)
 end function
 
 function view_real64_1(array) result(view)
@@ -489,7 +489,7 @@ end function
 function view_complex32_0(array) result(view)
   complex(c_float_complex), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), complex32_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=complex32_element, count=1)
 end function
 
 function view_complex32_1(array) result(view)
@@ -570,7 +570,7 @@ end function
 function view_complex64_0(array) result(view)
   complex(c_double_complex), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(c_loc(array), complex64_element, 1)
+  view = gpuwire_view(first=c_loc(array), element=complex64_element, count=1)
 end function
 
 function view_complex64_1(array) result(view)
@@ -648,80 +648,245 @@ function view_complex64_7(array) result(view)
     c_loc(array(1,1,1,1,1,1,next(7)))])
 end function
 
-subroutine allreduce_host_int32(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  integer(c_int32_t), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_0(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view%element = int32_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  view = gpuwire_view(first=c_loc(array), element=logical8_element, count=1)
+end function
 
-subroutine allreduce_host_int64(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  integer(c_int64_t), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_1(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  view%element = int64_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  integer(c_int64_t) :: next(1)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
+    [c_loc(array(next(1)))])
+end function
 
-subroutine allreduce_host_real32(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  real(c_float), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_2(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  view%element = real32_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  integer(c_int64_t) :: next(2)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
+    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+end function
 
-subroutine allreduce_host_real64(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  real(c_double), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_3(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  view%element = real64_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  integer(c_int64_t) :: next(3)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
+    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+end function
 
-subroutine allreduce_host_complex32(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  complex(c_float_complex), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_4(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  view%element = complex32_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  integer(c_int64_t) :: next(4)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+    c_loc(array(1,1,1,next(4)))])
+end function
 
-subroutine allreduce_host_complex64(comm, values, op, stat, errmsg)
-  type(gpuwire_comm), intent(in) :: comm
-  complex(c_double_complex), intent(inout), target, contiguous :: values(..)
-  integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
+function view_logical8_5(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  view%element = complex64_element
-  view%count = size(values, kind=c_int64_t)
-  if (view%count > 0) view%first = c_loc(values)
-  call allreduce_host_view(comm, view, op, stat, errmsg)
-end subroutine
+  integer(c_int64_t) :: next(5)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+end function
+
+function view_logical8_6(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(6)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+end function
+
+function view_logical8_7(array) result(view)
+  logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(7)
+  view%element = logical8_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
+    c_loc(array(1,1,1,1,1,1,next(7)))])
+end function
+
+function view_logical32_0(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array
+  type(gpuwire_view) :: view
+  view = gpuwire_view(first=c_loc(array), element=logical32_element, count=1)
+end function
+
+function view_logical32_1(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(1)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
+    [c_loc(array(next(1)))])
+end function
+
+function view_logical32_2(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(2)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
+    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+end function
+
+function view_logical32_3(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(3)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
+    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+end function
+
+function view_logical32_4(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(4)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+    c_loc(array(1,1,1,next(4)))])
+end function
+
+function view_logical32_5(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(5)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+end function
+
+function view_logical32_6(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(6)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+end function
+
+function view_logical32_7(array) result(view)
+  logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(7)
+  view%element = logical32_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
+    c_loc(array(1,1,1,1,1,1,next(7)))])
+end function
+
+function view_logical64_0(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array
+  type(gpuwire_view) :: view
+  view = gpuwire_view(first=c_loc(array), element=logical64_element, count=1)
+end function
+
+function view_logical64_1(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(1)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
+    [c_loc(array(next(1)))])
+end function
+
+function view_logical64_2(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(2)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
+    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+end function
+
+function view_logical64_3(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(3)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
+    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+end function
+
+function view_logical64_4(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(4)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+    c_loc(array(1,1,1,next(4)))])
+end function
+
+function view_logical64_5(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(5)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+end function
+
+function view_logical64_6(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(6)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+end function
+
+function view_logical64_7(array) result(view)
+  logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
+  type(gpuwire_view) :: view
+  integer(c_int64_t) :: next(7)
+  view%element = logical64_element
+  next = min(shape(array, c_int64_t), 2_c_int64_t)
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
+    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
+    c_loc(array(1,1,1,1,1,1,next(7)))])
+end function

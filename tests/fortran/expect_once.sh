@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Usage: expect_once.sh STATUS PATTERN... -- COMMAND...
+# Passes if the command exits with STATUS, exactly one line of its output matches each extended regex PATTERN, and
+# there is no backtrace.
+expected=$1 patterns=()
+shift
+while [[ $1 != -- ]]; do
+  patterns+=("$1")
+  shift
+done
+output=$("${@:2}" 2>&1)
+status=$?
+printf '%s\n' "$output"
+
+fail() {
+  echo "FAILED: $*"
+  exit 1
+}
+((status == expected)) || fail "the exit status is $status, not $expected"
+! grep -Eiq 'backtrace|error stop' <<<"$output" || fail "a rank ended in ERROR STOP"
+for pattern in "${patterns[@]}"; do
+  lines=$(grep -Ec -- "$pattern" <<<"$output")
+  ((lines == 1)) || fail "$lines lines match $pattern"
+done
