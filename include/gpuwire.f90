@@ -7,9 +7,9 @@
 ! Every subroutine that can fail ends in the optional arguments stat and errmsg, which work as they do in ALLOCATE.
 ! Without stat, a failure is reported on standard error and ends the program with the status GPUWIRE_EXIT_STATUS.
 module gpuwire
-  use, intrinsic :: iso_c_binding, only: c_char, c_double, c_double_complex, c_f_pointer, c_float, c_float_complex, &
-    c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, c_null_ptr, &
-    c_ptr, c_size_t, c_sizeof
+  use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_double, c_double_complex, c_f_pointer, c_float, &
+    c_float_complex, c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, &
+    c_null_ptr, c_ptr, c_size_t, c_sizeof
   use mpi, only: MPI_SUCCESS, mpi_logical => MPI_ASYNC_PROTECTS_NONBLOCKING
   implicit none
   private
@@ -22,6 +22,7 @@ module gpuwire
   public :: gpuwire_start, gpuwire_join, gpuwire_post, gpuwire_exchange, gpuwire_wait, gpuwire_test, gpuwire_wait_stream
   public :: gpuwire_sendrecv, gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
   public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain, gpuwire_refuse
+  public :: gpuwire_set_name, gpuwire_group_set_name, gpuwire_set_step, gpuwire_expect_delay, gpuwire_await_report
   public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
 
   integer(c_int32_t), parameter, public :: GPUWIRE_VERSION_MAJOR = 1
@@ -94,6 +95,7 @@ module gpuwire
     integer(c_int32_t) :: on_failure = 0
     integer(c_int32_t) :: device_plus_one = 0
     integer(c_int32_t) :: null_peer = 0
+    integer(c_int64_t) :: world_rank_plus_one = 0
   end type gpuwire_config
 
   ! These are mpi_f08's own types, since BIND(C) types with the same name and components are one type. gfortran warns
@@ -206,6 +208,10 @@ module gpuwire
     module procedure allreduce_host_view, allreduce_host_views, allreduce_host_raw
   end interface gpuwire_allreduce_host
 
+  interface gpuwire_set_step
+    module procedure set_step_int32, set_step_int64
+  end interface gpuwire_set_step
+
   ! These are generic for other kinds of number. One specific keeps the name, which can so still be an actual argument.
 
   interface gpuwire_warm_up
@@ -219,6 +225,10 @@ module gpuwire
   interface gpuwire_drain
     module procedure gpuwire_drain
   end interface gpuwire_drain
+
+  interface gpuwire_expect_delay
+    module procedure gpuwire_expect_delay
+  end interface gpuwire_expect_delay
 
   interface gpuwire_rank
     module procedure gpuwire_rank
@@ -250,6 +260,7 @@ contains
 
   include 'gpuwire_f90/errors.inc'
   include 'gpuwire_f90/communicators.inc'
+  include 'gpuwire_f90/reports.inc'
   include 'gpuwire_f90/mpi.inc'
   include 'gpuwire_f90/messages.inc'
   include 'gpuwire_f90/posting.inc'

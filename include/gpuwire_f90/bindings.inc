@@ -1,4 +1,4 @@
-! The functions of gpuwire.h, as C declares them, and the two of libc that the module needs.
+! The functions of gpuwire.h, as C declares them, and those of libc that the module needs.
 
 interface
   function c_create(rank, size, allreduce, user, config, out) result(status) bind(c, name='gpuwire_create')
@@ -190,6 +190,35 @@ interface
     integer(c_int32_t) :: status
   end function
 
+  function c_set_name(comm, name) result(status) bind(c, name='gpuwire_set_name')
+    import
+    type(c_ptr), value :: comm
+    character(kind=c_char), intent(in) :: name(*)
+    integer(c_int32_t) :: status
+  end function
+
+  function c_group_set_name(group, name) result(status) bind(c, name='gpuwire_group_set_name')
+    import
+    type(c_ptr), value :: group
+    character(kind=c_char), intent(in) :: name(*)
+    integer(c_int32_t) :: status
+  end function
+
+  function c_set_step(comm, step) result(status) bind(c, name='gpuwire_set_step')
+    import
+    type(c_ptr), value :: comm
+    integer(c_int64_t), value :: step
+    integer(c_int32_t) :: status
+  end function
+
+  function c_expect_delay(comm, seconds, reason) result(status) bind(c, name='gpuwire_expect_delay')
+    import
+    type(c_ptr), value :: comm
+    real(c_double), value :: seconds
+    character(kind=c_char), intent(in) :: reason(*)
+    integer(c_int32_t) :: status
+  end function
+
   function c_abort(comm, reason) result(status) bind(c, name='gpuwire_abort')
     import
     type(c_ptr), value :: comm
@@ -240,6 +269,11 @@ interface
     integer(c_int32_t) :: status
   end function
 
+  function c_await_report() result(status) bind(c, name='gpuwire_await_report')
+    import
+    integer(c_int32_t) :: status
+  end function
+
   function c_status_name(status) result(text) bind(c, name='gpuwire_status_name')
     import
     integer(c_int32_t), value :: status
@@ -268,4 +302,9 @@ interface
     integer(c_int32_t), value :: microseconds
     integer(c_int32_t) :: status
   end function
+
+  subroutine c_exit(status) bind(c, name='exit')
+    import
+    integer(c_int32_t), value :: status
+  end subroutine
 end interface

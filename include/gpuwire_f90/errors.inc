@@ -5,25 +5,38 @@
 
 !> Hands the status of the library call just made to the caller.
 subroutine conclude(caller, status, stat, errmsg)
-  use, intrinsic :: iso_fortran_env, only: error_unit
   character(*), intent(in) :: caller
   integer(c_int32_t), intent(in) :: status
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  character(:), allocatable :: message, name
+  character(:), allocatable :: message
 
   if (present(stat)) stat = status
   if (status == GPUWIRE_OK) return
   call gpuwire_last_error(message)
   if (present(errmsg)) errmsg = message
-  if (present(stat)) return
-
-  ! The report is not the stop code, because a text code would leave the exit status to the compiler.
-  call gpuwire_status_name(status, name)
-  write (error_unit, '(a)') caller // ' failed with ' // name // ':' // new_line('a') // message
-  flush (error_unit)
-  error stop GPUWIRE_EXIT_STATUS
+  if (.not. present(stat)) call end_program(caller, status, message)
 end subroutine conclude
+
+subroutine end_program(caller, status, message)
+  use, intrinsic :: iso_fortran_env, only: compiler_version, error_unit
+  character(*), intent(in) :: caller, message
+  integer(c_int32_t), intent(in) :: status
+  character(:), allocatable :: name
+
+  if (c_await_report() /= GPUWIRE_OK) then
+    ! The report is not the stop code, because a text code would leave the exit status to the compiler.
+    call gpuwire_status_name(status, name)
+    write (error_unit, '(a)') caller // ' failed with ' // name // ':' // new_line('a') // message
+    flush (error_unit)
+    ! A backtrace shows which call had the bad argument.
+    if (status == GPUWIRE_ERR_ARGUMENT) error stop GPUWIRE_EXIT_STATUS
+  end if
+  ! Every rank comes here. gfortran's ERROR STOP is exit after a backtrace, which QUIET= does not suppress. Other
+  ! runtimes print one line, and ifx would lose its buffered output to exit.
+  if (index(compiler_version(), 'GCC') == 1) call c_exit(GPUWIRE_EXIT_STATUS)
+  error stop GPUWIRE_EXIT_STATUS
+end subroutine end_program
 
 !> Refuses an argument that the library would have no way to check.
 subroutine refuse(caller, reason, stat, errmsg)
@@ -142,6 +155,13 @@ subroutine gpuwire_last_error(text)
 
   call copy_c_string(c_last_error(), text)
 end subroutine gpuwire_last_error
+
+!> Whether the library itself reports this thread's last failure. If so, the report has had time to get out.
+subroutine gpuwire_await_report(reported)
+  logical, intent(out) :: reported
+
+  reported = c_await_report() == GPUWIRE_OK
+end subroutine gpuwire_await_report
 
 !> The rank named by this thread's last failure, or -1.
 subroutine gpuwire_last_culprit(rank)

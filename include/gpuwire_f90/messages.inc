@@ -22,6 +22,14 @@ function located(element, extents, first, neighbours) result(view)
   end do
 end function located
 
+!> c_loc for logicals, whose default kind flang would warn of.
+function address_of(element)
+  type(*), target :: element
+  type(c_ptr) :: address_of
+
+  address_of = c_loc(element)
+end function address_of
+
 !> Makes an empty group.
 subroutine gpuwire_group_create(comm, group, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm

@@ -26,13 +26,15 @@ end subroutine create_mpi_integer
 subroutine create_from_handle(comm, handle, config, stat, errmsg)
   use mpi
   type(gpuwire_comm), intent(out) :: comm
-  integer(mpi_integer_kind), intent(in), target :: handle
+  integer(mpi_integer_kind), intent(in) :: handle
   type(gpuwire_config), intent(in), optional :: config
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
   type(gpuwire_config) :: settings
   character(:), allocatable :: problem
-  integer(mpi_integer_kind) :: rank, ranks, error
+  character(MPI_MAX_OBJECT_NAME) :: name
+  integer(mpi_integer_kind) :: rank, ranks, world_rank, length, error
+  integer(mpi_integer_kind), target :: user
 
   call find_mpi_problem(handle, problem)
   if (allocated(problem)) then
@@ -41,10 +43,19 @@ subroutine create_from_handle(comm, handle, config, stat, errmsg)
   end if
   call MPI_Comm_rank(handle, rank, error)
   call MPI_Comm_size(handle, ranks, error)
+  call MPI_Comm_rank(MPI_COMM_WORLD, world_rank, error)
   if (present(config)) settings = config
+  if (settings%world_rank_plus_one == 0) settings%world_rank_plus_one = world_rank + 1
   if (settings%null_peer == 0) settings%null_peer = int(MPI_PROC_NULL, c_int32_t)
-  call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(handle), settings, &
+  user = handle
+  call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(user), settings, &
     stat, errmsg)
+  if (.not. c_associated(comm%handle)) return
+
+  ! The name that MPI_COMM_WORLD starts with would tell the reader of a report nothing.
+  call MPI_Comm_get_name(handle, name, length, error)
+  if (error /= MPI_SUCCESS) return
+  if (length > 0 .and. name(:length) /= 'MPI_COMM_WORLD') call gpuwire_set_name(comm, name(:length), stat, errmsg)
 end subroutine create_from_handle
 
 !> Leaves problem unallocated if gpuwire can start on this MPI communicator.
@@ -83,6 +94,7 @@ function bounded_mpi_sum(words, count, timeout_s, user) result(status) bind(c, n
   integer(c_int32_t) :: status
   integer(mpi_integer_kind), pointer :: handle
   integer(c_int64_t), pointer, contiguous, asynchronous :: sums(:)
+  integer(c_int64_t), pointer, contiguous :: buffer(:)
   integer(mpi_integer_kind) :: request, error
 
   status = 1
@@ -92,7 +104,9 @@ function bounded_mpi_sum(words, count, timeout_s, user) result(status) bind(c, n
   allocate (sums(count), source=words, stat=error)
   if (error /= 0) return
 
-  call MPI_Iallreduce(MPI_IN_PLACE, sums, int(count, mpi_integer_kind), MPI_UINT64_T, MPI_SUM, handle, request, error)
+  ! ifx and flang object to an ASYNCHRONOUS pointer as the argument.
+  buffer => sums
+  call MPI_Iallreduce(MPI_IN_PLACE, buffer, int(count, mpi_integer_kind), MPI_UINT64_T, MPI_SUM, handle, request, error)
   if (error /= MPI_SUCCESS) then
     deallocate (sums)
     return

@@ -13,8 +13,21 @@ subroutine allreduce_raw_pointer(comm, in, out, count, type, op, stream, stat, e
   if (.not. is_numeric_operation('gpuwire_allreduce', comm, op, c_op, stat, errmsg)) return
   status = c_allreduce(comm%handle, in, out, count, type, c_op, or_null(stream))
   if (status == GPUWIRE_OK .and. .not. present(stream)) status = c_wait_stream(comm%handle, c_null_ptr)
+  ! On a dead communicator, all that the host form does is to leave NaN in the result.
+  if (status /= GPUWIRE_OK .and. .not. present(stream)) then
+    if (is_dead_host_transport(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, c_op)
+  end if
   call conclude('gpuwire_allreduce', status, stat, errmsg)
 end subroutine allreduce_raw_pointer
+
+function is_dead_host_transport(comm)
+  type(gpuwire_comm), intent(in) :: comm
+  logical :: is_dead_host_transport
+
+  is_dead_host_transport = .false.
+  if (.not. c_associated(comm%handle)) return
+  if (c_transport(comm%handle) == GPUWIRE_TRANSPORT_HOST) is_dead_host_transport = c_check(comm%handle) /= GPUWIRE_OK
+end function is_dead_host_transport
 
 subroutine allreduce_raw_integer(comm, in, out, count, type, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
@@ -134,7 +147,7 @@ subroutine allreduce_host_plain(comm, in, out, op, stat, errmsg)
   character(*), intent(inout), optional :: errmsg
 
   if (in%count < 0 .or. out%count < 0) then
-    call refuse('gpuwire_allreduce_host', 'the size of an assumed-size array is unknown: pass a section, as in a(1:n)', &
+    call refuse('gpuwire_allreduce_host', 'an assumed-size array has no size: pass a section, as in a(1:n)', &
       stat, errmsg)
   else if (.not. (in%is_contiguous .and. out%is_contiguous)) then
     call refuse('gpuwire_allreduce_host', 'the compiler passed a section with gaps as if it were contiguous, as ' // &

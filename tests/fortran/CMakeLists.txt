@@ -48,7 +48,8 @@ function(add_fortran_job_case name ranks status)
 endfunction()
 
 set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_kinds.f90
-  test_operations.f90 test_posting.f90 test_reductions.f90 test_sections.f90 test_sendrecv.f90 main.f90)
+  test_operations.f90 test_posting.f90 test_reductions.f90 test_reports.f90 test_sections.f90 test_sendrecv.f90
+  main.f90)
 add_fortran_program(fortran ${cases})
 target_link_libraries(fortran PRIVATE gpuwire::fortran)
 target_compile_options(fortran PRIVATE "$<${is_gfortran}:-O1>")
@@ -56,6 +57,9 @@ add_fortran_cases(fortran)
 add_fortran_exit_case(stop_on_mismatch 2 70 "failed with GPUWIRE_ERR_MISMATCH:.*(512.*264|264.*512)")
 add_fortran_exit_case(stop_on_refusal 1 70 "gpuwire_create failed with GPUWIRE_ERR_ARGUMENT:.*after MPI_Finalize")
 add_fortran_exit_case(stop_on_operation_as_stat 1 70 "reads as .comm, values, op, stat")
+gpuwire_add_mpi_test(NAME fortran_reports RANKS 2 COMMAND fortran reports)
+add_fortran_job_case(stop_on_abort 4 70 "negative pressure" "last words")
+add_fortran_job_case(stop_on_bad_config 4 70 "4242")
 add_fortran_job_case(leftover_operations 3 0 "MPI_SUM.*: pass GPUWIRE_SUM" "MPI_MAX.*: pass GPUWIRE_MAX")
 # Intel's runtime catches SIGSEGV, and exits with its own number for it.
 add_fortran_exit_case(copy_faults 1 $<IF:${is_ifx},174,139> "copying a guarded section")

@@ -8,7 +8,7 @@ while [[ $1 != -- ]]; do
   patterns+=("$1")
   shift
 done
-output=$("${@:2}" 2>&1)
+output=$(GFORTRAN_ERROR_BACKTRACE=1 FORT_BUFFERED=true "${@:2}" 2>&1)
 status=$?
 printf '%s\n' "$output"
 
@@ -17,7 +17,7 @@ fail() {
   exit 1
 }
 ((status == expected)) || fail "the exit status is $status, not $expected"
-! grep -Eiq 'backtrace|error stop' <<<"$output" || fail "a rank ended in ERROR STOP"
+! grep -Eiq backtrace <<<"$output" || fail "a rank printed a backtrace"
 for pattern in "${patterns[@]}"; do
   lines=$(grep -Ec -- "$pattern" <<<"$output")
   ((lines == 1)) || fail "$lines lines match $pattern"

@@ -91,10 +91,11 @@ def view(element: Element, rank: int) -> Procedure:
 
     def address(stepped: int | None) -> str:
         subscripts = (f"next({dim})" if dim == stepped else "1" for dim in range(1, rank + 1))
-        return f"c_loc(array({','.join(subscripts)}))"
+        return f"{locate}(array({','.join(subscripts)}))"
 
+    locate = "address_of" if element in LOGICALS else "c_loc"
     name = f"view_{element.name}_{rank}"
-    body = f"  view = gpuwire_view(first=c_loc(array), element={element.name}_element, count=1)"
+    body = f"  view = gpuwire_view(first={locate}(array), element={element.name}_element, count=1)"
     if rank:
         body = f"""\
   {INT64} :: next({rank})
@@ -251,6 +252,7 @@ def durations() -> Iterator[Procedure]:
     calls: list[tuple[str, str, list[str]]] = [
         ("set_timeout", "timeout_s", []),
         ("drain", "timeout_s", []),
+        ("expect_delay", "seconds", ["character(*), intent(in), optional :: reason"]),
     ]
     for name, seconds, after in calls:
         for kind, declaration in {"int32": INT32, "int64": INT64, "real32": "real(c_float)"}.items():

@@ -8,6 +8,7 @@ program fortran_tests
   use test_operations
   use test_posting
   use test_reductions
+  use test_reports
   use test_sections
   use test_sendrecv
   implicit none
@@ -38,6 +39,13 @@ program fortran_tests
     call leftover_operations()
   case ('errors')
     call errors()
+  case ('reports')
+    call reports()
+  case ('stop_on_abort')
+    call stop_on_abort()
+    stop
+  case ('stop_on_bad_config')
+    call stop_on_bad_config()
   case ('stop_on_mismatch')
     call stop_on_mismatch()
     stop

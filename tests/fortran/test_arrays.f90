@@ -121,8 +121,8 @@ contains
     u = rank
     layout = reshape([2, -1, 32, 2, -1, 64], shape(layout))
     peers = reshape([next, 4242_i4, previous, 4242_i4], shape(peers))
-    associate (ghost => u(1, :), inner => u(2, :), extents => layout(1, :), strides => layout(3, :), both => peers(1, :))
-      call gpuwire_warm_up(comm, both)
+    associate (ghost => u(1, :), inner => u(2, :), extents => layout(1, :), strides => layout(3, :), two => peers(1, :))
+      call gpuwire_warm_up(comm, two)
       call gpuwire_group_send(group, gpuwire_view(inner), next)
       call gpuwire_group_recv(group, gpuwire_view(ghost), previous)
       call gpuwire_group_send_strided(group, c_loc(u(3, 1)), 8_c_size_t, extents, strides, next)

@@ -1,4 +1,4 @@
-! How failures reach a Fortran caller: through stat and errmsg, or as ERROR STOP. For two ranks.
+! How failures reach a Fortran caller: through stat and errmsg, or as the end of the program. For two ranks.
 module test_errors
   use testing
   implicit none

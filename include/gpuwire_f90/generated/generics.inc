@@ -120,3 +120,7 @@ end interface gpuwire_set_timeout
 interface gpuwire_drain
   module procedure drain_int32, drain_int64, drain_real32
 end interface gpuwire_drain
+
+interface gpuwire_expect_delay
+  module procedure expect_delay_int32, expect_delay_int64, expect_delay_real32
+end interface gpuwire_expect_delay

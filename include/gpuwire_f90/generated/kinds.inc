@@ -316,3 +316,30 @@ subroutine drain_real32(comm, timeout_s, stat, errmsg)
   character(*), intent(inout), optional :: errmsg
   call gpuwire_drain(comm, real(timeout_s, c_double), stat, errmsg)
 end subroutine
+
+subroutine expect_delay_int32(comm, seconds, reason, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(in) :: seconds
+  character(*), intent(in), optional :: reason
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  call gpuwire_expect_delay(comm, real(seconds, c_double), reason, stat, errmsg)
+end subroutine
+
+subroutine expect_delay_int64(comm, seconds, reason, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int64_t), intent(in) :: seconds
+  character(*), intent(in), optional :: reason
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  call gpuwire_expect_delay(comm, real(seconds, c_double), reason, stat, errmsg)
+end subroutine
+
+subroutine expect_delay_real32(comm, seconds, reason, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  real(c_float), intent(in) :: seconds
+  character(*), intent(in), optional :: reason
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  call gpuwire_expect_delay(comm, real(seconds, c_double), reason, stat, errmsg)
+end subroutine

@@ -651,7 +651,7 @@ end function
 function view_logical8_0(array) result(view)
   logical(logical8_kind), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(first=c_loc(array), element=logical8_element, count=1)
+  view = gpuwire_view(first=address_of(array), element=logical8_element, count=1)
 end function
 
 function view_logical8_1(array) result(view)
@@ -660,8 +660,8 @@ function view_logical8_1(array) result(view)
   integer(c_int64_t) :: next(1)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
+    [address_of(array(next(1)))])
 end function
 
 function view_logical8_2(array) result(view)
@@ -670,8 +670,8 @@ function view_logical8_2(array) result(view)
   integer(c_int64_t) :: next(2)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
+    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
 end function
 
 function view_logical8_3(array) result(view)
@@ -680,8 +680,8 @@ function view_logical8_3(array) result(view)
   integer(c_int64_t) :: next(3)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
+    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
 end function
 
 function view_logical8_4(array) result(view)
@@ -690,9 +690,9 @@ function view_logical8_4(array) result(view)
   integer(c_int64_t) :: next(4)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
-    c_loc(array(1,1,1,next(4)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
+    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+    address_of(array(1,1,1,next(4)))])
 end function
 
 function view_logical8_5(array) result(view)
@@ -701,9 +701,9 @@ function view_logical8_5(array) result(view)
   integer(c_int64_t) :: next(5)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
-    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+    address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
 end function
 
 function view_logical8_6(array) result(view)
@@ -712,9 +712,10 @@ function view_logical8_6(array) result(view)
   integer(c_int64_t) :: next(6)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
+    address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
 end function
 
 function view_logical8_7(array) result(view)
@@ -723,16 +724,17 @@ function view_logical8_7(array) result(view)
   integer(c_int64_t) :: next(7)
   view%element = logical8_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
-    c_loc(array(1,1,1,1,1,1,next(7)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
+    address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
+    address_of(array(1,1,1,1,1,1,next(7)))])
 end function
 
 function view_logical32_0(array) result(view)
   logical(logical32_kind), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(first=c_loc(array), element=logical32_element, count=1)
+  view = gpuwire_view(first=address_of(array), element=logical32_element, count=1)
 end function
 
 function view_logical32_1(array) result(view)
@@ -741,8 +743,8 @@ function view_logical32_1(array) result(view)
   integer(c_int64_t) :: next(1)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
+    [address_of(array(next(1)))])
 end function
 
 function view_logical32_2(array) result(view)
@@ -751,8 +753,8 @@ function view_logical32_2(array) result(view)
   integer(c_int64_t) :: next(2)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
+    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
 end function
 
 function view_logical32_3(array) result(view)
@@ -761,8 +763,8 @@ function view_logical32_3(array) result(view)
   integer(c_int64_t) :: next(3)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
+    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
 end function
 
 function view_logical32_4(array) result(view)
@@ -771,9 +773,9 @@ function view_logical32_4(array) result(view)
   integer(c_int64_t) :: next(4)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
-    c_loc(array(1,1,1,next(4)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
+    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+    address_of(array(1,1,1,next(4)))])
 end function
 
 function view_logical32_5(array) result(view)
@@ -782,9 +784,9 @@ function view_logical32_5(array) result(view)
   integer(c_int64_t) :: next(5)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
-    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+    address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
 end function
 
 function view_logical32_6(array) result(view)
@@ -793,9 +795,10 @@ function view_logical32_6(array) result(view)
   integer(c_int64_t) :: next(6)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
+    address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
 end function
 
 function view_logical32_7(array) result(view)
@@ -804,16 +807,17 @@ function view_logical32_7(array) result(view)
   integer(c_int64_t) :: next(7)
   view%element = logical32_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
-    c_loc(array(1,1,1,1,1,1,next(7)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
+    address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
+    address_of(array(1,1,1,1,1,1,next(7)))])
 end function
 
 function view_logical64_0(array) result(view)
   logical(logical64_kind), target, asynchronous :: array
   type(gpuwire_view) :: view
-  view = gpuwire_view(first=c_loc(array), element=logical64_element, count=1)
+  view = gpuwire_view(first=address_of(array), element=logical64_element, count=1)
 end function
 
 function view_logical64_1(array) result(view)
@@ -822,8 +826,8 @@ function view_logical64_1(array) result(view)
   integer(c_int64_t) :: next(1)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
+    [address_of(array(next(1)))])
 end function
 
 function view_logical64_2(array) result(view)
@@ -832,8 +836,8 @@ function view_logical64_2(array) result(view)
   integer(c_int64_t) :: next(2)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
+    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
 end function
 
 function view_logical64_3(array) result(view)
@@ -842,8 +846,8 @@ function view_logical64_3(array) result(view)
   integer(c_int64_t) :: next(3)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
+    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
 end function
 
 function view_logical64_4(array) result(view)
@@ -852,9 +856,9 @@ function view_logical64_4(array) result(view)
   integer(c_int64_t) :: next(4)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
-    c_loc(array(1,1,1,next(4)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
+    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+    address_of(array(1,1,1,next(4)))])
 end function
 
 function view_logical64_5(array) result(view)
@@ -863,9 +867,9 @@ function view_logical64_5(array) result(view)
   integer(c_int64_t) :: next(5)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
-    c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+    address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
 end function
 
 function view_logical64_6(array) result(view)
@@ -874,9 +878,10 @@ function view_logical64_6(array) result(view)
   integer(c_int64_t) :: next(6)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
+    address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
 end function
 
 function view_logical64_7(array) result(view)
@@ -885,8 +890,9 @@ function view_logical64_7(array) result(view)
   integer(c_int64_t) :: next(7)
   view%element = logical64_element
   next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
-    c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
-    c_loc(array(1,1,1,1,1,1,next(7)))])
+  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
+    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+    address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
+    address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
+    address_of(array(1,1,1,1,1,1,next(7)))])
 end function
