@@ -4,9 +4,13 @@ program fortran_tests
   use test_arrays
   use test_create
   use test_errors
+  use test_kinds
+  use test_operations
   use test_posting
   use test_reductions
+  use test_reports
   use test_sections
+  use test_sendrecv
   implicit none
   character(32) :: name
 
@@ -26,15 +30,30 @@ program fortran_tests
     call create_while_suspended()
   case ('posting')
     call posting()
+    call kinds()
+    call sendrecv()
   case ('reductions')
     call reductions()
+    call operations()
+  case ('leftover_operations')
+    call leftover_operations()
   case ('errors')
     call errors()
+  case ('reports')
+    call reports()
+  case ('stop_on_abort')
+    call stop_on_abort()
+    stop
+  case ('stop_on_bad_config')
+    call stop_on_bad_config()
   case ('stop_on_mismatch')
     call stop_on_mismatch()
     stop
   case ('stop_on_refusal')
     call stop_on_refusal()
+    stop
+  case ('stop_on_operation_as_stat')
+    call stop_on_operation_as_stat()
     stop
   case ('copy_faults')
     call MPI_Finalize()
