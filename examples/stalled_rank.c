@@ -20,6 +20,7 @@ int main(int argc, char **argv) {
   static double edge[1024], left_halo[1024], right_halo[1024];
   gpuwire_group *halos;
   check(gpuwire_group_create(comm, &halos));
+  check(gpuwire_group_set_name(halos, "halos"));
   check(gpuwire_group_send(halos, edge, sizeof edge, left, 0));
   check(gpuwire_group_send(halos, edge, sizeof edge, right, 0));
   check(gpuwire_group_recv(halos, left_halo, sizeof left_halo, left, 0));
@@ -28,6 +29,7 @@ int main(int argc, char **argv) {
 
   gpuwire_status status = GPUWIRE_OK;
   for (int step = 1; step <= STEPS && status == GPUWIRE_OK; ++step) {
+    check(gpuwire_set_step(comm, step));
     if (rank == stalled && step == BUGGY_STEP) MPI_Barrier(MPI_COMM_WORLD);
     status = gpuwire_post(halos, NULL);
     if (status == GPUWIRE_OK) status = gpuwire_wait(halos);

@@ -360,6 +360,26 @@ gpuwire_status gpuwire_refuse(const char *reason);
 // Either way the last error stays as it is.
 gpuwire_status gpuwire_await_report(void);
 
+// Names the communicator in this rank's reports and trace. Any thread.
+//
+// The first 256 bytes are copied. NULL or "" removes the name.
+gpuwire_status gpuwire_set_name(struct gpuwire_comm *comm, const char *name);
+
+// Names the group's later commits and posts, as `gpuwire_set_name` does a communicator. A clear keeps the name.
+gpuwire_status gpuwire_group_set_name(struct gpuwire_group *group, const char *name);
+
+// Sets the application's own step number, which this rank's later calls on the communicator carry into reports and
+// the trace. Ranks need not agree on it. Any thread.
+gpuwire_status gpuwire_set_step(struct gpuwire_comm *comm, int64_t step);
+
+// Announces that this rank is about to be slow, as for a checkpoint. Not collective. Any thread.
+//
+// Ranks that wait for it, directly or through others, on any communicator of this process, allow it `seconds` from
+// now before their timeout starts to run. Their calls block for that much longer. Another call replaces this one,
+// and zero ends the delay. The rank's death is still reported at once. If it overruns, the report quotes the first
+// 256 bytes of `reason`, which may be NULL.
+gpuwire_status gpuwire_expect_delay(struct gpuwire_comm *comm, double seconds, const char *reason);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

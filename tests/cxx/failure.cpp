@@ -67,6 +67,33 @@ void timeout_names_the_silent_rank() {
   });
 }
 
+void names_and_delays() {
+  std::promise<void> announced, failed;
+  on_ranks(2, [&](Communicator& comm) {
+    int value = 0;
+    if (comm.rank() == 1) {
+      {
+        const gpuwire::ExpectedDelay delay(comm, 10min, "a checkpoint");
+        announced.set_value();
+        std::this_thread::sleep_for(600ms);
+      }
+      Group(comm).send(&value, 1, 0, 0).post().wait();
+      return failed.get_future().wait();
+    }
+    announced.get_future().wait();
+    comm.set_name("ocean");
+    comm.set_step(50);
+    comm.set_timeout(200ms);
+    Group halo(comm);
+    halo.set_name("halo").recv(&value, 1, 1, 0).post().wait();
+    // The delay has ended with its scope.
+    const Error error = THROWN(halo.post().wait());
+    EXPECT(error.status() == Status::timeout && gpuwire::await_report());
+    EXPECT(contains(error.what(), "in \"ocean\"") && contains(error.what(), "exchange 2 (\"halo\", step 50)"));
+    failed.set_value();
+  });
+}
+
 void abort_carries_its_reason(Communicator& comm) {
   if (comm.rank() == 1) {
     comm.abort(std::string("100%s negative density"));
@@ -150,6 +177,7 @@ int main() {
   harness::on_threads(2, bad_device_fails_on_every_rank);
   callback_exception_is_nested();
   timeout_names_the_silent_rank();
+  names_and_delays();
   on_ranks(2, abort_carries_its_reason);
   on_ranks(2, unwinding_aborts);
   life_during_unwinding_is_orderly();

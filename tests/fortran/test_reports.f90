@@ -30,7 +30,7 @@ contains
     call expect_text(report, 'comm_phi')
     call expect_text(report, 'world rank 1')
 
-    call gpuwire_create(comm, reversed, gpuwire_config(world_rank_plus_one=701 + rank))
+    call gpuwire_create(comm, reversed, gpuwire_config(world_rank_plus_one=701_i8 + rank))
     call fail_by_rank_1(comm, report)
     call expect_text(report, 'world rank 701')
     call MPI_Comm_free(reversed)
@@ -153,7 +153,7 @@ contains
   subroutine stop_on_bad_config()
     type(gpuwire_comm) :: comm
 
-    call gpuwire_create(comm, MPI_COMM_WORLD, gpuwire_config(transport=merge(4242, 0, rank == 2)))
+    call gpuwire_create(comm, MPI_COMM_WORLD, gpuwire_config(transport=merge(4242_i4, 0_i4, rank == 2)))
   end subroutine stop_on_bad_config
 
 end module test_reports

@@ -40,6 +40,9 @@ add_regression_program(forked_child forked_child.cpp)
 add_regression_test(forked_child.exits 2 regression_forked_child exits)
 add_regression_test(forked_child.calls 2 regression_forked_child calls)
 
+add_regression_program(sub_communicator sub_communicator.c)
+add_regression_test(sub_communicator 4 regression_sub_communicator)
+
 add_regression_program(exit_handler exit_handler.c)
 add_regression_test(exit_handler 1 regression_exit_handler)
 add_regression_program(static_destructor static_destructor.cpp)

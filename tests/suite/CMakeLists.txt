@@ -3,9 +3,9 @@ add_executable(gpuwire-suite
   conformance/bad_input.cpp conformance/floating_point.cpp conformance/freed_buffers.cpp conformance/large_groups.cpp
   conformance/matching.cpp conformance/memory_kinds.cpp conformance/reductions.cpp conformance/settings.cpp
   conformance/shapes.cpp conformance/streams.cpp conformance/surroundings.cpp
-  faults/broken_stderr.cpp faults/control_links.cpp faults/endings.cpp faults/false_alarms.cpp faults/fixture.cpp
-  faults/forks.cpp faults/links.cpp faults/losses.cpp faults/mismatches.cpp faults/printing.cpp faults/slow_link.cpp
-  faults/stalls.cpp faults/starts.cpp faults/suspensions.cpp
+  faults/broken_stderr.cpp faults/control_links.cpp faults/delays.cpp faults/endings.cpp faults/false_alarms.cpp
+  faults/fixture.cpp faults/forks.cpp faults/links.cpp faults/losses.cpp faults/mismatches.cpp faults/printing.cpp
+  faults/reports.cpp faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp faults/suspensions.cpp
   harness/child.cpp harness/cuda.cpp harness/device.cpp harness/exchange.cpp harness/expect.cpp harness/memory.cpp
   harness/options.cpp harness/plan.cpp harness/process.cpp harness/process_pool.cpp harness/rank.cpp
   harness/reduction.cpp harness/runner.cpp harness/transfer.cpp harness/worker.cpp)

@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
         plan_bad_input, plan_settings, plan_shapes, plan_large_groups, plan_surroundings}},
       {"faults",
        {plan_false_alarms, plan_suspensions, plan_links, plan_starts, plan_losses, plan_stalls, plan_mismatches,
-        plan_forks, plan_printing, plan_endings}},
+        plan_delays, plan_reports, plan_forks, plan_printing, plan_endings}},
       {"soak", {plan_soak}},
       {"cycles", {plan_cycles}},
       {"layouts", {plan_layouts}},

@@ -20,6 +20,8 @@ void plan_surroundings(Plan &plan);
 void plan_losses(Plan &plan);
 void plan_stalls(Plan &plan);
 void plan_mismatches(Plan &plan);
+void plan_reports(Plan &plan);
+void plan_delays(Plan &plan);
 void plan_starts(Plan &plan);
 void plan_endings(Plan &plan);
 void plan_false_alarms(Plan &plan);

@@ -72,7 +72,8 @@ set_tests_properties(trace PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENV
 add_executable(traced_rank traced_rank.c)
 target_link_libraries(traced_rank PRIVATE gpuwire::gpuwire)
 gpuwire_warnings(traced_rank)
-foreach(case exit_after_abort exit_after_timeout exit_without_destroy test_ends_spans test_is_bounded file_size_limit)
+foreach(case names_and_steps exit_after_abort exit_after_timeout exit_without_destroy test_ends_spans test_is_bounded
+    file_size_limit)
   add_test(NAME trace.${case}
     COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/check_trace_limits.py" $<TARGET_FILE:traced_rank> ${case})
   set_tests_properties(trace.${case} PROPERTIES TIMEOUT 120)

@@ -1,4 +1,7 @@
-"""Checks the trace of jobs that fail, never wait, or run out of file. usage: check_trace_limits.py PROGRAM CASE"""
+"""Checks the trace of jobs that use names, fail, never wait, or run out of file.
+
+usage: check_trace_limits.py PROGRAM CASE
+"""
 
 import collections
 import json
@@ -20,6 +23,7 @@ MIB = 1 << 20
 class Job:
     program: str
     trace: Path
+    errors: str = ""
 
     def run(self, ranks: int, rounds: int, call: str, ending: str) -> int:
         """Returns by how many bytes the ranks grew, at most."""
@@ -29,8 +33,13 @@ class Job:
         for rank, end in enumerate(socket.socketpair()[:ranks]):
             with end:
                 command = [self.program, str(rank), str(ranks), str(rounds), call, ending]
-                processes.append(subprocess.Popen(command, env=environment, stdin=end.fileno(), stdout=subprocess.PIPE))
-        outputs = [process.communicate()[0] for process in processes]
+                pipe = subprocess.PIPE
+                processes.append(
+                    subprocess.Popen(command, env=environment, stdin=end.fileno(), stdout=pipe, stderr=pipe, text=True)
+                )
+        outputs, errors = zip(*(process.communicate() for process in processes), strict=True)
+        self.errors = "".join(errors)
+        print(self.errors, file=sys.stderr)
         statuses = [process.returncode for process in processes]
         assert statuses == [0 if ending == "destroy" else EXIT_STATUS] * ranks, f"the ranks ended with {statuses}"
         return max(map(int, outputs))
@@ -39,6 +48,17 @@ class Job:
         """How many spans each rank began ("b") or ended ("e"), in rising order."""
         events = json.loads(self.trace.read_text())
         return sorted(collections.Counter(event["pid"] for event in events if event["ph"] == phase).values())
+
+
+def names_and_steps(job: Job) -> None:
+    job.run(2, 3, "wait", "destroy")
+    events = json.loads(job.trace.read_text())
+    spans = sorted((event["name"], event["args"]["step"]) for event in events if event["ph"] == "b")
+    assert spans == [('a "halo" \\', step) for step in (100, 100, 101, 101, 102, 102)], spans
+    tracks = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
+    assert 'calls of rank 1 of 2 in "ocean"' in tracks, tracks
+    assert 'rank 1 of 2 in "ocean": steps 100 to 102, 3 posts' in job.errors
+    assert 's for "a "halo"' in job.errors
 
 
 def exit_after_abort(job: Job) -> None:
@@ -81,6 +101,7 @@ def file_size_limit(job: Job) -> None:
 
 
 CASES: list[Callable[[Job], None]] = [
+    names_and_steps,
     exit_after_abort,
     exit_after_timeout,
     exit_without_destroy,

@@ -48,9 +48,13 @@ int main(int argc, char **argv) {
   check(gpuwire_group_send(group, &out, sizeof out, peer, 0));
   check(gpuwire_group_recv(group, &in, sizeof in, peer, 0));
 
+  check(gpuwire_set_name(comm, "ocean"));
+  check(gpuwire_group_set_name(group, "a \"halo\" \\"));
+
   long warm = 0;
   for (int round = 0; round < rounds; round++) {
     if (round == rounds / 5) warm = resident_bytes();
+    check(gpuwire_set_step(comm, 100 + round));
     check(gpuwire_post(group, NULL));
     if (!tests) check(gpuwire_wait(group));
     for (int32_t done = !tests; !done;) check(gpuwire_test(group, &done));

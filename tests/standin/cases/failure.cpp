@@ -38,7 +38,7 @@ void sticky_cuda_error(Job &job) {
   job.rank.barrier();
   posted = true;
   check_exchange_fails(job, [&] { return gpuwire_wait(job.ring.group); });
-  job.check_failure(GPUWIRE_ERR_CUDA, {"CUDA_ERROR_ILLEGAL_ADDRESS"});
+  job.check_failure(GPUWIRE_ERR_CUDA, {"CUDA_ERROR_ILLEGAL_ADDRESS", "own earlier kernels"});
   if (!job.is_guilty()) check_stream_is_freed();
   job.destroy(GPUWIRE_OK);
 }

@@ -22,6 +22,8 @@ void bad_configs(Rank &rank) {
       {"on_failure", [](gpuwire_config &config) { config.on_failure = 2; }},
       {"device", [](gpuwire_config &config) { config.device_plus_one = -1; }},
       {"null_peer", [](gpuwire_config &config) { config.null_peer = 1; }},
+      {"world_rank", [](gpuwire_config &config) { config.world_rank_plus_one = -1; }},
+      {"struct_size", [](gpuwire_config &config) { config.struct_size = sizeof config - 1; }},
       {"struct_size", [](gpuwire_config &config) { config.struct_size = 0; }},
   };
   int culprit = 0;
@@ -43,6 +45,7 @@ void misspelt_variables(Rank &rank) {
       {"GPUWIRE_ON_FAILURE", "quit", {"return", "exit"}},
       {"GPUWIRE_LOG", "loud", {"off", "error", "warn", "info", "debug", "trace"}},
       {"GPUWIRE_TIMEOUT_S", "soon", {"soon"}},
+      {"GPUWIRE_TIMEOUT_S", "5ms", {"5ms"}},
       {"GPUWIRE_TIMEOUT_S", "-3", {"-3"}},
       {"GPUWIRE_TIMEOUT_S", "nan", {"nan"}},
   };

@@ -102,7 +102,8 @@ void long_wait_is_cheap(Rank &rank) {
 void plan_false_alarms(Plan &plan) {
   plan.add("no-fault/computes-on-host", computes_on_host).with_reports(0);
   if (plan.options.setup.gpu()) plan.add("no-fault/computes-on-stream", computes_on_stream).with_reports(0);
-  plan.add("no-fault/slow-but-moving", slow_but_moving).with_reports(0);
+  // Posting to host memory with no wait earns a warning.
+  plan.add("no-fault/slow-but-moving", slow_but_moving).with_reports(0, !plan.options.setup.gpu());
   plan.add("no-fault/long-wait", long_wait_is_cheap).with_reports(0);
 }
 

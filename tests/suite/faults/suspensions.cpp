@@ -107,7 +107,9 @@ void plan_suspensions(Plan &plan) {
       {"commit", Blocked::commit},       {"warm-up", Blocked::warm_up},
       {"drain", Blocked::drain},         {"destroy", Blocked::destroy}};
   for (const auto &[name, kind] : calls) {
-    plan.add(text("suspended/in-", name), [call = kind](Rank &rank) { suspended_in(rank, call); }).with_reports(0);
+    const bool never_waits = kind == Blocked::post && !plan.options.setup.gpu();
+    plan.add(text("suspended/in-", name), [call = kind](Rank &rank) { suspended_in(rank, call); })
+        .with_reports(0, never_waits);
   }
   plan.add("suspended/then-a-stall", stall_across_suspension);
 }

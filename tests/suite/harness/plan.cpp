@@ -38,11 +38,14 @@ Case &Case::reviewed_by(Review review) {
   return *this;
 }
 
-Case &Case::with_reports(int count) {
+Case &Case::with_reports(int count, int warnings) {
   if (std::getenv("GPUWIRE_LOG")) return *this;
-  return reviewed_by([count](const SharedBlock &, int, const std::string &output) {
-    int found = 0;
-    for (const std::string &line : split(output, '\n')) found += line.rfind("gpuwire", 0) == 0;
+  return reviewed_by([=](const SharedBlock &, int, const std::string &output) {
+    int found = 0, warned = 0;
+    for (const std::string &line : split(output, '\n')) {
+      if (line.rfind("gpuwire", 0) == 0) ++(line.find(": warning: ") == std::string::npos ? found : warned);
+    }
+    if (warned != warnings) return text("expected ", warnings, " warnings on standard error, but found ", warned);
     return found == count ? "" : text("expected ", count, " reports on standard error, but found ", found);
   });
 }

@@ -35,8 +35,8 @@ struct Case {
   /// In new processes with ASLR off, where the machine permits that.
   Case &without_aslr();
   Case &reviewed_by(Review review);
-  /// The library must write this many reports on the standard error of all ranks together.
-  Case &with_reports(int count);
+  /// The library must write so many reports and warnings on the standard error of all ranks together.
+  Case &with_reports(int count, int warnings = 0);
 };
 
 struct Plan {
