@@ -28,6 +28,7 @@ class HaloExchange {
     constexpr int64_t cell = sizeof *u;
     const int64_t strides[3] = {cell, cell * block.row(), cell * block.plane()};
     check(gpuwire_group_create(comm, &group_));
+    check(gpuwire_group_set_name(group_, "halos"));
     int32_t tag = 0;  // tells the messages apart where one rank is the neighbour on several sides
     for (const Halo &halo : block.halos()) {
       const int64_t extents[3] = {halo.sent.size[0], halo.sent.size[1], halo.sent.size[2]};
@@ -150,6 +151,7 @@ Result solve(gpuwire_comm *comm, int cells, const std::string &picture = "") {
   Result result{};
 
   for (int step = 1; step <= steps; ++step) {
+    check(gpuwire_set_step(comm, step));
     // On a GPU these calls only queue work: the host runs ahead, and the halos travel during the interior.
     check(gpuwire_start(now->halos.group(), stream.get()));
     stencil.interior(now->u.data(), next->u.data(), stream);

@@ -6,7 +6,7 @@
 namespace suite {
 namespace {
 
-constexpr char delay_reason[] = "writing checkpoint %s";
+constexpr char delay_reason[] = "writing a checkpoint";
 constexpr double timeouts_of_delay = 2.5;
 
 /// The victim announces far more than it takes, as users will.
