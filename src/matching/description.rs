@@ -80,7 +80,10 @@ impl Queue {
         };
         let first = (done + 1).saturating_sub(SHOWN_OPERATIONS);
         let queued = (self.posted > done + 1).then(|| format!("and {} more behind it", self.posted - done - 1));
-        (first..=done + 1).filter_map(|number| self.record(number)).map(line).chain(queued).collect()
+        let records = Vec::from_iter((first..=done + 1).filter_map(|number| self.record(number)));
+        // A call that took several operations is shown as its last.
+        let calls = records.chunk_by(|earlier, later| earlier.label == later.label).filter_map(|call| call.last());
+        calls.map(|record| line(record)).chain(queued).collect()
     }
 
     pub fn last_post(&self, now: Time) -> Option<LastPost> {

@@ -100,7 +100,7 @@ impl Envelope {
         };
         let shown = self.messages.iter().skip(first).map(|(tag, bytes)| format!("tag {tag} with {bytes} bytes"));
         let list = if shown.len() == 0 { "no more".into() } else { text::listed(shown, 4) };
-        let agreed = if first == 0 { String::new() } else { format!("{first} that agree, then ") };
+        let agreed = if first == 0 { String::new() } else { format!("{first} alike at both ends, then ") };
         format!("{group}, which {verb} {}: {agreed}{list}", text::counted(self.messages.len(), "message"))
     }
 
@@ -160,8 +160,8 @@ mod tests {
         assert_eq!(
             [sent.describe(&label, Direction::Send, agreed), expected.describe(&label, Direction::Receive, agreed)],
             [
-                "posts an uncommitted group, which sends 2 messages: 1 that agree, then tag 2 with 4096 bytes",
-                "posts an uncommitted group, which expects 1 message: 1 that agree, then no more"
+                "posts an uncommitted group, which sends 2 messages: 1 alike at both ends, then tag 2 with 4096 bytes",
+                "posts an uncommitted group, which expects 1 message: 1 alike at both ends, then no more"
             ]
         );
     }

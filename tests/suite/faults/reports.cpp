@@ -102,6 +102,8 @@ void wrong_peer(Rank &rank, bool commits) {
   fixture.expect(status, {GPUWIRE_ERR_TIMEOUT, culprit, {"does not list it", "lists a wrong peer"}},
                  fixture.timeout + one_second);
   EXPECT(report_of(fixture.comm).find("in one group") == std::string::npos, "the advice does not fit");
+  const std::string report = report_of(fixture.comm);
+  EXPECT(report.find("warm-up 2:") == report.rfind("warm-up 2:"), "a call is listed twice: ", report);
   fixture.end();
 }
 
