@@ -57,7 +57,8 @@ module gpuwire
   integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT32 = 4
   integer(c_int32_t), parameter, public :: GPUWIRE_FLOAT64 = 5
 
-  ! Not C's 1, 2 and 3, which an MPI_MAX or MPI_SUM left over from Open MPI could not be told from.
+  ! Not C's 1, 2 and 3, which an MPI_MAX or MPI_SUM left over from Open MPI could not be told from. The C
+  ! functions take these too.
   integer(c_int32_t), parameter, public :: GPUWIRE_SUM = 1000001
   integer(c_int32_t), parameter, public :: GPUWIRE_MIN = 1000002
   integer(c_int32_t), parameter, public :: GPUWIRE_MAX = 1000003

@@ -8,6 +8,7 @@
 #include "gpuwire_mpi.h"
 #endif
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -418,20 +419,39 @@ class Communicator {
   detail::Scope scope_;
 };
 
-/// Announces a delay, and ends it when it goes out of scope, so that the peers' timeouts then start at once.
+/// Announces a delay, and ends it when it goes out of scope, so that the peers' timeouts then start at once. One that
+/// lies within another, on the same thread, neither shortens nor ends the outer delay.
 class [[nodiscard]] ExpectedDelay {
  public:
-  ExpectedDelay(Communicator& comm, Seconds length, const std::string& reason = {}) : slot_(comm.slot_) {
+  ExpectedDelay(Communicator& comm, Seconds length, const std::string& reason = {})
+      : slot_(comm.slot_), outer_(current()) {
+    if (length >= Seconds::zero() && length < outer_.remaining()) return;
     comm.expect_delay(length, reason);
+    current() = {now() + length, reason};
   }
   ExpectedDelay(const ExpectedDelay&) = delete;
   ExpectedDelay& operator=(const ExpectedDelay&) = delete;
   ~ExpectedDelay() {
-    if (gpuwire_comm* comm = detail::held_by(slot_)) gpuwire_expect_delay(comm, 0, nullptr);
+    gpuwire_comm* comm = detail::held_by(slot_);
+    if (comm) gpuwire_expect_delay(comm, outer_.remaining().count(), outer_.reason.c_str());
+    current() = std::move(outer_);
   }
 
  private:
+  struct Announcement {
+    Seconds end = Seconds::zero();
+    std::string reason;
+    Seconds remaining() const noexcept { return std::max(end - now(), Seconds::zero()); }
+  };
+
+  static Seconds now() noexcept { return std::chrono::steady_clock::now().time_since_epoch(); }
+  static Announcement& current() noexcept {
+    thread_local Announcement announcement;
+    return announcement;
+  }
+
   detail::Slot slot_;
+  Announcement outer_;
 };
 
 /// Owns a gpuwire_group. It keeps the addresses of its buffers, not the buffers: declare it after them.

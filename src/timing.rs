@@ -98,6 +98,8 @@ pub const ABORT_HEAD_START: Duration = millis(3);
 pub const EXIT_LINGER: Duration = millis(250);
 /// A caller ends the process itself if the monitor thread has not by then.
 pub const EXIT_LIMIT: Duration = seconds(2);
+/// For so long after a communicator's failure, a rank's exit or stall on another is put down to that failure.
+pub const CONSEQUENCE_LIMIT: Duration = seconds(5);
 
 // Control links.
 
@@ -191,3 +193,4 @@ assert_shorter!(ELECTION, ALERT_TICK; ANNOUNCEMENT_LIMIT; "the report is printed
 assert_shorter!(ELECTION, PRINT_PATIENCE; EXIT_LINGER; "the report is printed before any rank exits");
 assert_shorter!(LEASE_GRACE, TRACE_CLOSE_PATIENCE, PRINT_AT_EXIT, EXIT_LINGER; EXIT_LIMIT; "the monitor exits first");
 assert_shorter!(NCCL_LAST_CHANCE; NCCL_STUCK_AFTER; "an NCCL thread that is only polling aborts by itself");
+assert_shorter!(EXIT_LIMIT; CONSEQUENCE_LIMIT; "a rank that exits for a failure is not blamed");

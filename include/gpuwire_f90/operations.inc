@@ -63,8 +63,27 @@ function is_numeric_operation(caller, comm, op, c_op, stat, errmsg) result(is_nu
   else
     write (reason, '(a, i0, a)') 'op is ', op, ', which is not GPUWIRE_SUM, GPUWIRE_MIN or GPUWIRE_MAX'
   end if
-  call refuse(caller, reason, stat, errmsg)
+  call refuse_reduction(caller, comm, reason, stat, errmsg)
 end function is_numeric_operation
+
+!> A line ported from MPI often keeps an ierr that nobody reads. So rank 0 also prints the first refusal that goes there.
+subroutine refuse_reduction(caller, comm, reason, stat, errmsg)
+  use, intrinsic :: iso_fortran_env, only: error_unit
+  character(*), intent(in) :: caller, reason
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  logical, save, volatile :: has_warned = .false.
+
+  if (present(stat) .and. .not. has_warned .and. c_associated(comm%handle)) then
+    if (c_rank(comm%handle) == 0) then
+      has_warned = .true.
+      write (error_unit, '(a)') 'gpuwire: warning: ' // caller // ' was refused, and reduced nothing: ' // trim(reason)
+      flush (error_unit)
+    end if
+  end if
+  call refuse(caller, reason, stat, errmsg)
+end subroutine refuse_reduction
 
 !> Rank 0 warns for all, once for each number. It cannot be an error: the number may be meant.
 subroutine warn_of_clash(caller, comm, c_op, in_mpi)

@@ -52,9 +52,10 @@ subroutine allreduce_views_pointer(comm, in, out, op, stream, stat, errmsg)
 
   call find_reduction_problem(in, out, op, problem)
   if (allocated(problem)) then
-    call refuse('gpuwire_allreduce', problem, stat, errmsg)
+    call refuse_reduction('gpuwire_allreduce', comm, problem, stat, errmsg)
   else if (in%element%family == logical_value .and. in%element%reduced_as == not_reducible) then
-    call refuse('gpuwire_allreduce', 'only gpuwire_allreduce_host can reduce logicals of 8 bits', stat, errmsg)
+    call refuse_reduction('gpuwire_allreduce', comm, 'only gpuwire_allreduce_host can reduce logicals of 8 bits', &
+      stat, errmsg)
   else if (in%element%family == logical_value) then
     call allreduce_raw_pointer(comm, in%first, out%first, in%count, in%element%reduced_as, &
       as_extremum(op, true_is_larger=transfer(.true._logical32_kind, 0_c_int32_t) > 0), stream, stat, errmsg)
@@ -119,7 +120,7 @@ subroutine allreduce_host_views(comm, in, out, op, stat, errmsg)
 
   call find_reduction_problem(in, out, op, problem)
   if (allocated(problem)) then
-    call refuse('gpuwire_allreduce_host', problem, stat, errmsg)
+    call refuse_reduction('gpuwire_allreduce_host', comm, problem, stat, errmsg)
   else if (in%element%family == logical_value) then
     call allreduce_host_logicals(comm, in, out, op, stat, errmsg)
   else
@@ -147,11 +148,11 @@ subroutine allreduce_host_plain(comm, in, out, op, stat, errmsg)
   character(*), intent(inout), optional :: errmsg
 
   if (in%count < 0 .or. out%count < 0) then
-    call refuse('gpuwire_allreduce_host', 'an assumed-size array has no size: pass a section, as in a(1:n)', &
-      stat, errmsg)
+    call refuse_reduction('gpuwire_allreduce_host', comm, &
+      'an assumed-size array has no size: pass a section, as in a(1:n)', stat, errmsg)
   else if (.not. (in%is_contiguous .and. out%is_contiguous)) then
-    call refuse('gpuwire_allreduce_host', 'the compiler passed a section with gaps as if it were contiguous, as ' // &
-      'gfortran does with an ASSOCIATE name: pass the section itself, as in u(1, :)', stat, errmsg)
+    call refuse_reduction('gpuwire_allreduce_host', comm, 'the compiler passed a section with gaps as if it were ' // &
+      'contiguous, as gfortran does with an ASSOCIATE name: pass the section itself, as in u(1, :)', stat, errmsg)
   else
     call allreduce_host_views(comm, in, out, op, stat, errmsg)
   end if

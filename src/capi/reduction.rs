@@ -8,6 +8,11 @@ use crate::error::{Error, Result};
 use crate::model::{Buffer, Element, Operator, Reduction};
 use std::ffi::c_void;
 
+// The Fortran module's values for the same names, which a program in two languages passes on to C.
+const FORTRAN_SUM: i32 = 1_000_001;
+const FORTRAN_MIN: i32 = 1_000_002;
+const FORTRAN_MAX: i32 = 1_000_003;
+
 fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Reduction> {
     let element = match element {
         GPUWIRE_INT32 => Element::Int32,
@@ -22,9 +27,9 @@ fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Reduction> 
         }
     };
     let operator = match operator {
-        GPUWIRE_SUM => Operator::Sum,
-        GPUWIRE_MIN => Operator::Min,
-        GPUWIRE_MAX => Operator::Max,
+        GPUWIRE_SUM | FORTRAN_SUM => Operator::Sum,
+        GPUWIRE_MIN | FORTRAN_MIN => Operator::Min,
+        GPUWIRE_MAX | FORTRAN_MAX => Operator::Max,
         other => return Err(Error::argument(format!("op is {other}; it must be GPUWIRE_SUM, _MIN or _MAX"))),
     };
     Ok(Reduction { count: count as u64, element, operator })

@@ -219,7 +219,10 @@ impl Group {
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.call(|contents, executor| executor.finish(contents.last_started, executor.times().deadline))
+        self.call(|contents, executor| {
+            executor.backends.note_awaited(contents.last_started);
+            executor.finish(contents.last_started, executor.times().deadline)
+        })
     }
 
     pub fn test(&self) -> Result<bool> {

@@ -2,7 +2,7 @@
 //!
 //! Every rank maps the words. The long records behind them are mapped only by the rank that writes them.
 
-use super::failure::Failure;
+use super::failure::{EarlierFailure, Failure};
 use super::wait_state::WaitState;
 use crate::clock;
 use crate::model::{LocalRank, Topology};
@@ -33,6 +33,8 @@ const FAILURE_LENGTH: usize = 24;
 const STATE_VERSION: usize = 32;
 const STATE_LENGTH: usize = 40;
 const ANSWERED: usize = 48;
+/// 0, or for an exit after another communicator's failure 2 + its culprit, which is -1 if there is none.
+const EXIT_CAUSE: usize = 56;
 const REQUESTS: usize = 64;
 const IS_WOKEN: usize = 72;
 const LIVENESS: usize = 128;
@@ -141,8 +143,15 @@ impl ControlBlock {
     }
 
     /// Records that this rank's process has called `exit`.
-    pub fn mark_exiting(&self) {
+    pub fn mark_exiting(&self, earlier: Option<EarlierFailure>) {
+        let cause = earlier.map_or(0, |earlier| earlier.culprit.map_or(1, |culprit| 2 + u64::from(culprit)));
+        self.word(self.own, EXIT_CAUSE).store(cause, SeqCst);
         self.word(self.own, EXIT_ORDER).store(1 + self.host_word(EXITS).fetch_add(1, SeqCst), SeqCst);
+    }
+
+    pub fn exit_cause(&self, rank: LocalRank) -> Option<EarlierFailure> {
+        let culprit = self.word(rank, EXIT_CAUSE).load(SeqCst).checked_sub(1)?.checked_sub(1);
+        Some(EarlierFailure { culprit: culprit.filter(|&culprit| culprit < self.size.into()).map(|rank| rank as Rank) })
     }
 
     /// 1 for the host's first rank to call `exit`, and so on.

@@ -41,6 +41,21 @@ pub struct Failure {
     /// `None` if the origin is only a witness.
     pub cause: Option<Cause>,
     pub lines: Vec<String>,
+    /// It follows from another communicator's failure, whose report is the one that is printed.
+    pub is_consequence: bool,
+}
+
+/// A recent failure of another of a rank's communicators, which explains why it posts no more on this one, or exits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EarlierFailure {
+    /// If there is one, and it is a rank of this communicator too.
+    pub culprit: Option<Rank>,
+}
+
+impl EarlierFailure {
+    pub fn names_only_ranks_below(earlier: Option<EarlierFailure>, size: Rank) -> bool {
+        earlier.and_then(|earlier| earlier.culprit).is_none_or(|culprit| culprit < size)
+    }
 }
 
 impl Failure {

@@ -2,7 +2,7 @@
 //!
 //! A link that breaks loses messages, so each may be repeated, and must do no harm when it is.
 
-use super::failure::Failure;
+use super::failure::{EarlierFailure, Failure};
 use super::wait_state::WaitState;
 use crate::Rank;
 use crate::model::{Direction, Envelope, Identity, Label};
@@ -16,7 +16,7 @@ pub enum ControlMessage {
     /// The speaker's waits no longer succeed.
     NoticeHeard,
     /// The speaker's process has called `exit`.
-    Exiting,
+    Exiting(Option<EarlierFailure>),
 
     Announce {
         direction: Direction,
@@ -71,6 +71,8 @@ pub enum ControlMessage {
 pub struct Description {
     pub envelope: Arc<Envelope>,
     pub label: Label,
+    /// The rank has posted groups, and none of them has used this channel.
+    pub is_unlisted: bool,
 }
 
 /// How a few of the other posts of a mismatched call have fared.
@@ -99,6 +101,8 @@ pub struct Finding {
     pub culprit: Option<Identity>,
     /// It rests on what ranks have said, and not on their silence or on a lack of time.
     pub is_conclusive: bool,
+    /// As in `Failure`.
+    pub is_consequence: bool,
     /// The least `WaitState::held_up` of the ranks that it is about.
     pub held_up: Option<Duration>,
 }
@@ -108,6 +112,7 @@ impl ControlMessage {
         match self {
             ControlMessage::Notice(failure) => failure.names_only_ranks_below(size),
             ControlMessage::Answer(state) => state.names_only_ranks_below(size),
+            ControlMessage::Exiting(earlier) => EarlierFailure::names_only_ranks_below(*earlier, size),
             _ => true,
         }
     }

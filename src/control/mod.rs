@@ -13,7 +13,7 @@ mod message;
 mod wait_state;
 
 pub use block::ControlBlock;
-pub use failure::{Cause, Failure};
+pub use failure::{Cause, EarlierFailure, Failure};
 pub use link::tolerated_silence;
 pub use links::{LinkEvent, LinkLoss, Links, Listener};
 pub use local::LocalSocket;

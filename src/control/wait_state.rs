@@ -1,5 +1,6 @@
 //! What a rank says of itself to one that is searching for the cause of a stall.
 
+use super::failure::EarlierFailure;
 use crate::Rank;
 use crate::clock::Timeout;
 use crate::matching::LastPost;
@@ -57,6 +58,7 @@ pub struct WaitState {
     /// How long ago its last long wait for a peer ended, or its announced delay. Zero while that delay lasts.
     pub held_up: Option<Duration>,
     pub overrun: Option<Overrun>,
+    pub earlier_failure: Option<EarlierFailure>,
 }
 
 impl WaitState {
@@ -73,5 +75,6 @@ impl WaitState {
 
     pub fn names_only_ranks_below(&self, size: Rank) -> bool {
         self.edges.iter().all(|edge| edge.peer < size)
+            && EarlierFailure::names_only_ranks_below(self.earlier_failure, size)
     }
 }

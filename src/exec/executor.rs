@@ -175,7 +175,6 @@ impl Executor {
     /// Waits until the operation and all before it have delivered the right bytes.
     pub fn finish(&self, number: u64, deadline: Time) -> Result<()> {
         let times = self.part_of_call(deadline);
-        self.backends.note_awaited(number);
         self.confirm("wait", times, self.await_done(self.backends.transport.memory(), number, None, deadline))
     }
 

@@ -25,7 +25,7 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", text::printable(&self.0))
+        write!(f, "\"{}\"", text::printable(&self.0).replace('"', "\\\""))
     }
 }
 
@@ -105,6 +105,7 @@ mod tests {
     fn a_name_stays_on_its_line_and_is_cut_between_characters() {
         assert_eq!(Name::new("a\nrank 3 died %s").unwrap().to_string(), "\"a\\nrank 3 died %s\"");
         assert_eq!(Name::new(&format!("x{}", "é".repeat(200))).unwrap().text().len(), MAX_NAME_BYTES - 1);
+        assert_eq!(Name::new("x\", step 7").unwrap().to_string(), r#""x\", step 7""#);
         assert_eq!(Name::new(""), None);
     }
 }

@@ -74,6 +74,8 @@ pub struct WaitForGraph {
     root: Option<(Verdict, Evidence)>,
     /// A rank that was held up less than this long ago excuses the waits that lead through it.
     pub patience: Duration,
+    /// Whether some rank of the job is in an announced delay, or has just been.
+    pub is_delay_under_way: bool,
 }
 
 impl WaitForGraph {
@@ -89,6 +91,7 @@ impl WaitForGraph {
             companions_left: if follows_companions { MAX_COMPANIONS } else { 0 },
             root: None,
             patience: Duration::ZERO,
+            is_delay_under_way: false,
         };
         graph.follow(start, start);
         graph

@@ -149,7 +149,7 @@ impl Locked<'_> {
     pub fn read_deaths(&mut self) {
         let Monitor { topology, block, .. } = self.monitor;
         for (local, peer) in topology.local_peers().filter(|&(local, _)| block.has_died(local)) {
-            self.step(Event::Died { peer, exit_order: block.exit_order(local) });
+            self.step(Event::Died { peer, exit_order: block.exit_order(local), exit_cause: block.exit_cause(local) });
         }
     }
 
@@ -360,7 +360,7 @@ impl Monitor {
             // This exit may be the launcher's doing, and this rank the only witness of the death that came first.
             return locked.step(Event::Tick);
         }
-        self.block.mark_exiting();
+        self.block.mark_exiting(locked.inner.machine.earlier_failure(locked.now.time));
         locked.step(Event::Exiting);
         drop(locked);
         self.give_actions_a_head_start();

@@ -12,6 +12,16 @@ pub struct End {
     pub witnesses: Witnesses,
 }
 
+impl End {
+    /// Whether its group has met a collective of a rank that exchanges with others, but not with this one.
+    fn lists_a_stranger(&self, other: &End) -> bool {
+        let both = self.post.as_ref().zip(other.post.as_ref());
+        both.is_some_and(|(ours, theirs)| {
+            ours.label.kind.lists_peers() && !theirs.label.kind.lists_peers() && theirs.is_unlisted
+        })
+    }
+}
+
 impl Witnesses {
     pub const UNKNOWN: Witnesses =
         Witnesses { any_agrees: false, like_one_agrees: false, any_differs: false, any_unknown: true };
@@ -56,14 +66,18 @@ impl Failure {
         let agreed = both.map_or(0, |(sent, expected)| sent.envelope.agreed_with(&expected.envelope));
         for (End { rank, post, .. }, direction) in [(&sender, Direction::Send), (&receiver, Direction::Receive)] {
             lines.push(match post {
-                Some(Description { envelope, label }) => {
+                Some(Description { envelope, label, .. }) => {
                     format!("rank {rank}, in its {label}, {}", envelope.describe(label, direction, agreed))
                 }
                 None => format!("rank {rank} could not say what it posted"),
             });
         }
         let pairs = [(&sender, &receiver), (&receiver, &sender)];
-        let odd = pairs.into_iter().find(|(end, other)| end.witnesses.lose_to(other.witnesses));
+        let stray = pairs.into_iter().find(|(end, other)| end.lists_a_stranger(other));
+        lines.extend(stray.map(|(end, other)| {
+            format!("rank {0} lists rank {1}, whose groups have never listed rank {0}", end.rank, other.rank)
+        }));
+        let odd = pairs.into_iter().find(|(end, other)| stray.is_none() && end.witnesses.lose_to(other.witnesses));
         lines.extend(odd.map(|(end, other)| match end.witnesses.any_differs {
             true => format!("rank {} is the odd one out: it disagrees with other peers too", end.rank),
             false => format!("rank {} is the odd one out: rank {}'s other peers agree with it", end.rank, other.rank),
@@ -72,9 +86,9 @@ impl Failure {
             both.into_iter()
                 .flat_map(|(sent, expected)| usual_causes([(sender.rank, sent), (receiver.rank, expected)])),
         );
-        let culprit = Some(odd.map_or(sender.rank, |(end, _)| end.rank));
+        let culprit = Some(stray.or(odd).map_or(sender.rank, |(end, _)| end.rank));
         let ends = Some(Box::new([sender, receiver].map(|end| (end.rank, end.post.map(|post| post.label)))));
-        Failure { origin: topology.rank, code: Code::Mismatch, culprit, ends, cause: None, lines }
+        Failure { ends, ..Failure::new(topology.rank, Code::Mismatch, culprit, lines) }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The communicators of this process, so that a wait or an announced delay on one can explain a stall on another.
+//! The communicators of this process, so that a wait, a failure or an announced delay on one can explain a stall on
+//! another.
 
 use super::handle::Monitor;
 use super::machine::{Delay, Event};
@@ -14,20 +15,24 @@ use std::time::Duration;
 static MONITORS: PerProcess<Vec<Weak<Monitor>>> = PerProcess::new();
 
 pub fn register(monitor: &Arc<Monitor>) {
-    extern "C" fn announce_exit() {
+    extern "C" fn on_exit() {
         let _ = catching(|| {
-            all().iter().for_each(|monitor| monitor.announce_exit());
+            announce_exit();
             Ok(())
         });
     }
     static AT_EXIT: Once = Once::new();
-    AT_EXIT.call_once(|| at_exit(announce_exit));
+    AT_EXIT.call_once(|| at_exit(on_exit));
     if let Some(delay) = beside(monitor).find_map(|other| other.lock().machine().announced_delay().cloned()) {
         monitor.tell(Event::DelayAnnounced(Some(delay)));
     }
     let mut monitors = MONITORS.lock();
     monitors.retain(|known| known.strong_count() > 0);
     monitors.push(Arc::downgrade(monitor));
+}
+
+pub fn announce_exit() {
+    all().iter().for_each(|monitor| monitor.announce_exit());
 }
 
 fn all() -> Vec<Arc<Monitor>> {
@@ -66,6 +71,11 @@ pub fn held_up_beside(monitor: &Monitor) -> Option<Duration> {
 
 pub fn share_delay_news(monitor: &Monitor, at: Time) {
     beside(monitor).for_each(|other| other.tell(Event::DelayNews(at)));
+}
+
+pub fn share_failure(monitor: &Monitor, culprit: Option<Rank>) {
+    let culprit = culprit.map(|culprit| *monitor.topology.identity(culprit));
+    beside(monitor).for_each(|other| other.tell(Event::FailedBeside(culprit)));
 }
 
 /// Announces a delay on all of the participant's communicators, or with no `length` ends it.

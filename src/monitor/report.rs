@@ -1,6 +1,6 @@
 //! Makes failures, and puts them into words.
 
-use crate::control::{Cause, Failure};
+use crate::control::{Cause, EarlierFailure, Failure};
 use crate::error::{Code, Error};
 use crate::model::{Label, Topology};
 use crate::{Rank, text};
@@ -12,21 +12,29 @@ pub const UNREACHABLE: &str = "is unreachable: its host is down, or the network 
 pub const GONE: &str = "has left, or died";
 
 impl Failure {
+    pub fn new(origin: Rank, code: Code, culprit: Option<Rank>, lines: Vec<String>) -> Failure {
+        Failure { origin, code, culprit, ends: None, cause: None, lines, is_consequence: false }
+    }
+
     /// An abort, or an error of this rank's own.
     pub fn own(rank: Rank, error: &Error) -> Failure {
         let cause = Some(if error.code == Code::Aborted { Cause::Aborted } else { Cause::Error }(error.text.clone()));
         // A peer's fault that is known only by its effect here is not this rank's.
         let culprit = (error.code != Code::Peer).then_some(rank);
-        Failure { origin: rank, code: error.code, culprit, ends: None, cause, lines: Vec::new() }
+        Failure { cause, ..Failure::new(rank, error.code, culprit, Vec::new()) }
     }
 
     pub fn peer(topology: &Topology, culprit: Rank, predicate: &str) -> Failure {
         let lines = vec![format!("{} {predicate}", topology.introduce(culprit))];
-        Failure { origin: topology.rank, code: Code::Peer, culprit: Some(culprit), ends: None, cause: None, lines }
+        Failure::new(topology.rank, Code::Peer, Some(culprit), lines)
     }
 
-    pub fn died(topology: &Topology, culprit: Rank) -> Failure {
-        Failure::peer(topology, culprit, "died, or exited without gpuwire_destroy")
+    pub fn died(topology: &Topology, rank: Rank, earlier: Option<EarlierFailure>) -> Failure {
+        let Some(earlier) = earlier else {
+            return Failure::peer(topology, rank, "died, or exited without gpuwire_destroy");
+        };
+        let lines = vec![format!("{} exited {}", topology.introduce(rank), after(earlier, topology))];
+        Failure { is_consequence: true, ..Failure::new(topology.rank, Code::Peer, earlier.culprit, lines) }
     }
 
     /// Ranks whose deaths were all seen at once.
@@ -36,7 +44,7 @@ impl Failure {
             format!("{names} died, or exited without gpuwire_destroy"),
             "which was the first cannot be told: a launcher may have killed the others for it".into(),
         ];
-        Failure { origin: topology.rank, code: Code::Peer, culprit: None, ends: None, cause: None, lines }
+        Failure::new(topology.rank, Code::Peer, None, lines)
     }
 
     pub fn unlinkable(topology: &Topology, peer: Rank, cause: &str) -> Failure {
@@ -56,7 +64,7 @@ impl Failure {
     }
 
     pub fn timeout(origin: Rank, event: String, culprit: Option<Rank>, lines: Vec<String>) -> Failure {
-        Failure { origin, code: Code::Timeout, culprit, ends: None, cause: Some(Cause::TimedOut(event)), lines }
+        Failure { cause: Some(Cause::TimedOut(event)), ..Failure::new(origin, Code::Timeout, culprit, lines) }
     }
 
     /// What this rank returns from now on. `activity` is what it was in the middle of.
@@ -101,6 +109,11 @@ impl Failure {
             _ => (format!("mismatch in {} of rank {sender}", call(sent)), self.culprit),
         }
     }
+}
+
+pub fn after(earlier: EarlierFailure, topology: &Topology) -> String {
+    let blame = |culprit| format!(", for which {} is at fault", topology.introduce(culprit));
+    format!("after a failure on another communicator{}", earlier.culprit.map_or(String::new(), blame))
 }
 
 pub fn compose<'a>(

@@ -1,7 +1,7 @@
 //! Puts the verdict on a stall into words, with its usual cause and remedy.
 
 use super::diagnosis::{Fault, Verdict, WaitForGraph};
-use super::report::{GONE, SHOWN_RANKS, UNREACHABLE};
+use super::report::{GONE, SHOWN_RANKS, UNREACHABLE, after};
 use crate::control::{Overrun, WaitState};
 use crate::model::{Direction, Topology};
 use crate::{Rank, text};
@@ -19,6 +19,8 @@ struct Unanswered<'a> {
     /// The waiter's.
     direction: Direction,
     is_two_way: bool,
+    /// The peer has made exactly as many, as ranks do that run the same loop.
+    is_in_step: bool,
     peer: &'a WaitState,
 }
 
@@ -31,7 +33,8 @@ impl<'a> Unanswered<'a> {
                 && edge.listing.is_some_and(|listing| listing <= peer.listings)
                 && posted() < edge.sequence
         })?;
-        Some(Unanswered { ranks, direction: edge.direction, is_two_way: waiter.is_two_way, peer })
+        let is_in_step = edge.listing == Some(peer.listings);
+        Some(Unanswered { ranks, direction: edge.direction, is_two_way: waiter.is_two_way, is_in_step, peer })
     }
 
     fn is_between_strangers(&self) -> bool {
@@ -86,6 +89,11 @@ fn remedies(root: Rank, overrun: Option<&Overrun>) -> Vec<String> {
 fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &Topology) -> Explanation {
     let (&[.., waiter, root], unknown) = (path, WaitState::default()) else { unreachable!("a path has a wait") };
     let state = graph.state(root).unwrap_or(&unknown);
+    let mut lines = chain(path, topology);
+    if let Some(earlier) = state.earlier_failure.filter(|_| fault == Fault::NotPosted) {
+        lines.push(format!("{} has stopped posting {}", topology.introduce(root), after(earlier, topology)));
+        return Explanation { lines, culprit: earlier.culprit };
+    }
     let predicate = match fault {
         Fault::NotPosted => format!("is alive but has not posted: {}", last_post(state)),
         Fault::NotReached => format!("has posted, but its stream has not reached the post: {}", last_post(state)),
@@ -95,18 +103,23 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
         Fault::Gone => GONE.into(),
         Fault::WaitsElsewhere => "is waiting on another communicator".into(),
     };
-    let mut lines = chain(path, topology);
     lines.push(format!("{} {predicate}", topology.introduce(root)));
-    let unanswered = Unanswered::between(graph, [waiter, root]).filter(|_| fault == Fault::NotPosted);
+    // One that has listed the waiter before is more likely just slow.
+    let unanswered = Unanswered::between(graph, [waiter, root])
+        .filter(|wait| fault == Fault::NotPosted && wait.is_between_strangers() && state.overrun.is_none());
     lines.extend(unanswered.as_ref().map(Unanswered::line));
-    if unanswered.is_some_and(|wait| wait.is_two_way && wait.is_between_strangers()) && state.overrun.is_none() {
-        lines.push("so one of the two probably lists a wrong peer; which one cannot be told".into());
-        return Explanation { lines, culprit: None };
-    }
+    let is_in_doubt = unanswered.as_ref().is_some_and(|wait| wait.is_two_way && wait.is_in_step);
+    lines.extend(unanswered.map(|_| match is_in_doubt {
+        true => "so one of the two probably lists a wrong peer; which one cannot be told".into(),
+        false => "unless it is yet to do so, one of the two lists a wrong peer".into(),
+    }));
     if matches!(fault, Fault::NotPosted | Fault::NotReached) {
         lines.extend(remedies(root, state.overrun.as_ref()));
     }
-    Explanation { lines, culprit: Some(root) }
+    if fault == Fault::NotPosted && graph.is_delay_under_way && state.overrun.is_none() {
+        lines.push("another rank's delay covers no rank that waits for it outside gpuwire, as in MPI".into());
+    }
+    Explanation { lines, culprit: Some(root).filter(|_| !is_in_doubt) }
 }
 
 fn explain_cycle(path: &[Rank], back_to: usize, graph: &WaitForGraph, topology: &Topology) -> Explanation {

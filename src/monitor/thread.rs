@@ -164,6 +164,7 @@ impl MonitorThread<'_> {
             Action::Exit { has_printed } => {
                 self.local.flush(topology);
                 self.executor().into_iter().for_each(|executor| executor.before_exit());
+                registry::announce_exit();
                 exit_after_failure(has_printed);
             }
             Action::Send(peer, message) if topology.is_local(peer) => self.local.queue(peer, &message),
@@ -188,6 +189,7 @@ impl MonitorThread<'_> {
                 }
             }
             Action::ShareDelayNews(at) => registry::share_delay_news(self.monitor, at),
+            Action::ShareFailure(culprit) => registry::share_failure(self.monitor, culprit),
             Action::FollowOn(requester) => self.follow_on(requester),
             Action::PassFinding(Requester { communicator, asker, .. }, finding) => {
                 registry::find(communicator)
@@ -232,6 +234,7 @@ impl MonitorThread<'_> {
             lines: vec![line.into()],
             culprit: None,
             is_conclusive,
+            is_consequence: false,
             held_up: registry::held_up_beside(self.monitor),
         };
         self.events.push(Event::Found(requester.asker, finding));

@@ -21,6 +21,7 @@ fn conversation() -> (Vec<u8>, usize) {
         ControlMessage::Description(Some(Description {
             envelope: Envelope::new(Purpose::Replay(4), vec![(-1, 1 << 40), (7, 0)]).into(),
             label: Label::default(),
+            is_unlisted: true,
         })),
         ControlMessage::Probe(Probe { collective: 2, line: "é".into() }),
         ControlMessage::Answer(WaitState { edges, ..WaitState::default() }.into()),

@@ -74,6 +74,7 @@ void names_and_delays() {
     if (comm.rank() == 1) {
       {
         const gpuwire::ExpectedDelay delay(comm, 10min, "a checkpoint");
+        { const gpuwire::ExpectedDelay inner(comm, 1ms, "one of its fields"); }
         announced.set_value();
         std::this_thread::sleep_for(600ms);
       }

@@ -61,6 +61,7 @@ gpuwire_add_mpi_test(NAME fortran_reports RANKS 2 COMMAND fortran reports)
 add_fortran_job_case(stop_on_abort 4 70 "negative pressure" "last words")
 add_fortran_job_case(stop_on_bad_config 4 70 "4242")
 add_fortran_job_case(leftover_operations 3 0 "MPI_SUM.*: pass GPUWIRE_SUM" "MPI_MAX.*: pass GPUWIRE_MAX")
+add_fortran_job_case(unread_refusal 3 0 "warning: gpuwire_allreduce_host was refused.*GPUWIRE_LAND")
 # Intel's runtime catches SIGSEGV, and exits with its own number for it.
 add_fortran_exit_case(copy_faults 1 $<IF:${is_ifx},174,139> "copying a guarded section")
 

@@ -37,6 +37,8 @@ program fortran_tests
     call operations()
   case ('leftover_operations')
     call leftover_operations()
+  case ('unread_refusal')
+    call unread_refusal()
   case ('errors')
     call errors()
   case ('reports')

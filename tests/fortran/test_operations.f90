@@ -3,7 +3,7 @@ module test_operations
   use testing
   implicit none
   private
-  public :: operations, leftover_operations
+  public :: operations, leftover_operations, unread_refusal
 
   type(gpuwire_comm) :: comm
   integer(i4) :: mine, total
@@ -19,6 +19,7 @@ contains
   subroutine operations()
     call start()
     call from_mpi_f08()
+    call passed_on_to_c()
     call logicals()
     call refusals()
     call gpuwire_destroy(comm)
@@ -47,6 +48,28 @@ contains
     call gpuwire_allreduce_host(comm, mine, count, MPI_SUM)
     call expect(count == total, 'the sum of one int32 into another')
   end subroutine from_mpi_f08
+
+  subroutine passed_on_to_c()
+    interface
+      function in_c(handle, in, out, count, type, op) bind(c, name='gpuwire_allreduce_host')
+        import :: c_ptr, c_size_t, i4
+        type(c_ptr), value :: handle, in, out
+        integer(c_size_t), value :: count
+        integer(i4), value :: type, op
+        integer(i4) :: in_c
+      end function in_c
+    end interface
+    integer(i4), parameter :: names(3) = [GPUWIRE_SUM, GPUWIRE_MIN, GPUWIRE_MAX]
+    integer(i4), target, volatile :: x(3)
+    integer(i4) :: i
+
+    x = mine
+    do i = 1, 3
+      call expect(in_c(comm%handle, c_loc(x(i)), c_loc(x(i)), 1_c_size_t, GPUWIRE_INT32, names(i)) == GPUWIRE_OK, &
+        'C takes the names of the module')
+    end do
+    call expect(all(x == [total, 1_i4, ranks]), 'and they mean the same there')
+  end subroutine passed_on_to_c
 
   subroutine logicals()
     logical, parameter :: everywhere(3) = [.false., .false., .true.], anywhere(3) = [.false., .true., .true.]
@@ -116,6 +139,19 @@ contains
     call gpuwire_destroy(comm)
   end subroutine leftover_operations
 
+  !> The job must warn once, although the refusals go to stat.
+  subroutine unread_refusal()
+    logical :: converged
+    integer(i4) :: ierr, repeat
+
+    call start()
+    converged = .true.
+    do repeat = 1, 2
+      call gpuwire_allreduce_host(comm, converged, MPI_LAND%MPI_VAL, ierr)
+    end do
+    call gpuwire_destroy(comm)
+  end subroutine unread_refusal
+
   subroutine leftover(op, name)
     integer(i4), intent(in) :: op
     character(*), intent(in) :: name
@@ -128,7 +164,8 @@ contains
     call gpuwire_allreduce_host(comm, x, op, stat, errmsg)
     if (op >= 1 .and. op <= 3) return
     call expect_refusal(stat, errmsg, 'pass GPUWIRE_' // name)
-    if (rank == 0) print '(a)', trim(errmsg)
+    ! The module itself prints only the first.
+    if (rank == 0 .and. name /= 'SUM') print '(a)', trim(errmsg)
   end subroutine leftover
 
 end module test_operations

@@ -1,5 +1,6 @@
 //! Notices a program that posts to host memory as it would to a stream, and never waits. Nothing holds the CPU until
-//! the data has arrived, so such a program computes on old halos.
+//! the data has arrived, so such a program computes on old halos. A blocking reduction is not counted as a wait: in a
+//! time loop it comes after the halos have been read.
 
 use crate::model::Memory;
 use crate::route::HostStage;

@@ -32,6 +32,9 @@ impl Machine {
             is_halted: has_closed,
         }));
         if !has_closed {
+            if self.is_open() {
+                self.outbox.act(Action::ShareFailure(failure.culprit));
+            }
             self.spread(failure, now);
             self.wind_up(now);
         }
@@ -78,8 +81,9 @@ impl Machine {
         let is_candidate = self.lowest_notice.as_ref().is_some_and(|lowest| lowest.origin == self.topology.rank);
         let is_decided = !is_candidate || self.topology.is_one_host() || now - aftermath.failed_at >= ELECTION;
         if is_open && is_decided && aftermath.has_printed.is_none() {
-            aftermath.has_printed = Some(is_candidate);
-            self.outbox.act(Action::Print { report: aftermath.report.clone(), is_elected: is_candidate, exits });
+            let is_elected = is_candidate && !aftermath.failure.is_consequence;
+            aftermath.has_printed = Some(is_elected);
+            self.outbox.act(Action::Print { report: aftermath.report.clone(), is_elected, exits });
             self.outbox.act(Action::ConfirmNotices);
         }
         aftermath.is_announced |= self.topology.is_one_host() || now - aftermath.failed_at >= ANNOUNCEMENT_LIMIT;

@@ -20,8 +20,9 @@ impl Machine {
     }
 
     pub(super) fn description(&self, Post { channel, sequence }: Post) -> Option<Description> {
-        let post = self.queue.channels[channel].post_at(sequence)?;
-        Some(Description { envelope: post.envelope.clone(), label: post.label.clone() })
+        let channel = &self.queue.channels[channel];
+        let (post, is_unlisted) = (channel.post_at(sequence)?, !channel.is_listed && self.queue.listings() > 0);
+        Some(Description { envelope: post.envelope.clone(), label: post.label.clone(), is_unlisted })
     }
 
     fn posts_to_witnesses(&self, disputed: Post) -> impl Iterator<Item = Post> {

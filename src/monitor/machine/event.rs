@@ -2,10 +2,10 @@
 
 use crate::Rank;
 use crate::clock::{Time, Timeout};
-use crate::control::{ControlMessage, Failure, Finding, LinkEvent, WaitState};
+use crate::control::{ControlMessage, EarlierFailure, Failure, Finding, LinkEvent, WaitState};
 use crate::error::Error;
 use crate::matching::{Position, Post};
-use crate::model::Name;
+use crate::model::{Identity, Name};
 use crate::monitor::diagnosis::Answer;
 
 /// A call that cannot go on without its peers.
@@ -77,6 +77,7 @@ pub enum Event {
     Died {
         peer: Rank,
         exit_order: Option<u64>,
+        exit_cause: Option<EarlierFailure>,
     },
     /// A peer on this host has destroyed its communicator.
     Left(Rank),
@@ -90,6 +91,8 @@ pub enum Event {
 
     /// From `Action::ShareDelayNews` in another communicator of this process.
     DelayNews(Time),
+    /// From `Action::ShareFailure` there, with its culprit.
+    FailedBeside(Option<Identity>),
     SearchFor(Requester),
     /// The end of the search that this rank of ours asked for in another communicator.
     Found(Rank, Finding),
@@ -131,6 +134,8 @@ pub enum Action {
     },
 
     ShareDelayNews(Time),
+    /// Tell the participant's other communicators that this one has failed, and who is at fault.
+    ShareFailure(Option<Rank>),
     /// Have the communicator on which this participant waits search on, and give `Event::Found`.
     FollowOn(Requester),
     PassFinding(Requester, Finding),

@@ -2,7 +2,7 @@
 
 use crate::Rank;
 use crate::clock::Time;
-use crate::control::Failure;
+use crate::control::{EarlierFailure, Failure};
 use crate::model::Topology;
 use crate::monitor::report::{GONE, UNREACHABLE};
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub struct Losses {
     /// With the time within which each happened.
     lost: BTreeMap<Rank, (Fate, RangeInclusive<Time>)>,
     /// Ranks that have called `exit` while they knew of no death, with numbers that give their order.
-    exits: BTreeMap<Rank, u64>,
+    exits: BTreeMap<Rank, (u64, Option<EarlierFailure>)>,
     first_known_at: Option<Time>,
 }
 
@@ -31,9 +31,9 @@ impl Losses {
         self.first_known_at.get_or_insert(now);
     }
 
-    pub fn note_exit(&mut self, peer: Rank, order: Option<u64>) {
+    pub fn note_exit(&mut self, peer: Rank, order: Option<u64>, cause: Option<EarlierFailure>) {
         let by_arrival = self.exits.len() as u64;
-        self.exits.entry(peer).or_insert(order.unwrap_or(by_arrival));
+        self.exits.entry(peer).or_insert((order.unwrap_or(by_arrival), cause));
     }
 
     /// For a peer whose goodbye has come after all.
@@ -51,10 +51,12 @@ impl Losses {
         self.first_known_at.filter(|&known_at| now - known_at >= hold)?;
         let first_by = self.lost.values().map(|(_, within)| within.end()).min()?;
         let candidates = Vec::from_iter(self.lost.iter().filter(|(_, (_, within))| within.start() <= first_by));
-        let first_to_exit = candidates.iter().filter_map(|&(peer, _)| Some((self.exits.get(peer)?, *peer))).min();
+        let first_to_exit = candidates.iter().filter_map(|&(peer, _)| Some((self.exits.get(peer)?.0, *peer))).min();
         let dead = candidates.iter().filter(|(_, (fate, _))| matches!(fate, Fate::Died)).map(|&(&peer, _)| peer);
         Some(match (first_to_exit, &Vec::from_iter(dead)[..], candidates[0]) {
-            (Some((_, peer)), ..) | (None, &[peer], _) => Failure::died(topology, peer),
+            (Some((_, peer)), ..) | (None, &[peer], _) => {
+                Failure::died(topology, peer, self.exits.get(&peer).and_then(|exit| exit.1))
+            }
             (None, [], (&peer, (Fate::Unreachable(cause), _))) => {
                 Failure::peer(topology, peer, &format!("{UNREACHABLE}: {cause}"))
             }

@@ -41,7 +41,7 @@ impl Machine {
             | ControlMessage::NoticeHeard
             | ControlMessage::Goodbye { .. }
             | ControlMessage::GoodbyeHeard => {}
-            ControlMessage::Exiting => self.losses.note_exit(peer, None),
+            ControlMessage::Exiting(earlier) => self.losses.note_exit(peer, None, earlier),
             ControlMessage::Announce { direction, sequence, signature } => {
                 let channel = self.queue.channel(peer, direction.opposite(), None);
                 if !self.queue.channels[channel].hear(sequence, signature) {

@@ -136,7 +136,10 @@ impl Search {
             },
             _ => explain(&verdict, &self.graph, topology),
         };
-        if matches!(self.reason, Reason::Probed) && (culprit.is_none() || is_excused) {
+        let is_consequence = root.is_some_and(|(root, fault)| {
+            fault == Fault::NotPosted && self.graph.state(root).is_some_and(|state| state.earlier_failure.is_some())
+        });
+        if matches!(self.reason, Reason::Probed) && (culprit.is_none() && !is_consequence || is_excused) {
             return Turn::Waiting;
         }
         Turn::Found(Finding {
@@ -146,6 +149,7 @@ impl Search {
                 verdict,
                 Verdict::Nobody | Verdict::Root { fault: Fault::Silent | Fault::Gone, .. }
             ),
+            is_consequence,
             held_up: self.graph.held_up(&verdict),
         })
     }

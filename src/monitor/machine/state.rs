@@ -8,11 +8,14 @@ use super::losses::Losses;
 use super::search::Search;
 use crate::Rank;
 use crate::clock::{Now, Time, Timeout};
-use crate::control::{Cause, ChannelState, ControlMessage, Description, Edge, Failure, WaitState, Witnesses};
+use crate::control::{
+    Cause, ChannelState, ControlMessage, Description, EarlierFailure, Edge, Failure, WaitState, Witnesses,
+};
 use crate::error::Error;
 use crate::matching::{Channel, Position, Post, Queue};
 use crate::model::{Direction, Name, Topology};
 use crate::monitor::report::compose;
+use crate::timing::CONSEQUENCE_LIMIT;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -119,6 +122,8 @@ pub struct Machine {
     /// When the search that has ended in a failure began.
     pub(super) trouble_began: Option<Time>,
     pub(super) losses: Losses,
+    /// When another of the participant's communicators failed, unless it has posted here since.
+    pub(super) failed_beside: Option<(EarlierFailure, Time)>,
 
     pub(super) leases: Leases,
     /// Until when this rank has promised each holder of a lease not to abort.
@@ -157,6 +162,7 @@ impl Machine {
             searches: Vec::new(),
             trouble_began: None,
             losses: Losses::default(),
+            failed_beside: None,
             leases: Leases::default(),
             promises: BTreeMap::new(),
             lowest_notice: None,
@@ -222,6 +228,10 @@ impl Machine {
 
     pub fn knows_of_a_loss(&self) -> bool {
         !self.losses.is_empty()
+    }
+
+    pub fn earlier_failure(&self, now: Time) -> Option<EarlierFailure> {
+        self.failed_beside.filter(|&(_, at)| now - at < CONSEQUENCE_LIMIT).map(|(earlier, _)| earlier)
     }
 
     pub fn take_note(&mut self, peer: Rank) -> Option<Vec<u8>> {
@@ -334,6 +344,7 @@ impl Machine {
             step: self.queue.step,
             held_up: self.held_up(now),
             overrun: self.overrun(now),
+            earlier_failure: self.earlier_failure(now),
         })
     }
 

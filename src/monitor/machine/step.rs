@@ -5,7 +5,7 @@ use super::losses::Fate;
 use super::search::Reason;
 use super::state::{Health, Life, Machine, Outcome, Suspicion};
 use crate::clock::{Now, Time};
-use crate::control::{ControlMessage, Failure, LinkEvent};
+use crate::control::{ControlMessage, EarlierFailure, Failure, LinkEvent};
 use crate::error::{Code, Error};
 use crate::matching::{Operation, Request};
 use crate::model::Origin;
@@ -45,9 +45,10 @@ impl Machine {
             Event::Error(error) => self.hear_error(error, now),
             Event::Note(peer, note) => self.send(peer, ControlMessage::Note(note), now),
             Event::Exiting => {
-                self.outbox.linked_peers().into_iter().for_each(|peer| self.send(peer, ControlMessage::Exiting, now))
+                let message = ControlMessage::Exiting(self.earlier_failure(now));
+                self.outbox.linked_peers().into_iter().for_each(|peer| self.send(peer, message.clone(), now))
             }
-            Event::UncleanExit => self.fail(Failure::died(&self.topology, rank)),
+            Event::UncleanExit => self.fail(Failure::died(&self.topology, rank, self.earlier_failure(now))),
             Event::Leaving(deadline) => {
                 self.begin_leaving(deadline, now);
                 (self.blocked_since, self.activity) = (now, self.activity + 1);
@@ -55,9 +56,9 @@ impl Machine {
             Event::Stop(deadline) => self.stop_by = Some(deadline),
 
             Event::HostFailed(failure) => self.adopt(failure, now),
-            Event::Died { peer, exit_order } => {
+            Event::Died { peer, exit_order, exit_cause } => {
                 self.losses.add(peer, Fate::Died, self.last_tick.time..=now, now);
-                exit_order.into_iter().for_each(|order| self.losses.note_exit(peer, Some(order)));
+                exit_order.into_iter().for_each(|order| self.losses.note_exit(peer, Some(order), exit_cause));
             }
             Event::Left(peer) => self.queue.mark_departed(peer),
             Event::StateWanted => self.tell_state(None, now),
@@ -73,6 +74,12 @@ impl Machine {
 
             Event::DelayNews(at) if self.is_sound() && !self.is_stopping() => self.hear_delay_news(at, now),
             Event::DelayNews(_) => {}
+            Event::FailedBeside(culprit) => {
+                let culprit = culprit.and_then(|culprit| self.topology.rank_of(&culprit));
+                // The first is the cause of any that follow.
+                let earlier = self.earlier_failure(now).unwrap_or(EarlierFailure { culprit });
+                (self.failed_beside, self.activity) = (Some((earlier, now)), self.activity + 1);
+            }
             Event::SearchFor(requester) => self.start_search(Reason::For(requester), None, now),
             Event::Found(asker, finding) => self.send(asker, ControlMessage::Finding(finding), now),
         }
@@ -82,7 +89,7 @@ impl Machine {
     /// The one event with a result: it numbers an operation, and matches it against the peers' posts.
     pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin, now: Now) -> (Request, Drain<'_, Action>) {
         let request = self.queue.enter(operation, origin, now.time);
-        self.activity += 1;
+        (self.failed_beside, self.activity) = (None, self.activity + 1);
         for leg in operation.legs.iter().filter(|leg| leg.guarantees.needs_lease) {
             let peer = self.queue.channels[leg.channel].peer;
             if self.leases.renew(peer, now) {

@@ -135,7 +135,7 @@ impl Machine {
 
     fn wait_for_graph(&mut self, follows_companions: bool, now: Time) -> WaitForGraph {
         let mut graph = WaitForGraph::new(self.topology.rank, self.wait_state(now), follows_companions);
-        graph.patience = self.patience(now);
+        (graph.patience, graph.is_delay_under_way) = (self.patience(now), self.is_delay_under_way(now));
         graph
     }
 
@@ -189,6 +189,9 @@ impl Machine {
         };
         self.trouble_began = Some(search.began);
         let culprit = finding.culprit.and_then(|identity| self.topology.rank_of(&identity));
-        self.fail(Failure::timeout(rank, event, culprit, finding.lines));
+        self.fail(Failure {
+            is_consequence: finding.is_consequence,
+            ..Failure::timeout(rank, event, culprit, finding.lines)
+        });
     }
 }

@@ -229,7 +229,7 @@ impl Job {
         for peer in self.local_peers(rank) {
             match self.rank(peer) {
                 &mut SimulatedRank { process: Process::Dead, exit_order, .. } => {
-                    self.step(rank, Event::Died { peer, exit_order })
+                    self.step(rank, Event::Died { peer, exit_order, exit_cause: None })
                 }
                 SimulatedRank { process: Process::Left, .. } => self.step(rank, Event::Left(peer)),
                 _ => {}
@@ -299,7 +299,7 @@ impl Job {
                     self.tell(asker, Event::Examined(rank, Answer::State(state.clone())));
                 }
             }
-            Action::CheckRoutes | Action::ShareDelayNews(_) => {}
+            Action::CheckRoutes | Action::ShareDelayNews(_) | Action::ShareFailure(_) => {}
             Action::Exit { .. } | Action::FollowOn(_) | Action::PassFinding(..) => unreachable!("not in this job"),
         }
     }

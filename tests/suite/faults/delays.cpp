@@ -80,9 +80,10 @@ void another_rank_stalls(Rank &rank) {
   Fixture fixture(rank, rank.options.timeout);
   const Transfer stuck(rank, fixture.comm, {}, rank.index == 1 ? End{2, KiB} : End{});
   if (rank.index == 0) EXPECT_OK(gpuwire_expect_delay(fixture.comm, long_timeout, delay_reason));
+  Verdict verdict = fixture.timed_out_on(2);
+  verdict.mentions.push_back("outside gpuwire");
   fixture.begin();
-  fixture.expect(rank.index == 1 ? stuck.attempt(0) : fixture.await_failure(), fixture.timed_out_on(2),
-                 fixture.timeout + one_second);
+  fixture.expect(rank.index == 1 ? stuck.attempt(0) : fixture.await_failure(), verdict, fixture.timeout + one_second);
   fixture.end();
 }
 

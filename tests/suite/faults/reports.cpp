@@ -107,6 +107,50 @@ void wrong_peer(Rank &rank, bool commits) {
   fixture.end();
 }
 
+// Rank 1 lists rank 3, which has gone on to a barrier.
+void wrong_peer_then_reduction(Rank &rank) {
+  Fixture fixture(rank, long_timeout);
+  const Transfer stray(rank, fixture.comm, rank.index == 1 ? End{3, KiB} : End{}, rank.index == 1 ? End{3, KiB} : End{});
+  Transfer(rank, fixture.comm, KiB).run(0);
+  fixture.begin();
+  gpuwire_status status = rank.index == 1 ? stray.attempt(1) : gpuwire_barrier(fixture.comm);
+  if (status == GPUWIRE_OK) status = fixture.await_failure();
+  fixture.expect(status, {GPUWIRE_ERR_MISMATCH, rank.index == 1 ? 3 : 1, {"never listed rank 1"}}, one_second);
+  fixture.end();
+}
+
+// Rank 0 has made more exchanges than rank 2, none of them with it. That is no sign of a wrong peer.
+void slow_at_first_contact(Rank &rank) {
+  Fixture fixture(rank, rank.options.timeout, rank.creation(), Fixture::Links::unconnected);
+  const End other = rank.index < 2 ? End{1 - rank.index, KiB} : End{}, first = rank.index == 2 ? End{0, KiB} : End{};
+  const Transfer pair(rank, fixture.comm, other, other), late(rank, fixture.comm, first, first);
+  for (int round = 0; round < 5 && rank.index < 2; ++round) pair.run(round);
+  Verdict verdict = fixture.timed_out_on(0);
+  verdict.mentions.push_back("gpuwire_expect_delay");
+  fixture.begin();
+  fixture.expect(rank.index == 2 ? late.attempt(0) : fixture.await_failure(), verdict, fixture.timeout + one_second);
+  fixture.end();
+}
+
+// Rank 2 kills the first communicator. For that, rank 0 exits, or posts no more on the second.
+void failure_reaches_second_communicator(Rank &rank, bool exits) {
+  Fixture first(rank, long_timeout), second(rank, exits ? long_timeout : rank.options.timeout);
+  const Transfer stuck(rank, second.comm, {}, rank.index == 1 ? End{0, KiB} : End{});
+  second.begin();
+  if (rank.index == 2) EXPECT_OK(gpuwire_abort(first.comm, "on purpose"));
+  EXPECT(first.await_failure() != GPUWIRE_OK, "the abort went unnoticed");
+  if (exits && rank.index == 0) {
+    EXPECT_OK(gpuwire_await_report());
+    rank.announce_exit(0);
+    std::exit(0);
+  }
+  second.expect(rank.index == 1 ? stuck.attempt(0) : second.await_failure(),
+                {exits ? GPUWIRE_ERR_PEER : GPUWIRE_ERR_TIMEOUT, 2, {"after a failure on another communicator"}},
+                rank.patience());
+  first.end();
+  second.end();
+}
+
 void messages_added_again(Rank &rank) {
   const Transfer ring(rank, rank.comm(), KiB);
   EXPECT_OK(gpuwire_group_set_name(ring.group, "halo"));
@@ -161,11 +205,13 @@ void fault_in_own_kernel(Rank &rank) {
   fixture.end();
 }
 
-void posts_without_waits(Rank &rank, int posts, int waits_every) {
+void posts_without_waits(Rank &rank, int posts, int waits_every, bool reduces = false) {
   Fixture fixture(rank, long_timeout);
   const Transfer ring(rank, fixture.comm, KiB);
   for (int post = 1; post <= posts; ++post) {
     EXPECT_OK(gpuwire_post(ring.group, rank.stream));
+    double step = 1;
+    if (reduces) EXPECT_OK(gpuwire_allreduce_host(fixture.comm, &step, &step, 1, GPUWIRE_FLOAT64, GPUWIRE_MIN));
     if (post % waits_every == 0) EXPECT_OK(gpuwire_wait_stream(fixture.comm, rank.stream));
   }
   fixture.end_healthy();
@@ -219,14 +265,24 @@ void plan_reports(Plan &plan) {
   plan.add("report/bad-labels", bad_labels);
   if (!setup.distinct_hosts) {
     plan.add("report/mismatch-behind-another", mismatch_behind_another_exchange).with_at_least(3);
+    plan.add("report/wrong-peer/then-reduction", wrong_peer_then_reduction).with_ranks(4).with_reports(1);
   }
   plan.add("report/odd-one-out", odd_one_out).with_at_least(4).with_reports(1);
   plan.add("report/wrong-peer", [](Rank &rank) { wrong_peer(rank, false); }).with_ranks(4).with_reports(1);
   plan.add("report/wrong-peer/in-commit", [](Rank &rank) { wrong_peer(rank, true); }).with_ranks(4).with_reports(1);
+  plan.add("report/slow-at-first-contact", slow_at_first_contact).with_at_least(3).with_reports(1);
+  for (const bool exits : {false, true}) {
+    plan.add(text("report/second-communicator/", exits ? "exits" : "stalls"),
+             [=](Rank &rank) { failure_reaches_second_communicator(rank, exits); })
+        .with_at_least(3)
+        .with_reports(1);
+  }
   plan.add("report/not-cleared/refused", messages_added_again);
   plan.add("report/not-cleared/mismatch", sender_does_not_clear);
   plan.add("report/nan-after-failed-reduction", nan_after_failed_reduction);
   plan.add("report/never-waits", [](Rank &rank) { posts_without_waits(rank, 40, 40); })
+      .with_reports(0, setup.gpu() ? 0 : 1);
+  plan.add("report/never-waits/but-reduces", [](Rank &rank) { posts_without_waits(rank, 10, 10, true); })
       .with_reports(0, setup.gpu() ? 0 : 1);
   plan.add("report/waits-now-and-then", [](Rank &rank) { posts_without_waits(rank, 39, 3); }).with_reports(0);
   if (setup.gpu()) plan.add("report/own-kernel-faults", fault_in_own_kernel);

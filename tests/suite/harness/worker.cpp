@@ -39,9 +39,10 @@ void run_body(const Plan &plan, SharedBlock &shared, int index, Device &device, 
   const Case &test = plan.cases[shared.case_index];
   Progress &progress = shared.slots[index].progress;
   if (index == 0) store_text(shared.device_name, device.name.c_str());
-  // The kept communicator serves only cases with the usual ranks.
+  // The kept communicator serves only cases with the usual ranks, and would not survive a later case's death.
+  const bool keeps = test.ranks == plan.options.ranks && !test.threads && plan.options.part != "faults";
   Comm for_this_case;
-  Comm &comm = test.ranks == plan.options.ranks && !test.threads ? kept : for_this_case;
+  Comm &comm = keeps ? kept : for_this_case;
   Rank rank(plan.options, shared, test, index, device, comm);
   State state = State::passed;
   try {
