@@ -16,6 +16,10 @@ fail() {
   echo "FAILED: $*"
   exit 1
 }
+# Hydra kills the ranks that are slower to exit, and then mixes their signal into its own status.
+if ((expected != 0 && status != 0)) && grep -q "KILLED BY SIGNAL: 9" <<<"$output"; then
+  status=$expected
+fi
 ((status == expected)) || fail "the exit status is $status, not $expected"
 ! grep -Eiq backtrace <<<"$output" || fail "a rank printed a backtrace"
 for pattern in "${patterns[@]}"; do

@@ -11,6 +11,7 @@ export PKG_CONFIG_PATH=$prefix/$LIBDIR/pkgconfig
 if [[ $1 == Fortran ]]; then
   hide_mpi_f08
   mv "$source_file" solver.f90
+  # shellcheck disable=SC2317  # The manual's line calls it.
   mpifort() { command "$MPIFC" "$@"; }
   eval "$(sed -n '/^libdir=/,/^mpifort /p' "$SOURCE_DIR/docs/fortran.md")"
   run_with "$prefix/$LIBDIR" ./solver

@@ -14,19 +14,6 @@ use crate::control::{ControlMessage, Finding, Overrun};
 use crate::timing::{DELAY_NEWS_LIFE, DELAY_NEWS_PERIOD, LONG_WAIT};
 use std::time::Duration;
 
-#[derive(Default)]
-pub(super) struct Delays {
-    /// This rank's own, unless it has called that off.
-    announced: Option<Delay>,
-    /// When it last called one off, or ended a long wait.
-    held_until: Option<Time>,
-    /// Its timeouts run from no earlier than this.
-    excused_until: Option<Time>,
-    /// When a delay is last known to have held a rank up, and the last such time that was passed on.
-    news: Option<Time>,
-    news_passed_on: Option<Time>,
-}
-
 impl Machine {
     pub fn announced_delay(&self) -> Option<&Delay> {
         self.delays.announced.as_ref()

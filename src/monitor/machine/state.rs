@@ -1,7 +1,6 @@
 //! All that the machine remembers, and what can be read from it.
 
-use super::delay::Delays;
-use super::event::{Action, BlockedCall};
+use super::event::{Action, BlockedCall, Delay};
 use super::lease::Leases;
 use super::links::Outbox;
 use super::losses::Losses;
@@ -83,6 +82,20 @@ pub enum Outcome<'a> {
     /// It has failed, and how will be known shortly.
     Pending,
     Failed(&'a Error),
+}
+
+/// What is known of announced delays.
+#[derive(Default)]
+pub(super) struct Delays {
+    /// This rank's own, unless it has called that off.
+    pub announced: Option<Delay>,
+    /// When it last called one off, or ended a long wait.
+    pub held_until: Option<Time>,
+    /// Its timeouts run from no earlier than this.
+    pub excused_until: Option<Time>,
+    /// When a delay is last known to have held a rank up, and the last such time that was passed on.
+    pub news: Option<Time>,
+    pub news_passed_on: Option<Time>,
 }
 
 /// What the last tick saw.
