@@ -25,7 +25,7 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{}\"", text::printable(&self.0).replace('"', "\\\""))
+        write!(f, "\"{}\"", text::printable(&self.0.replace('\\', r"\\").replace('"', "\\\"")))
     }
 }
 

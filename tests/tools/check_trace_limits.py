@@ -58,7 +58,7 @@ def names_and_steps(job: Job) -> None:
     tracks = [event["args"]["name"] for event in events if event["name"] == "thread_name"]
     assert 'calls of rank 1 of 2 in "ocean"' in tracks, tracks
     assert 'rank 1 of 2 in "ocean": steps 100 to 102, 3 posts' in job.errors
-    assert 's for "a "halo"' in job.errors
+    assert r's for "a \"halo\" \\"' in job.errors
 
 
 def exit_after_abort(job: Job) -> None:
