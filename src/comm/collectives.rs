@@ -46,9 +46,13 @@ impl Communicator {
             state.reduce_host_memory(reduction, buffers, purpose, Origin::Call, deadline)
         });
         outcome.inspect_err(|error| {
-            let Ok([input, output]) = host_operands() else { return };
-            // A refusal changes nothing, and after BUSY the input is needed again.
-            if !error.code.leaves_usable() || error.code == Code::Busy && input.layout() != output.layout() {
+            // A refusal changes nothing, and may be a forked child's, which must not ask CUDA about the operands.
+            let is_busy = error.code == Code::Busy;
+            if (is_busy || !error.code.leaves_usable())
+                && let Ok([input, output]) = host_operands()
+                // After BUSY the input is needed again.
+                && !(is_busy && input.layout() == output.layout())
+            {
                 self.spoil(&output, reduction.element);
             }
         })

@@ -21,6 +21,6 @@ pub use message::{ControlMessage, Description, Finding, Probe, Witnesses};
 pub use wait_state::{ChannelState, Edge, Overrun, WaitState};
 
 #[cfg(test)]
-pub use frame::MAX_FRAME_BYTES;
+pub use frame::{Greeting, MAX_FRAME_BYTES, encode as encode_frame};
 #[cfg(any(test, fuzzing))]
-pub use {frame::Greeting, frame::encode as encode_frame, link::Link};
+pub use link::Link;

@@ -1,4 +1,6 @@
 // Initialisation, errors, devices and contexts.
+#include <pthread.h>
+
 #include <cstring>
 
 #include "driver.hpp"
@@ -80,9 +82,12 @@ CUresult describe(CUresult error, const char **out, bool by_name) {
   return CUDA_ERROR_INVALID_VALUE;
 }
 
+bool is_forked_child = false;
+
 }  // namespace
 
 CUresult call(const char *name, const std::function<void()> &body) {
+  if (is_forked_child) misuse(std::string(name) + " in a forked child");
   for (Backoff backoff; scripted(name, "-blocks");) backoff.pause();
   forbid_during_teardown(name);
   if (scripted(name)) return CUDA_ERROR_UNKNOWN;
@@ -145,7 +150,10 @@ CUresult cuInit(unsigned flags) {
   if (scripted(__func__)) return CUDA_ERROR_UNKNOWN;
   if (device_count() == 0) return CUDA_ERROR_NO_DEVICE;
   const std::lock_guard lock(driver_lock());
-  if (!initialised) std::atexit(tear_down);
+  if (!initialised) {
+    std::atexit(tear_down);
+    pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+  }
   initialised = true;
   return CUDA_SUCCESS;
 }

@@ -28,6 +28,10 @@ void expect_all_refused(const Fixture &fixture, const Transfer &ring) {
   EXPECT_REFUSED(gpuwire_abort(comm, "from a child"), "forked");
   EXPECT_REFUSED(gpuwire_check(comm), "forked");
   EXPECT_REFUSED(gpuwire_set_timeout(comm, 1e-3), "forked");
+  EXPECT_REFUSED(gpuwire_set_name(comm, "child"), "forked");
+  EXPECT_REFUSED(gpuwire_set_step(comm, 1), "forked");
+  EXPECT_REFUSED(gpuwire_expect_delay(comm, 1, nullptr), "forked");
+  EXPECT_REFUSED(gpuwire_group_set_name(group, "child"), "forked");
   EXPECT_REFUSED(gpuwire_drain(comm, 0), "forked");
   EXPECT_REFUSED(gpuwire_warm_up(comm, &word, 1), "forked");
   EXPECT_REFUSED(gpuwire_warm_up_all(comm), "forked");
