@@ -219,10 +219,7 @@ impl Group {
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.call(|contents, executor| {
-            executor.backends.note_awaited(contents.last_started);
-            executor.finish(contents.last_started, executor.times().deadline)
-        })
+        self.call(|contents, executor| executor.wait(contents.last_started))
     }
 
     pub fn test(&self) -> Result<bool> {

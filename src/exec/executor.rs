@@ -178,6 +178,22 @@ impl Executor {
         self.confirm("wait", times, self.await_done(self.backends.transport.memory(), number, None, deadline))
     }
 
+    /// `finish`, as a call of the application's.
+    pub fn wait(&self, number: u64) -> Result<()> {
+        self.backends.note_awaited(number);
+        if self.finishes_at_once(number) { Ok(()) } else { self.finish(number, self.times().deadline) }
+    }
+
+    /// Spares a wait its deadline. Reading the clock is a twentieth of a small exchange in host memory.
+    fn finishes_at_once(&self, number: u64) -> bool {
+        let Backends { device, trace, monitor, .. } = &self.backends;
+        device.is_none()
+            && trace.is_none()
+            && self.backends.host_queue().try_finish(number)
+            && monitor.is_confirmed(&mut None)
+            && !monitor.is_failing()
+    }
+
     /// Whether `finish` would give OK at once.
     pub fn test(&self, number: u64) -> Result<bool> {
         self.backends.poll();
@@ -189,8 +205,11 @@ impl Executor {
     }
 
     pub fn wait_stream(&self, stream: Stream) -> Result<()> {
-        let (times, stream) = (self.begin()?, self.validate_stream(stream)?);
         self.backends.note_awaited(self.last_posted);
+        if self.finishes_at_once(self.last_posted) {
+            return self.validate_stream(stream).map(drop);
+        }
+        let (times, stream) = (self.begin()?, self.validate_stream(stream)?);
         let waited = match &self.backends.device {
             Some(queue) => queue.wait_stream(stream, times.deadline),
             None => self.await_done(MemoryKind::Host, self.last_posted, None, times.deadline),

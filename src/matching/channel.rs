@@ -79,12 +79,6 @@ impl Channel {
     pub(super) fn post(&mut self, post: Posted, done: u64) {
         (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(post.operation));
         self.is_listed |= matches!(post.label.kind, CallKind::Exchange | CallKind::Commit);
-        if let Some(pair) = &self.pair {
-            if self.direction == Direction::Receive {
-                pair.receiving_operation(self.direction, self.posted).store(self.last_operation, Relaxed);
-            }
-            signatures::sign(pair.own_signature(self.direction, self.posted), self.posted, post.envelope.signature);
-        }
         while self.history.front().is_some_and(|oldest| {
             let kept = if oldest.envelope.messages.len() > BULKY_MESSAGES { 4 } else { HISTORY };
             self.history.len() >= kept && oldest.operation <= done
@@ -92,6 +86,16 @@ impl Channel {
             self.history.pop_front();
         }
         self.history.push_back(post);
+    }
+
+    /// Shows the last post to a peer on this host.
+    pub(super) fn sign(&self, signature: u64) {
+        if let Some(pair) = &self.pair {
+            if self.direction == Direction::Receive {
+                pair.receiving_operation(self.direction, self.posted).store(self.last_operation, Relaxed);
+            }
+            signatures::sign(pair.own_signature(self.direction, self.posted), self.posted, signature);
+        }
     }
 
     fn local_peer_agrees(&self, sequence: u64, signature: u64) -> Option<bool> {

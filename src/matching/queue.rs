@@ -167,6 +167,8 @@ impl Queue {
                 Posted { operation: request.number, envelope: leg.envelope.clone(), label: label.clone(), listing };
             self.channels[leg.channel].post(post, done);
         }
+        // Each store misses the cache. With no atomic count between them, the misses overlap.
+        operation.legs.iter().for_each(|leg| self.channels[leg.channel].sign(leg.envelope.signature));
         signatures::finish_signing();
         for leg in &operation.legs {
             let channel = &mut self.channels[leg.channel];

@@ -143,6 +143,15 @@ impl HostQueue {
         }
     }
 
+    /// Whether the operation is done, after at most one pass.
+    pub fn try_finish(&self, number: u64) -> bool {
+        let is_done = || self.monitor.progress.done() >= number;
+        is_done() || {
+            self.poll();
+            is_done()
+        }
+    }
+
     /// `expected` is as for `Monitor::await_operation`.
     pub fn wait(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
         let is_done = || self.monitor.progress.done() >= number;
