@@ -3,7 +3,7 @@
 use super::communicator::Communicator;
 use super::state::CallState;
 use crate::clock::Time;
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, Operands, Plan, StreamOrder};
 use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
@@ -33,15 +33,16 @@ impl Communicator {
     }
 
     pub fn allreduce_host(&self, reduction: Reduction, operands: impl Fn() -> Result<[Buffer; 2]>) -> Result<()> {
-        let host_operands = || {
-            let buffers = operands()?;
-            for buffer in &buffers {
-                validate_host_memory(buffer.layout(), "but this call takes host memory; use gpuwire_allreduce")?;
-            }
-            Ok(buffers)
+        let validate = |buffers: &[Buffer; 2]| {
+            let remedy = "but this call takes host memory; use gpuwire_allreduce";
+            buffers.iter().try_for_each(|buffer| validate_host_memory(buffer.layout(), remedy))
         };
         let outcome = self.shared.call(|state| {
-            let (deadline, buffers) = (state.executor.begin()?.deadline, host_operands()?);
+            let deadline = state.executor.begin()?.deadline;
+            // Buffers are large, so they are borrowed where they lie.
+            let operands = operands();
+            let buffers = operands.as_ref().map_err(Error::clone)?;
+            validate(buffers)?;
             let purpose = |part| Purpose::Reduction { reduction, host_part: Some(part) };
             state.reduce_host_memory(reduction, buffers, purpose, Origin::Call, deadline)
         });
@@ -49,11 +50,12 @@ impl Communicator {
             // A refusal changes nothing, and may be a forked child's, which must not ask CUDA about the operands.
             let is_busy = error.code == Code::Busy;
             if (is_busy || !error.code.leaves_usable())
-                && let Ok([input, output]) = host_operands()
+                && let Ok(buffers @ [input, output]) = &operands()
+                && validate(buffers).is_ok()
                 // After BUSY the input is needed again.
                 && !(is_busy && input.layout() == output.layout())
             {
-                self.spoil(&output, reduction.element);
+                self.spoil(output, reduction.element);
             }
         })
     }
@@ -131,14 +133,14 @@ impl CallState {
     }
 
     fn barrier(&mut self, origin: Origin, deadline: Time) -> Result<()> {
-        self.reduce_host_memory(Reduction::BARRIER, [Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
+        self.reduce_host_memory(Reduction::BARRIER, &[Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
     }
 
     /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
     fn reduce_host_memory(
         &mut self,
         reduction: Reduction,
-        buffers: [Buffer; 2],
+        buffers: &[Buffer; 2],
         purpose: impl Fn(u64) -> Purpose,
         origin: Origin,
         deadline: Time,
@@ -146,7 +148,7 @@ impl CallState {
         // Until something has been posted, running out of time is only BUSY.
         self.executor.finish(self.executor.last_posted, deadline)?;
         let Some(device) = self.executor.backends.staging_device() else {
-            return self.reduce_now(reduction, &Operands::Host(buffers), (purpose(0), origin), deadline);
+            return self.reduce_now(reduction, &Operands::Host(*buffers), (purpose(0), origin), deadline);
         };
         let bounce = device.bounce.raw();
         for part in 0..reduction.bytes().div_ceil(bounce.bytes()).max(1) {
