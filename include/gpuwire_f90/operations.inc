@@ -1,4 +1,4 @@
-! From what a caller passes as the operation of a reduction, to what the library takes.
+! Checks what a caller passes as the operation of a reduction.
 
 !> The module's name for an operation of mpi_f08, or 0.
 function from_mpi(op)
@@ -30,12 +30,11 @@ function suffix(op)
   suffix = suffixes(op)
 end function suffix
 
-!> Whether op applies to numbers, and if so the library's c_op for it. If not, the call has been refused.
-function is_numeric_operation(caller, comm, op, c_op, stat, errmsg) result(is_numeric)
+!> Whether op applies to numbers. If not, the call has been refused.
+function is_numeric_operation(caller, comm, op, stat, errmsg) result(is_numeric)
   character(*), intent(in) :: caller
   type(gpuwire_comm), intent(in) :: comm
   integer(c_int32_t), intent(in) :: op
-  integer(c_int32_t), intent(out) :: c_op
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
   logical :: is_numeric
@@ -43,7 +42,6 @@ function is_numeric_operation(caller, comm, op, c_op, stat, errmsg) result(is_nu
   integer(c_int32_t) :: in_mpi
 
   is_numeric = .true.
-  c_op = op - merge(GPUWIRE_SUM - c_sum, 0_c_int32_t, is_named_operation(op))
   if (op >= GPUWIRE_SUM .and. op <= GPUWIRE_MAX) return
 
   ! C's numbers keep the meaning that they had in the module's first release.

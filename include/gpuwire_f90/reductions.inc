@@ -8,14 +8,14 @@ subroutine allreduce_raw_pointer(comm, in, out, count, type, op, stream, stat, e
   type(c_ptr), intent(in), optional :: stream
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  integer(c_int32_t) :: c_op, status
+  integer(c_int32_t) :: status
 
-  if (.not. is_numeric_operation('gpuwire_allreduce', comm, op, c_op, stat, errmsg)) return
-  status = c_allreduce(comm%handle, in, out, count, type, c_op, or_null(stream))
+  if (.not. is_numeric_operation('gpuwire_allreduce', comm, op, stat, errmsg)) return
+  status = c_allreduce(comm%handle, in, out, count, type, op, or_null(stream))
   if (status == GPUWIRE_OK .and. .not. present(stream)) status = c_wait_stream(comm%handle, c_null_ptr)
   ! On a dead communicator, all that the host form does is to leave NaN in the result.
   if (status /= GPUWIRE_OK .and. .not. present(stream)) then
-    if (is_dead_host_transport(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, c_op)
+    if (is_dead_host_transport(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, op)
   end if
   call conclude('gpuwire_allreduce', status, stat, errmsg)
 end subroutine allreduce_raw_pointer
@@ -104,10 +104,9 @@ subroutine allreduce_host_raw(comm, in, out, count, type, op, stat, errmsg)
   integer(c_int32_t), intent(in) :: type, op
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
-  integer(c_int32_t) :: c_op
 
-  if (.not. is_numeric_operation('gpuwire_allreduce_host', comm, op, c_op, stat, errmsg)) return
-  call conclude('gpuwire_allreduce_host', c_allreduce_host(comm%handle, in, out, count, type, c_op), stat, errmsg)
+  if (.not. is_numeric_operation('gpuwire_allreduce_host', comm, op, stat, errmsg)) return
+  call conclude('gpuwire_allreduce_host', c_allreduce_host(comm%handle, in, out, count, type, op), stat, errmsg)
 end subroutine allreduce_host_raw
 
 subroutine allreduce_host_views(comm, in, out, op, stat, errmsg)

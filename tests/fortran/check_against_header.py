@@ -30,7 +30,7 @@ OPAQUE = {"void", "gpuwire_comm", "gpuwire_group"}
 ADDRESS = "type(c_ptr)"
 
 FORTRAN_ONLY = {"gpuwire_view", "gpuwire_exchange", "gpuwire_sendrecv"}
-# The module has its own numbers for the operations. It keeps C's as c_sum and so on, and translates.
+# The module has its own numbers for the operations. It keeps C's as c_sum and so on.
 OPERATIONS = {"GPUWIRE_SUM", "GPUWIRE_MIN", "GPUWIRE_MAX", "GPUWIRE_LAND", "GPUWIRE_LOR"}
 
 # Each edit of the header must be noticed, or this check has gone blind.
