@@ -1,7 +1,7 @@
 //! Finds the culprit by following who waits for whom. It is given the answers, and asks nobody itself.
 
 use crate::Rank;
-use crate::control::{Edge, WaitState};
+use crate::control::{EarlierFailure, Edge, WaitState};
 use crate::model::Direction;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -168,6 +168,11 @@ impl WaitForGraph {
             self.root = Some((root(), evidence));
         }
         false
+    }
+
+    /// The failure of another communicator that explains the root's fault, if one does.
+    pub fn earlier_failure(&self, root: Rank, fault: Fault) -> Option<EarlierFailure> {
+        self.state(root)?.earlier_failure.filter(|_| fault == Fault::NotPosted)
     }
 
     pub fn state(&self, rank: Rank) -> Option<&WaitState> {

@@ -90,7 +90,7 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
     let (&[.., waiter, root], unknown) = (path, WaitState::default()) else { unreachable!("a path has a wait") };
     let state = graph.state(root).unwrap_or(&unknown);
     let mut lines = chain(path, topology);
-    if let Some(earlier) = state.earlier_failure.filter(|_| fault == Fault::NotPosted) {
+    if let Some(earlier) = graph.earlier_failure(root, fault) {
         lines.push(format!("{} has stopped posting {}", topology.introduce(root), after(earlier, topology)));
         return Explanation { lines, culprit: earlier.culprit };
     }

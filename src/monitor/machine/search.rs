@@ -136,9 +136,7 @@ impl Search {
             },
             _ => explain(&verdict, &self.graph, topology),
         };
-        let is_consequence = root.is_some_and(|(root, fault)| {
-            fault == Fault::NotPosted && self.graph.state(root).is_some_and(|state| state.earlier_failure.is_some())
-        });
+        let is_consequence = root.is_some_and(|(root, fault)| self.graph.earlier_failure(root, fault).is_some());
         if matches!(self.reason, Reason::Probed) && (culprit.is_none() && !is_consequence || is_excused) {
             return Turn::Waiting;
         }
