@@ -17,6 +17,9 @@ pub enum ControlMessage {
     NoticeHeard,
     /// The speaker's process has called `exit`.
     Exiting(Option<EarlierFailure>),
+    /// The speaker has changed connections, so its answers may have been lost. The peer may have changed earlier, and
+    /// have asked again too soon.
+    AskAgain,
 
     Announce {
         direction: Direction,

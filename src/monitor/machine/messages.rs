@@ -20,6 +20,7 @@ impl Machine {
         match message {
             ControlMessage::Goodbye { sent, received } => self.hear_goodbye(peer, [sent, received], now.time),
             ControlMessage::GoodbyeHeard => self.note_goodbye_heard(peer),
+            ControlMessage::AskAgain => self.bring_up_to_date(peer, true, now.time),
             // This rank has said goodbye, so it answers nothing more. A peer that has failed will not acknowledge that.
             ControlMessage::Notice(_) if is_closing => self.note_goodbye_heard(peer),
             _ if is_closing => {}
@@ -39,6 +40,7 @@ impl Machine {
         match message {
             ControlMessage::Notice(_)
             | ControlMessage::NoticeHeard
+            | ControlMessage::AskAgain
             | ControlMessage::Goodbye { .. }
             | ControlMessage::GoodbyeHeard => {}
             ControlMessage::Exiting(earlier) => self.losses.note_exit(peer, None, earlier),
@@ -124,6 +126,13 @@ impl Machine {
 
     pub(super) fn link_came_up(&mut self, peer: Rank, now: Time) {
         let may_have_lost_messages = self.outbox.link_is_up(peer);
+        if may_have_lost_messages {
+            self.outbox.send(peer, ControlMessage::AskAgain, now);
+        }
+        self.bring_up_to_date(peer, may_have_lost_messages, now);
+    }
+
+    fn bring_up_to_date(&mut self, peer: Rank, may_have_lost_messages: bool, now: Time) {
         if let Life::Closing(_, unheard) = &mut self.life {
             unheard.extend(Some(peer).filter(|&peer| !self.queue.has_departed(peer)));
             self.say_goodbye(peer, now);

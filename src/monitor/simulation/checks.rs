@@ -104,7 +104,8 @@ impl Job {
         let (rank, delay) = (self.any_rank(), self.random.duration_below(millis(20)));
         let peers = self.network.peers_of(rank);
         if !peers.is_empty() {
-            self.network.reset(rank, peers[self.random.below(peers.len() as u64) as usize], delay, self.now);
+            let peer = peers[self.random.below(peers.len() as u64) as usize];
+            self.network.reset(rank, peer, delay, self.random.below(2) == 0, self.now);
         }
     }
 
@@ -235,7 +236,7 @@ impl Job {
         self.network
             .peers_of(sender)
             .into_iter()
-            .for_each(|peer| self.network.reset(sender, peer, 3 * SECOND, self.now));
+            .for_each(|peer| self.network.reset(sender, peer, 3 * SECOND, false, self.now));
         self.network.cut_off(self.host_of(sender), self.now..self.now + 3 * SECOND, self.shape.timeout);
         self.tell(sender, Event::Aborted("no more".into()));
         let is_late = self.random.below(4) == 0;

@@ -123,12 +123,16 @@ impl Network {
         }
     }
 
-    /// `rank` learns of it at once, and `peer` after `peers_delay`.
-    pub fn reset(&mut self, rank: Rank, peer: Rank, peers_delay: Duration, now: Duration) {
+    /// `rank` learns of it at once, and `peer` after `peers_delay`. Ranks that once dialled each other at the same
+    /// time have a second connection, to which each then turns without dialling.
+    pub fn reset(&mut self, rank: Rank, peer: Rank, peers_delay: Duration, has_spare: bool, now: Duration) {
         let Some(&id) = self.open.get(&(rank, peer)) else { return };
         self.connections[id].broken_at.get_or_insert(now);
+        let spare = (has_spare && self.is_open(peer, rank)).then_some(self.connections.len());
+        self.connections.extend(spare.map(|_| Connection::default()));
         for (to, from, at) in [(rank, peer, now), (peer, rank, now + peers_delay)] {
-            self.sent.push(Arrival { at, from, to, packet: Packet::Broken(id, LinkLoss::Closed) });
+            let packet = spare.map_or(Packet::Broken(id, LinkLoss::Closed), Packet::Accepted);
+            self.sent.push(Arrival { at, from, to, packet });
         }
     }
 

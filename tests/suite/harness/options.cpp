@@ -43,6 +43,7 @@ OPTION
   --max-failures N  stop after this many
   --list            print the names of the cases
   --verbose         print what the ranks wrote, also when a case passes
+  --quiet           print no line for a case that passes
 
 FILTER selects the cases whose name contains it; -FILTER leaves them out.
 
@@ -112,6 +113,7 @@ Options Options::parse(int argc, char **argv) {
     else if (word == "--quick") options.quick = true;
     else if (word == "--list") options.list = true;
     else if (word == "--verbose") options.verbose = true;
+    else if (word == "--quiet") options.quiet = true;
     else if (word.empty() || word.rfind("--", 0) == 0) reject("there is no option '" + word + "'");
     else if (options.part.empty()) options.part = word;
     else options.filters.push_back(word);

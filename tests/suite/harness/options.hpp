@@ -37,6 +37,7 @@ struct Options {
   bool quick = false;
   bool list = false;
   bool verbose = false;
+  bool quiet = false;
   std::vector<std::string> filters;
   /// Set only in the processes that the suite starts as ranks.
   int worker = -1;

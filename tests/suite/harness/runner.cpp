@@ -78,6 +78,7 @@ private:
     if (!outcome.device_name.empty()) device_name_ = outcome.device_name;
     const bool failed = outcome.state == State::failed, skipped = outcome.state == State::skipped;
     ++(failed ? failed_ : skipped ? skipped_ : passed_);
+    if (options_.quiet && !failed && !skipped) return;
     std::printf("%-4s %-52s %6.2f s%s%s\n", failed ? "FAIL" : skipped ? "skip" : "ok", name.c_str(), outcome.seconds,
                 outcome.remark.empty() ? "" : "  ", outcome.remark.c_str());
     print_indented(outcome.details, "       ");
