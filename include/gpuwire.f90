@@ -7,9 +7,9 @@
 ! Every subroutine that can fail ends in the optional arguments stat and errmsg, which work as they do in ALLOCATE.
 ! Without stat, a failure is reported on standard error and ends the program with the status GPUWIRE_EXIT_STATUS.
 module gpuwire
-  use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_double, c_double_complex, c_f_pointer, c_float, &
-    c_float_complex, c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, c_intptr_t, c_loc, c_null_char, &
-    c_null_ptr, c_ptr, c_size_t, c_sizeof
+  use, intrinsic :: iso_c_binding, only: c_associated, c_char, c_double, c_double_complex, c_f_pointer, &
+    c_f_procpointer, c_float, c_float_complex, c_funloc, c_funptr, c_int8_t, c_int16_t, c_int32_t, c_int64_t, &
+    c_intptr_t, c_loc, c_null_char, c_null_funptr, c_null_ptr, c_ptr, c_size_t, c_sizeof
   use mpi, only: MPI_SUCCESS, mpi_logical => MPI_ASYNC_PROTECTS_NONBLOCKING
   implicit none
   private
@@ -47,6 +47,11 @@ module gpuwire
   integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_NCCL = 1
   integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_IPC = 2
   integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_HOST = 3
+  integer(c_int32_t), parameter, public :: GPUWIRE_TRANSPORT_MPI = 4
+
+  integer(c_int32_t), parameter, public :: GPUWIRE_THREAD_FUNNELED = 1
+  integer(c_int32_t), parameter, public :: GPUWIRE_THREAD_SERIALIZED = 2
+  integer(c_int32_t), parameter, public :: GPUWIRE_THREAD_MULTIPLE = 3
 
   integer(c_int32_t), parameter, public :: GPUWIRE_ON_FAILURE_RETURN = 0
   integer(c_int32_t), parameter, public :: GPUWIRE_ON_FAILURE_EXIT = 1
@@ -97,7 +102,24 @@ module gpuwire
     integer(c_int32_t) :: device_plus_one = 0
     integer(c_int32_t) :: null_peer = 0
     integer(c_int64_t) :: world_rank_plus_one = 0
+    type(c_ptr) :: mpi = c_null_ptr
   end type gpuwire_config
+
+  !> What gpuwire_config's mpi points to. gpuwire_create fills one in for an MPI communicator; gpuwire.h has the rules.
+  type, bind(c), public :: gpuwire_mpi_table
+    integer(c_size_t) :: struct_size = 0
+    type(c_ptr) :: user = c_null_ptr
+    integer(c_int64_t) :: thread_level = 0
+    type(c_funptr) :: attach = c_null_funptr
+    type(c_funptr) :: progress = c_null_funptr
+    type(c_funptr) :: duplicate = c_null_funptr
+    type(c_funptr) :: release = c_null_funptr
+    type(c_funptr) :: send = c_null_funptr
+    type(c_funptr) :: recv = c_null_funptr
+    type(c_funptr) :: test = c_null_funptr
+    type(c_funptr) :: cancel = c_null_funptr
+    type(c_funptr) :: describe = c_null_funptr
+  end type gpuwire_mpi_table
 
   ! These are mpi_f08's own types, since BIND(C) types with the same name and components are one type. gfortran warns
   ! unless the kind is spelt with C's names.
@@ -147,6 +169,9 @@ module gpuwire
       type(c_ptr), value :: user
       integer(c_int32_t) :: status
     end function gpuwire_allreduce_fn
+
+    subroutine finalizing_fn() bind(c)
+    end subroutine finalizing_fn
   end interface
 
   ! The order matters. gfortran 12 lets a c_loc() that was imported through another module match a dummy of any type,
@@ -263,6 +288,7 @@ contains
   include 'gpuwire_f90/communicators.inc'
   include 'gpuwire_f90/reports.inc'
   include 'gpuwire_f90/mpi.inc'
+  include 'gpuwire_f90/mpi_table.inc'
   include 'gpuwire_f90/messages.inc'
   include 'gpuwire_f90/posting.inc'
   include 'gpuwire_f90/sendrecv.inc'

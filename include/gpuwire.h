@@ -10,7 +10,8 @@
  * - Handles are live, or null. Other pointers are valid for the length that goes with them, or null.
  * - A posted buffer stays allocated, and is not written (nor read, if it receives) outside stream order, until a
  *   wait, gpuwire_drain or gpuwire_destroy has returned GPUWIRE_OK.
- * - A stream is a cudaStream_t or CUstream of the communicator's context, and NULL on the host transport.
+ * - A stream is a cudaStream_t or CUstream of the communicator's context, and NULL where groups hold host memory.
+ * - On the MPI transport a call counts as an MPI call, for MPI's thread level and its MPI_Finalize.
  * - The caller's current context, device, signal handlers and floating-point environment are left as they were.
  * - In a forked child, an inherited handle can only be destroyed, which does nothing, or asked what it is.
  */
@@ -35,7 +36,8 @@
 
 #define GPUWIRE_VERSION_PATCH 0
 
-// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one.
+// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one. Where none
+// of those can start, it is MPI.
 #define GPUWIRE_TRANSPORT_AUTO 0
 
 // Device memory, a GPU for each rank, any number of hosts.
@@ -46,6 +48,10 @@
 
 // Host memory, one host; no GPU is needed.
 #define GPUWIRE_TRANSPORT_HOST 3
+
+// Any hosts, through the caller's MPI: device memory if the ranks have selected GPUs, else host memory. Chosen by
+// AUTO, it still uses shared memory or the GPU within a host. Asked for, it sends everything through MPI.
+#define GPUWIRE_TRANSPORT_MPI 4
 
 #define GPUWIRE_ON_FAILURE_RETURN 0
 
@@ -79,6 +85,13 @@
 
 #define GPUWIRE_MAX 3
 
+// Only the thread that calls `gpuwire_create` may call MPI. For MPI_THREAD_SINGLE too.
+#define GPUWIRE_THREAD_FUNNELED 1
+
+#define GPUWIRE_THREAD_SERIALIZED 2
+
+#define GPUWIRE_THREAD_MULTIPLE 3
+
 // A set of ranks that exchange buffers.
 typedef struct gpuwire_comm gpuwire_comm;
 
@@ -92,6 +105,69 @@ typedef int32_t gpuwire_status;
 // Replaces each word with its wrapping sum over all ranks, and returns 0. It should give up after `timeout_s`,
 // which may be INFINITY, and return anything else. gpuwire_mpi.h has one for MPI.
 typedef int32_t (*gpuwire_allreduce_fn)(uint64_t *words, size_t count, double timeout_s, void *user);
+
+// Called when MPI begins to finalize, while it still works.
+typedef void (*gpuwire_mpi_finalizing_fn)(void);
+
+// Called once in a process. It arranges for the call of `finalizing`, and gives a handle for `progress`.
+typedef int32_t (*gpuwire_mpi_attach_fn)(gpuwire_mpi_finalizing_fn finalizing, uint64_t *attachment);
+
+// Lets every pending message move, the application's too.
+typedef int32_t (*gpuwire_mpi_progress_fn)(uint64_t attachment);
+
+// Makes a private communicator of the same ranks, whose errors are returned. Collective, in `gpuwire_create`, and
+// only if data is to go through MPI. It should give up after `timeout_s`.
+typedef int32_t (*gpuwire_mpi_duplicate_fn)(void *user, double timeout_s, uint64_t *duplicate);
+
+// Frees it, without waiting for other ranks. After a failure it is not called.
+typedef int32_t (*gpuwire_mpi_release_fn)(uint64_t duplicate);
+
+// As MPI_Isend, or MPI_Issend if `synchronous` is not 0. Tags are from 0 to 32767.
+typedef int32_t (*gpuwire_mpi_send_fn)(uint64_t duplicate,
+                                       const void *data,
+                                       int32_t bytes,
+                                       int32_t peer,
+                                       int32_t tag,
+                                       int32_t synchronous,
+                                       uint64_t *request);
+
+// As MPI_Irecv: the message may be shorter. A `peer` or `tag` of -1 means any.
+typedef int32_t (*gpuwire_mpi_recv_fn)(uint64_t duplicate,
+                                       void *data,
+                                       int32_t bytes,
+                                       int32_t peer,
+                                       int32_t tag,
+                                       uint64_t *request);
+
+// As MPI_Test. A request that is done, or has given an error, is not passed again.
+typedef int32_t (*gpuwire_mpi_test_fn)(uint64_t *request, int32_t *done);
+
+// As MPI_Cancel, and only for a receive.
+typedef int32_t (*gpuwire_mpi_cancel_fn)(uint64_t *request);
+
+// Writes up to `capacity` bytes on what another callback's result means. `text` is all zero before.
+typedef int32_t (*gpuwire_mpi_describe_fn)(int32_t error, char *text, size_t capacity);
+
+// The caller's MPI, or anything that matches messages as it does. `gpuwire_create_mpi` supplies one, so only another
+// launcher need fill it in. Every callback is needed, returns 0 unless it fails, and must not wait for another rank
+// unless it says so. They are called only as `thread_level` allows, and never once `finalizing` has returned.
+typedef struct gpuwire_mpi_table {
+  // `sizeof(gpuwire_mpi_table)`.
+  size_t struct_size;
+  // For `duplicate`.
+  void *user;
+  // A `GPUWIRE_THREAD_` number.
+  int64_t thread_level;
+  gpuwire_mpi_attach_fn attach;
+  gpuwire_mpi_progress_fn progress;
+  gpuwire_mpi_duplicate_fn duplicate;
+  gpuwire_mpi_release_fn release;
+  gpuwire_mpi_send_fn send;
+  gpuwire_mpi_recv_fn recv;
+  gpuwire_mpi_test_fn test;
+  gpuwire_mpi_cancel_fn cancel;
+  gpuwire_mpi_describe_fn describe;
+} gpuwire_mpi_table;
 
 // Zero means the default in every field after `struct_size`.
 typedef struct gpuwire_config {
@@ -109,6 +185,8 @@ typedef struct gpuwire_config {
   int32_t null_peer;
   // This rank's number in the whole job, which reports give beside its number here. The MPI helpers set it.
   int64_t world_rank_plus_one;
+  // The caller's MPI, which is copied. Without it, several hosts need NCCL. The MPI helpers set it.
+  const struct gpuwire_mpi_table *mpi;
 } gpuwire_config;
 
 #define GPUWIRE_OK 0
@@ -153,7 +231,7 @@ extern "C" {
 // The constant's name, such as "GPUWIRE_ERR_PEER". Static, and never NULL.
 const char *gpuwire_status_name(gpuwire_status status);
 
-// "auto", "nccl", "ipc" or "host", as in the variable GPUWIRE_TRANSPORT. Static, and never NULL.
+// "auto", "nccl", "ipc", "host" or "mpi", as in the variable GPUWIRE_TRANSPORT. Static, and never NULL.
 const char *gpuwire_transport_name(int32_t transport);
 
 // The version of the library that is loaded, such as "1.1.0".
@@ -187,7 +265,7 @@ gpuwire_status gpuwire_set_timeout(struct gpuwire_comm *comm, double timeout_s);
 // Frees the communicator and sets `*comm` to NULL, whatever it returns. A null handle is fine. Not collective.
 //
 // A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
-// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; else `GPUWIRE_ERR_TIMEOUT`.
+// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
 gpuwire_status gpuwire_destroy(struct gpuwire_comm **comm);
 
 // This rank, or -1 for a null handle.
@@ -199,7 +277,7 @@ int32_t gpuwire_size(const struct gpuwire_comm *comm);
 // The transport in use, never AUTO; or -1 for a null handle.
 int32_t gpuwire_transport(const struct gpuwire_comm *comm);
 
-// This rank's CUDA device, or -1 on the host transport and for a null handle.
+// This rank's CUDA device, or -1 where groups hold host memory and for a null handle.
 int32_t gpuwire_device(const struct gpuwire_comm *comm);
 
 // One line on this rank: its host, pid, transport, GPU, driver and NCCL. Writes and returns as snprintf does.
@@ -263,10 +341,14 @@ gpuwire_status gpuwire_group_destroy(struct gpuwire_group **group);
 // A communicator's groups and reductions run in posting order, whatever their streams, so put all the sends and
 // receives of one exchange in one group. A post takes a snapshot: the group may be changed or posted again at once.
 //
+// Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
+// moves during later gpuwire and MPI calls.
+//
 GPUWIRE_MUST_USE gpuwire_status gpuwire_start(struct gpuwire_group *group, void *stream);
 
-// Holds the stream's later work until the group's last start is done. It does not block, and on the host
-// transport it does nothing: only `gpuwire_wait` says that the data is there.
+// Holds the stream's later work until the group's last start is done. For host memory it does nothing: only
+// `gpuwire_wait` says that the data is there. It blocks only until device memory has come through MPI, and not
+// under MPI_THREAD_MULTIPLE.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_join(struct gpuwire_group *group, void *stream);
 
@@ -284,15 +366,15 @@ GPUWIRE_MUST_USE gpuwire_status gpuwire_wait(struct gpuwire_group *group);
 GPUWIRE_MUST_USE gpuwire_status gpuwire_test(struct gpuwire_group *group, int32_t *done);
 
 // A bounded cudaStreamSynchronize that also vouches for every exchange and reduction that has completed.
-// On the host transport it waits for all that has been posted.
+// For host memory it waits for all that has been posted.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_wait_stream(struct gpuwire_comm *comm, void *stream);
 
 // Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
 //
 // `gpuwire_wait_stream` completes it. `in` may equal `out`. Every rank gets bitwise the same result. It is the
-// same run after run too, except for a floating-point sum over NCCL of more than 4 KiB, or of more than 1 MiB from
-// all ranks together. Integer sums wrap.
+// same run after run too, except for a floating-point sum of more than 4 KiB, or of more than 1 MiB from all ranks
+// together: over NCCL, or if the ranks are placed on other hosts. Integer sums wrap.
 //
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_allreduce(struct gpuwire_comm *comm,
@@ -341,7 +423,8 @@ int32_t gpuwire_culprit(const struct gpuwire_comm *comm);
 size_t gpuwire_report(const struct gpuwire_comm *comm, char *text, size_t capacity);
 
 // `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
-// out first. Zero polls. It does not vouch for the data. Any thread.
+// out first. Zero polls. It does not vouch for the data. Any thread; but to get buffers back from MPI, one that may
+// call MPI.
 gpuwire_status gpuwire_drain(struct gpuwire_comm *comm, double timeout_s);
 
 // The text of this thread's last error. Never NULL, and valid until the thread's next error.

@@ -47,6 +47,7 @@ enum class Transport : std::int32_t {
   nccl = GPUWIRE_TRANSPORT_NCCL,
   ipc = GPUWIRE_TRANSPORT_IPC,
   host = GPUWIRE_TRANSPORT_HOST,
+  mpi = GPUWIRE_TRANSPORT_MPI,
 };
 
 enum class OnFailure : std::int32_t { raise = GPUWIRE_ON_FAILURE_RETURN, exit = GPUWIRE_ON_FAILURE_EXIT };

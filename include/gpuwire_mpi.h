@@ -86,6 +86,132 @@ static inline int32_t gpuwire_mpi_allreduce(uint64_t *words, size_t count, doubl
   return 0;
 }
 
+/* The callbacks of gpuwire_mpi_table, which gpuwire.h describes. Handles of MPI's travel in 64-bit words. */
+typedef union gpuwire_detail_handle {
+  uint64_t word;
+  MPI_Comm comm;
+  MPI_Request request;
+  void *attribute;
+  gpuwire_mpi_finalizing_fn finalizing;
+} gpuwire_detail_handle;
+
+static inline gpuwire_detail_handle gpuwire_detail_handle_of(uint64_t word) {
+  gpuwire_detail_handle handle;
+  handle.word = word;
+  return handle;
+}
+
+static inline int gpuwire_detail_mpi_on_delete(MPI_Comm self, int key, void *attribute, void *state) {
+  gpuwire_detail_handle handle;
+  (void)self, (void)key, (void)state;
+  handle.attribute = attribute;
+  handle.finalizing();
+  return MPI_SUCCESS;
+}
+
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
+static inline int32_t gpuwire_detail_mpi_attach(gpuwire_mpi_finalizing_fn finalizing, uint64_t *attachment) {
+  gpuwire_detail_handle hook, alone = gpuwire_detail_handle_of(0);
+  MPI_Group group;
+  int key = MPI_KEYVAL_INVALID, error = MPI_Comm_group(MPI_COMM_SELF, &group);
+  if (error) return error;
+  /* Unlike a duplicate, this is no collective of MPI_COMM_SELF, in which another thread may be. */
+  error = MPI_Comm_create_group(MPI_COMM_SELF, group, 32767, &alone.comm);
+  (void)MPI_Group_free(&group);
+  if (!error) error = MPI_Comm_set_errhandler(alone.comm, MPI_ERRORS_RETURN);
+  if (!error) {
+    error = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, gpuwire_detail_mpi_on_delete, &key, GPUWIRE_DETAIL_NULL);
+  }
+  hook.finalizing = finalizing;
+  *attachment = alone.word;
+  return error ? error : MPI_Comm_set_attr(MPI_COMM_SELF, key, hook.attribute);
+}
+
+static inline int32_t gpuwire_detail_mpi_progress(uint64_t attachment) {
+  int found = 0;
+  return MPI_Iprobe(MPI_ANY_SOURCE, 0, gpuwire_detail_handle_of(attachment).comm, &found, MPI_STATUS_IGNORE);
+}
+
+static inline int32_t gpuwire_detail_mpi_duplicate(void *user, double timeout_s, uint64_t *duplicate) {
+  /* After a timeout MPI may still write it, so it is then leaked. */
+  gpuwire_detail_handle *made = GPUWIRE_DETAIL_CAST(gpuwire_detail_handle *, calloc(1, sizeof *made));
+  MPI_Request request;
+  int error = made ? MPI_Comm_idup(*GPUWIRE_DETAIL_CAST(MPI_Comm *, user), &made->comm, &request) : MPI_ERR_NO_MEM;
+  if (!error && !gpuwire_detail_mpi_wait(&request, timeout_s)) return MPI_ERR_PENDING;
+  if (!error) error = MPI_Comm_set_errhandler(made->comm, MPI_ERRORS_RETURN);
+  if (!error) *duplicate = made->word;
+  free(made);
+  return error;
+}
+
+static inline int32_t gpuwire_detail_mpi_release(uint64_t duplicate) {
+  gpuwire_detail_handle handle = gpuwire_detail_handle_of(duplicate);
+  return MPI_Comm_free(&handle.comm);
+}
+
+static inline int32_t gpuwire_detail_mpi_send(uint64_t duplicate, const void *data, int32_t bytes, int32_t peer,
+                                              int32_t tag, int32_t synchronous, uint64_t *request) {
+  const MPI_Comm comm = gpuwire_detail_handle_of(duplicate).comm;
+  gpuwire_detail_handle handle = gpuwire_detail_handle_of(0);
+  const int error = synchronous ? MPI_Issend(data, bytes, MPI_BYTE, peer, tag, comm, &handle.request)
+                                : MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm, &handle.request);
+  *request = handle.word;
+  return error;
+}
+
+static inline int32_t gpuwire_detail_mpi_recv(uint64_t duplicate, void *data, int32_t bytes, int32_t peer, int32_t tag,
+                                              uint64_t *request) {
+  gpuwire_detail_handle handle = gpuwire_detail_handle_of(0);
+  const int error = MPI_Irecv(data, bytes, MPI_BYTE, peer < 0 ? MPI_ANY_SOURCE : peer, tag < 0 ? MPI_ANY_TAG : tag,
+                              gpuwire_detail_handle_of(duplicate).comm, &handle.request);
+  *request = handle.word;
+  return error;
+}
+
+static inline int32_t gpuwire_detail_mpi_test(uint64_t *request, int32_t *done) {
+  gpuwire_detail_handle handle = gpuwire_detail_handle_of(*request);
+  int flag = 0;
+  const int error = MPI_Test(&handle.request, &flag, MPI_STATUS_IGNORE);
+  *done = flag;
+  return error;
+}
+
+static inline int32_t gpuwire_detail_mpi_cancel(uint64_t *request) {
+  gpuwire_detail_handle handle = gpuwire_detail_handle_of(*request);
+  return MPI_Cancel(&handle.request);
+}
+
+static inline int32_t gpuwire_detail_mpi_describe(int32_t error, char *text, size_t capacity) {
+  char whole[MPI_MAX_ERROR_STRING + 1] = {0};
+  int length = 0;
+  const int status = MPI_Error_string(error, whole, &length);
+  memcpy(text, whole, strlen(whole) < capacity ? strlen(whole) : capacity);
+  return status;
+}
+
+/* The table for gpuwire_config.mpi, for a program that calls gpuwire_create itself. `*mpi` must last until then. */
+static inline gpuwire_mpi_table gpuwire_mpi_table_of(MPI_Comm *mpi) {
+  gpuwire_mpi_table table;
+  int level = MPI_THREAD_SINGLE;
+  (void)MPI_Query_thread(&level);
+  memset(&table, 0, sizeof table);
+  table.struct_size = sizeof table;
+  table.user = mpi;
+  table.thread_level = level == MPI_THREAD_MULTIPLE     ? GPUWIRE_THREAD_MULTIPLE
+                       : level == MPI_THREAD_SERIALIZED ? GPUWIRE_THREAD_SERIALIZED
+                                                        : GPUWIRE_THREAD_FUNNELED;
+  table.attach = gpuwire_detail_mpi_attach;
+  table.progress = gpuwire_detail_mpi_progress;
+  table.duplicate = gpuwire_detail_mpi_duplicate;
+  table.release = gpuwire_detail_mpi_release;
+  table.send = gpuwire_detail_mpi_send;
+  table.recv = gpuwire_detail_mpi_recv;
+  table.test = gpuwire_detail_mpi_test;
+  table.cancel = gpuwire_detail_mpi_cancel;
+  table.describe = gpuwire_detail_mpi_describe;
+  return table;
+}
+
 /* Why gpuwire cannot start on `mpi`, or null. The order matters: each MPI call is fatal in the cases above it. */
 static inline const char *gpuwire_detail_mpi_fault(MPI_Comm mpi, int *rank, int *size) {
   int flag = 0;
@@ -111,7 +237,7 @@ static inline void gpuwire_detail_take_mpi_name(MPI_Comm mpi, gpuwire_comm *comm
 
 /* gpuwire_create with the ranks of `mpi`, an intracommunicator. Collective over it.
  *
- * MPI is used only during this call, on the calling thread, so `mpi` may be freed afterwards. `config` may be null.
+ * Whatever goes through MPI later uses a duplicate, so `mpi` may be freed afterwards. `config` may be null.
  * Unless it sets null_peer, MPI_PROC_NULL means GPUWIRE_NO_PEER, so MPI_Cart_shift's results can be used as they are.
  * Reports use the name that `mpi` has now, and give each rank's number in MPI_COMM_WORLD where that differs.
  *
@@ -125,6 +251,7 @@ static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_conf
   } copy;
   const size_t shortest = offsetof(gpuwire_config, null_peer) + sizeof copy.config.null_peer;
   int rank = -1, size = 0, world_rank = -1;
+  gpuwire_mpi_table table;
   gpuwire_status status;
   const char *fault = gpuwire_detail_mpi_fault(mpi, &rank, &size);
   if (fault) {
@@ -142,6 +269,8 @@ static inline gpuwire_status gpuwire_create_mpi(MPI_Comm mpi, const gpuwire_conf
     if (copy.config.world_rank_plus_one == 0 && MPI_Comm_rank(MPI_COMM_WORLD, &world_rank) == MPI_SUCCESS) {
       copy.config.world_rank_plus_one = world_rank + 1;
     }
+    table = gpuwire_mpi_table_of(&mpi);
+    if (!copy.config.mpi) copy.config.mpi = &table;
     config = &copy.config;
   }
   status = gpuwire_create(rank, size, gpuwire_mpi_allreduce, &mpi, config, out);

@@ -181,7 +181,12 @@ pub fn pause(waited: Duration) {
 }
 
 /// Polls until there is a value, or gives `None` at the deadline.
-pub fn poll_for<T>(deadline: Time, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn poll_for<T>(deadline: Time, poll: impl FnMut() -> Option<T>) -> Option<T> {
+    poll_with(deadline, poll, pause)
+}
+
+/// Like `poll_for`. Between polls `idle` gets the time waited so far.
+pub fn poll_with<T>(deadline: Time, mut poll: impl FnMut() -> Option<T>, idle: impl Fn(Duration)) -> Option<T> {
     let began = Time::now();
     loop {
         if let Some(value) = poll() {
@@ -191,7 +196,7 @@ pub fn poll_for<T>(deadline: Time, mut poll: impl FnMut() -> Option<T>) -> Optio
         if now >= deadline {
             return None;
         }
-        pause(now - began);
+        idle(now - began);
     }
 }
 

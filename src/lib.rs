@@ -20,6 +20,9 @@ mod matching;
 #[allow(unsafe_code)]
 mod gpu;
 
+#[allow(unsafe_code)]
+mod mpi;
+
 mod model;
 
 mod logging;

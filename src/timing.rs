@@ -133,6 +133,22 @@ pub const HOST_SLEEP: Duration = millis(20);
 /// Uncommitted posts that follow each other this closely find the NCCL thread awake.
 pub const NCCL_THREAD_LINGER: Duration = micros(300);
 
+// The caller's MPI.
+
+/// A shorter wait leaves MPI alone.
+pub const MPI_PROGRESS_AFTER: Duration = micros(100);
+/// A call for progress that takes this long has moved data, and the wait then does not sleep for a while.
+pub const MPI_BUSY_CALL: Duration = micros(5);
+pub const MPI_BUSY_LINGER: Duration = micros(100);
+/// A caller that has been out of gpuwire for this long is computing, and not polling.
+pub const CALLER_AWAY: Duration = millis(100);
+/// After a failure, what peers still send is thrown away until nothing has come for this long.
+pub const MPI_SILENCE: Duration = millis(50);
+/// How long destroy then waits for MPI to let go of the caller's buffers, which it may never do.
+pub const MPI_RELEASE_PATIENCE: Duration = seconds(3);
+/// How long create stays in MPI's reach for ranks that have yet to come out of its last round.
+pub const LAST_ROUND_PATIENCE: Duration = millis(750);
+
 // GPU resources.
 
 /// How long a call stays for a free or a graph that it can do without.
@@ -194,3 +210,5 @@ assert_shorter!(ELECTION, PRINT_PATIENCE; EXIT_LINGER; "the report is printed be
 assert_shorter!(LEASE_GRACE, TRACE_CLOSE_PATIENCE, PRINT_AT_EXIT, EXIT_LINGER; EXIT_LIMIT; "the monitor exits first");
 assert_shorter!(NCCL_LAST_CHANCE; NCCL_STUCK_AFTER; "an NCCL thread that is only polling aborts by itself");
 assert_shorter!(EXIT_LIMIT; CONSEQUENCE_LIMIT; "a rank that exits for a failure is not blamed");
+assert_shorter!(BUSY_TICK, MAX_POLL_SLEEP; CALLER_AWAY; "a caller that waits is never taken to be away");
+assert_shorter!(LAST_ROUND_PATIENCE; PROMISED; "create's last step ends in time");

@@ -1,5 +1,10 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
+set(other_mpi mpich)
+if(MPI_C_LIBRARIES MATCHES "mpich")
+  set(other_mpi openmpi)
+endif()
+
 add_subdirectory(standin)
 add_subdirectory(suite)
 add_subdirectory(abi)

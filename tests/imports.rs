@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top. Anything else is a single file, and lies below all of these.
-const LAYERS: [&str; 11] =
-    ["capi", "comm", "exec", "route", "monitor", "control", "matching", "gpu", "model", "logging", "os"];
+const LAYERS: [&str; 12] =
+    ["capi", "comm", "exec", "route", "monitor", "control", "matching", "gpu", "mpi", "model", "logging", "os"];
 
 type Module = Vec<String>;
 

@@ -103,7 +103,7 @@ subroutine gpuwire_describe(comm, text)
   call fetch_text(c_describe, comm, text)
 end subroutine gpuwire_describe
 
-!> "nccl", "ipc", "host" or "auto".
+!> "nccl", "ipc", "host", "mpi" or "auto".
 subroutine gpuwire_transport_name(transport, text)
   integer(c_int32_t), intent(in) :: transport
   character(:), allocatable, intent(out) :: text

@@ -31,6 +31,7 @@ subroutine create_from_handle(comm, handle, config, stat, errmsg)
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
   type(gpuwire_config) :: settings
+  type(gpuwire_mpi_table), target :: table
   character(:), allocatable :: problem
   character(MPI_MAX_OBJECT_NAME) :: name
   integer(mpi_integer_kind) :: rank, ranks, world_rank, length, error
@@ -48,6 +49,8 @@ subroutine create_from_handle(comm, handle, config, stat, errmsg)
   if (settings%world_rank_plus_one == 0) settings%world_rank_plus_one = world_rank + 1
   if (settings%null_peer == 0) settings%null_peer = int(MPI_PROC_NULL, c_int32_t)
   user = handle
+  call fill_mpi_table(table, c_loc(user))
+  if (.not. c_associated(settings%mpi)) settings%mpi = c_loc(table)
   call create_callback(comm, int(rank, c_int32_t), int(ranks, c_int32_t), bounded_mpi_sum, c_loc(user), settings, &
     stat, errmsg)
   if (.not. c_associated(comm%handle)) return

@@ -15,19 +15,19 @@ subroutine allreduce_raw_pointer(comm, in, out, count, type, op, stream, stat, e
   if (status == GPUWIRE_OK .and. .not. present(stream)) status = c_wait_stream(comm%handle, c_null_ptr)
   ! On a dead communicator, all that the host form does is to leave NaN in the result.
   if (status /= GPUWIRE_OK .and. .not. present(stream)) then
-    if (is_dead_host_transport(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, op)
+    if (is_dead_on_host_memory(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, op)
   end if
   call conclude('gpuwire_allreduce', status, stat, errmsg)
 end subroutine allreduce_raw_pointer
 
-function is_dead_host_transport(comm)
+function is_dead_on_host_memory(comm)
   type(gpuwire_comm), intent(in) :: comm
-  logical :: is_dead_host_transport
+  logical :: is_dead_on_host_memory
 
-  is_dead_host_transport = .false.
+  is_dead_on_host_memory = .false.
   if (.not. c_associated(comm%handle)) return
-  if (c_transport(comm%handle) == GPUWIRE_TRANSPORT_HOST) is_dead_host_transport = c_check(comm%handle) /= GPUWIRE_OK
-end function is_dead_host_transport
+  if (c_device(comm%handle) < 0) is_dead_on_host_memory = c_check(comm%handle) /= GPUWIRE_OK
+end function is_dead_on_host_memory
 
 subroutine allreduce_raw_integer(comm, in, out, count, type, op, stream, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm

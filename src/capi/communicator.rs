@@ -1,15 +1,14 @@
 //! Creating, asking about and destroying communicators.
 
 use super::constants::gpuwire_status;
-use super::guard::{array, communicator, copy_out, guard, guard_bare, guard_value, null, output, take};
+use super::guard::{array, communicator, copy_out, growing_struct, guard, guard_bare, guard_value, null, output, take};
 use super::handles::gpuwire_comm;
+use super::mpi_table::{gpuwire_mpi_table, read_table};
 use crate::comm::{self, Config};
 use crate::error::{Error, Result};
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-/// No config will ever be longer, so a larger size is an uninitialised one.
-const MAX_CONFIG_BYTES: usize = 4096;
 /// That of gpuwire 1.0, which ended with `null_peer`.
 const FIRST_CONFIG_BYTES: usize = 32;
 
@@ -35,32 +34,21 @@ pub struct gpuwire_config {
     pub null_peer: i32,
     /// This rank's number in the whole job, which reports give beside its number here. The MPI helpers set it.
     pub world_rank_plus_one: i64,
+    /// The caller's MPI, which is copied. Without it, several hosts need NCCL. The MPI helpers set it.
+    pub mpi: *const gpuwire_mpi_table,
 }
 
 unsafe fn read_config(config: *const gpuwire_config) -> Result<Config> {
     if config.is_null() {
         return Ok(Config::default());
     }
-    // SAFETY: every version of the struct starts with its size.
-    let (size, known) = (unsafe { config.cast::<usize>().read() }, size_of::<gpuwire_config>());
-    if size != FIRST_CONFIG_BYTES && !(known..=MAX_CONFIG_BYTES).contains(&size) {
-        return Err(Error::argument(format!(
-            "config.struct_size is {size}; set it to sizeof(gpuwire_config), which is {known}"
-        )));
-    }
-    // SAFETY: the struct is `size` bytes long.
-    let (head, tail) = unsafe { array(config.cast::<u8>(), size, "config") }?.split_at(size.min(known));
-    if tail.iter().any(|&byte| byte != 0) {
-        return Err(Error::argument(format!(
-            "config.struct_size is {size}, and it sets fields that this library, whose config has {known} bytes, does not know"
-        )));
-    }
-    let mut bytes = [0; size_of::<gpuwire_config>()];
-    bytes[..head.len()].copy_from_slice(head);
-    // SAFETY: its fields are numbers, for which any bytes will do.
-    let gpuwire_config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, .. } =
-        unsafe { bytes.as_ptr().cast::<gpuwire_config>().read_unaligned() };
-    Ok(Config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one })
+    // SAFETY: it starts with its size, and its fields are numbers and a pointer.
+    let gpuwire_config {
+        timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, mpi, ..
+    } = unsafe { growing_struct(config, ["config.", "gpuwire_config"], FIRST_CONFIG_BYTES) }?;
+    // SAFETY: the header's contract.
+    let mpi = (!mpi.is_null()).then(|| unsafe { read_table(mpi) }).transpose()?;
+    Ok(Config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, mpi })
 }
 
 /// Creates a communicator. Collective. `config` may be NULL, for all defaults.
@@ -118,7 +106,7 @@ pub unsafe extern "C" fn gpuwire_set_timeout(comm: *mut gpuwire_comm, timeout_s:
 /// Frees the communicator and sets `*comm` to NULL, whatever it returns. A null handle is fine. Not collective.
 ///
 /// A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
-/// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; else `GPUWIRE_ERR_TIMEOUT`.
+/// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_destroy(comm: *mut *mut gpuwire_comm) -> gpuwire_status {
     // SAFETY: the header's contract.
@@ -146,7 +134,7 @@ pub unsafe extern "C" fn gpuwire_transport(comm: *const gpuwire_comm) -> i32 {
     guard_value("gpuwire_transport", -1, || Ok(unsafe { communicator(comm) }?.transport as i32))
 }
 
-/// This rank's CUDA device, or -1 on the host transport and for a null handle.
+/// This rank's CUDA device, or -1 where groups hold host memory and for a null handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_device(comm: *const gpuwire_comm) -> i32 {
     // SAFETY: the header's contract.

@@ -34,7 +34,8 @@ pub const GPUWIRE_ERR_INTERNAL: gpuwire_status = 11;
 /// Time ran out on this rank's own GPU work, or on its planning of a very large group, not on a peer: call again.
 pub const GPUWIRE_ERR_BUSY: gpuwire_status = 12;
 
-/// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one.
+/// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one. Where none
+/// of those can start, it is MPI.
 pub const GPUWIRE_TRANSPORT_AUTO: i32 = 0;
 /// Device memory, a GPU for each rank, any number of hosts.
 pub const GPUWIRE_TRANSPORT_NCCL: i32 = 1;
@@ -42,6 +43,9 @@ pub const GPUWIRE_TRANSPORT_NCCL: i32 = 1;
 pub const GPUWIRE_TRANSPORT_IPC: i32 = 2;
 /// Host memory, one host; no GPU is needed.
 pub const GPUWIRE_TRANSPORT_HOST: i32 = 3;
+/// Any hosts, through the caller's MPI: device memory if the ranks have selected GPUs, else host memory. Chosen by
+/// AUTO, it still uses shared memory or the GPU within a host. Asked for, it sends everything through MPI.
+pub const GPUWIRE_TRANSPORT_MPI: i32 = 4;
 
 pub const GPUWIRE_ON_FAILURE_RETURN: i32 = 0;
 /// Tell the peers, print the report, and `_exit(GPUWIRE_EXIT_STATUS)` with the streams still held.
@@ -72,7 +76,7 @@ const _: () = {
     assert!(GPUWIRE_MAX_DIMS as usize == crate::model::MAX_DIMS);
     assert!(GPUWIRE_MAX_UNFINISHED as u64 == crate::matching::MAX_UNFINISHED);
     assert!(GPUWIRE_TRANSPORT_NCCL == Transport::Nccl as i32 && GPUWIRE_TRANSPORT_IPC == Transport::Ipc as i32);
-    assert!(GPUWIRE_TRANSPORT_HOST == Transport::Host as i32);
+    assert!(GPUWIRE_TRANSPORT_HOST == Transport::Host as i32 && GPUWIRE_TRANSPORT_MPI == Transport::Mpi as i32);
     assert!(GPUWIRE_ON_FAILURE_RETURN == 0 && GPUWIRE_ON_FAILURE_EXIT == 1);
     assert!(
         GPUWIRE_VERSION_MAJOR == 1 && GPUWIRE_VERSION_MINOR >= 0 && GPUWIRE_VERSION_PATCH >= 0,
@@ -105,7 +109,7 @@ pub extern "C" fn gpuwire_status_name(status: gpuwire_status) -> *const c_char {
     status_name(status).as_ptr()
 }
 
-/// "auto", "nccl", "ipc" or "host", as in the variable GPUWIRE_TRANSPORT. Static, and never NULL.
+/// "auto", "nccl", "ipc", "host" or "mpi", as in the variable GPUWIRE_TRANSPORT. Static, and never NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuwire_transport_name(transport: i32) -> *const c_char {
     let name = match transport {
@@ -113,6 +117,7 @@ pub extern "C" fn gpuwire_transport_name(transport: i32) -> *const c_char {
         GPUWIRE_TRANSPORT_NCCL => c"nccl",
         GPUWIRE_TRANSPORT_IPC => c"ipc",
         GPUWIRE_TRANSPORT_HOST => c"host",
+        GPUWIRE_TRANSPORT_MPI => c"mpi",
         _ => c"unknown transport",
     };
     name.as_ptr()

@@ -47,7 +47,8 @@ pub unsafe extern "C" fn gpuwire_report(comm: *const gpuwire_comm, text: *mut c_
 }
 
 /// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
-/// out first. Zero polls. It does not vouch for the data. Any thread.
+/// out first. Zero polls. It does not vouch for the data. Any thread; but to get buffers back from MPI, one that may
+/// call MPI.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_drain(comm: *mut gpuwire_comm, timeout_s: f64) -> gpuwire_status {
     // SAFETY: the header's contract.

@@ -169,6 +169,9 @@ pub unsafe extern "C" fn gpuwire_group_destroy(group: *mut *mut gpuwire_group) -
 /// A communicator's groups and reductions run in posting order, whatever their streams, so put all the sends and
 /// receives of one exchange in one group. A post takes a snapshot: the group may be changed or posted again at once.
 ///
+/// Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
+/// moves during later gpuwire and MPI calls.
+///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_start(group: *mut gpuwire_group, stream: *mut c_void) -> gpuwire_status {
@@ -176,8 +179,9 @@ pub unsafe extern "C" fn gpuwire_start(group: *mut gpuwire_group, stream: *mut c
     guard("gpuwire_start", || unsafe { group_of(group) }?.start(stream_of(stream)))
 }
 
-/// Holds the stream's later work until the group's last start is done. It does not block, and on the host
-/// transport it does nothing: only `gpuwire_wait` says that the data is there.
+/// Holds the stream's later work until the group's last start is done. For host memory it does nothing: only
+/// `gpuwire_wait` says that the data is there. It blocks only until device memory has come through MPI, and not
+/// under MPI_THREAD_MULTIPLE.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -219,7 +223,7 @@ pub unsafe extern "C" fn gpuwire_test(group: *mut gpuwire_group, done: *mut i32)
 }
 
 /// A bounded cudaStreamSynchronize that also vouches for every exchange and reduction that has completed.
-/// On the host transport it waits for all that has been posted.
+/// For host memory it waits for all that has been posted.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@ use crate::os::floating_point::DefaultEnvironment;
 use crate::timing::PRINT_PATIENCE;
 use crate::{logging, text};
 use std::ffi::c_char;
+use std::mem::MaybeUninit;
 
 /// Runs an export whose errors say for themselves where they come from.
 pub fn guard_bare(call: impl FnOnce() -> Result<()>) -> gpuwire_status {
@@ -79,6 +80,36 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
         }
         // SAFETY: it points to `count` values.
         _ => Ok(unsafe { std::slice::from_raw_parts(pointer, count) }),
+    }
+}
+
+/// Reads a struct that starts with its size and grows from release to release. Fields that it lacks are zero.
+/// `first_size` is its size in the first release, and `prefix` leads to its fields in an error.
+///
+/// # Safety
+/// It is as long as it says, and any bytes are a `T`.
+pub unsafe fn growing_struct<T>(pointer: *const T, [prefix, name]: [&str; 2], first_size: usize) -> Result<T> {
+    /// None will ever be longer, so a larger size is an uninitialised one.
+    const MAX_BYTES: usize = 4096;
+    // SAFETY: every version starts with its size.
+    let (size, known) = (unsafe { pointer.cast::<usize>().read() }, size_of::<T>());
+    if size != first_size && !(known..=MAX_BYTES).contains(&size) {
+        return Err(Error::argument(format!(
+            "{prefix}struct_size is {size}; set it to sizeof({name}), which is {known}"
+        )));
+    }
+    // SAFETY: it is `size` bytes long.
+    let (head, tail) = unsafe { array(pointer.cast::<u8>(), size, name) }?.split_at(size.min(known));
+    if tail.iter().any(|&byte| byte != 0) {
+        return Err(Error::argument(format!(
+            "{prefix}struct_size is {size}, and it sets fields that this library, whose {name} has {known} bytes, does not know"
+        )));
+    }
+    let mut value = MaybeUninit::<T>::zeroed();
+    // SAFETY: the head is no longer than a `T`, and any bytes will do.
+    unsafe {
+        value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(head.as_ptr(), head.len());
+        Ok(value.assume_init())
     }
 }
 

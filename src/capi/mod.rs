@@ -11,5 +11,6 @@ mod group;
 mod guard;
 mod handles;
 mod last_error;
+mod mpi_table;
 mod reduction;
 mod reports;

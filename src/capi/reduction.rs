@@ -44,8 +44,8 @@ unsafe fn operands_of(reduction: Reduction, input: *const c_void, output: *mut c
 /// Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
 ///
 /// `gpuwire_wait_stream` completes it. `in` may equal `out`. Every rank gets bitwise the same result. It is the
-/// same run after run too, except for a floating-point sum over NCCL of more than 4 KiB, or of more than 1 MiB from
-/// all ranks together. Integer sums wrap.
+/// same run after run too, except for a floating-point sum of more than 4 KiB, or of more than 1 MiB from all ranks
+/// together: over NCCL, or if the ranks are placed on other hosts. Integer sums wrap.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]

@@ -1,7 +1,7 @@
 //! The parts of a communicator that run in the background, and so must be torn down.
 
-use crate::clock::{self, Time};
-use crate::exec::Backends;
+use crate::clock::Time;
+use crate::exec::{Backends, Holder};
 use crate::monitor::Monitor;
 use crate::os::segment::SharedRange;
 use crate::os::thread::join_by;
@@ -20,18 +20,18 @@ pub struct Background {
 }
 
 impl Background {
-    /// Says whether nothing touches the caller's buffers any more.
-    pub fn tear_down(self, deadline: Time) -> bool {
+    /// Says what still touches the caller's buffers.
+    pub fn tear_down(self, deadline: Time) -> Option<Holder> {
         let last_moment = deadline + OVERTIME;
         self.monitor.stop(deadline);
         join_by(self.monitor_thread, last_moment);
-        let is_quiet = self.backends.is_none_or(|backends| {
-            let is_quiet = clock::poll_until(last_moment, || backends.is_quiet());
+        let holder = self.backends.and_then(|backends| {
+            let holder = backends.await_release(last_moment);
             backends.close(deadline.max(Time::now() + MIN_FINALIZE));
-            is_quiet
+            holder
         });
         let patience = last_moment.min(Time::now() + JOIN_PATIENCE);
-        clock::poll_until(patience, || self.threads.iter().all(JoinHandle::is_finished));
+        self.monitor.poll_until(patience, || self.threads.iter().all(JoinHandle::is_finished));
         let (ended, left): (Vec<_>, Vec<_>) = self.threads.into_iter().partition(JoinHandle::is_finished);
         if ended.into_iter().filter_map(|thread| thread.join().err()).count() > 0 {
             log::error!("a bug in gpuwire: one of rank {}'s threads panicked", self.monitor.topology.rank);
@@ -45,6 +45,6 @@ impl Background {
                 self.monitor.topology.rank
             );
         }
-        is_quiet
+        holder
     }
 }

@@ -7,7 +7,8 @@ use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, Operands, Plan, StreamOrder};
 use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
-use crate::model::{Buffer, Element, Memory, Origin, Purpose, Reduction};
+use crate::model::{Buffer, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
+use crate::os::bytes::HeapBytes;
 use crate::route::device::{Device, validate_host_memory};
 use crate::route::host_copy;
 
@@ -136,13 +137,34 @@ impl CallState {
         self.reduce_host_memory(Reduction::BARRIER, &[Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
     }
 
+    /// Beside NCCL, which takes over for good once some rank cannot call MPI. The input is then as it was.
+    fn try_through_mpi(
+        &mut self,
+        reduction: Reduction,
+        buffers: &[Buffer; 2],
+        (purpose, origin): (Purpose, Origin),
+        deadline: Time,
+    ) -> Result<bool> {
+        let bytes = if buffers[0].layout() == buffers[1].layout() { reduction.bytes() } else { 0 };
+        let copy = HeapBytes::new(bytes).ok_or_else(|| Error::unsupported("there is no memory for the reduction"))?;
+        let input = copy.raw().slice(0, bytes);
+        host_copy::pack(&buffers[0], 0, input);
+        let (executor, plan) = self.plan_reduction(reduction, &Operands::Host(*buffers), purpose, deadline)?;
+        self.has_lost_mpi = !executor.try_to_reduce(plan, origin, deadline)?;
+        if self.has_lost_mpi {
+            host_copy::unpack(input, &buffers[1], 0);
+            log::info!("a rank cannot call MPI here, so reductions in host memory pass through the GPU from now on");
+        }
+        Ok(!self.has_lost_mpi)
+    }
+
     /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
     fn reduce_host_memory(
         &mut self,
         reduction: Reduction,
         buffers: &[Buffer; 2],
         purpose: impl Fn(u64) -> Purpose,
-        origin: Origin,
+        mut origin: Origin,
         deadline: Time,
     ) -> Result<()> {
         // Until something has been posted, running out of time is only BUSY.
@@ -150,6 +172,12 @@ impl CallState {
         let Some(device) = self.executor.backends.staging_device() else {
             return self.reduce_now(reduction, &Operands::Host(*buffers), (purpose(0), origin), deadline);
         };
+        if self.executor.backends.routing.carries(MemoryKind::Host) && !self.has_lost_mpi {
+            if self.try_through_mpi(reduction, buffers, (purpose(0), origin), deadline)? {
+                return Ok(());
+            }
+            origin = Origin::SameCall;
+        }
         let bounce = device.bounce.raw();
         for part in 0..reduction.bytes().div_ceil(bounce.bytes()).max(1) {
             let skip = part * bounce.bytes();

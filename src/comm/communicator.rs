@@ -3,9 +3,9 @@
 use super::background::Background;
 use super::settings::Settings;
 use super::state::Shared;
-use crate::clock::{self, Time, Timeout};
+use crate::clock::{Time, Timeout};
 use crate::error::{Code, Error, Result};
-use crate::exec::{Backends, Executor};
+use crate::exec::{Backends, Executor, Holder};
 use crate::gpu::Stream;
 use crate::logging::KeepWriter;
 use crate::model::{Name, Transport};
@@ -14,6 +14,8 @@ use crate::{Rank, text};
 
 /// Longer reasons for an abort are cut.
 const MAX_REASON_BYTES: usize = 4096;
+const HELD_BY_MPI: &str = "MPI still holds the buffer of a large message, and cannot be made to let go; it does once the \
+                           peer has called gpuwire_drain or gpuwire_destroy, but never if the peer is dead";
 
 pub struct Communicator {
     pub(super) shared: Shared,
@@ -35,7 +37,7 @@ impl Communicator {
         description: String,
     ) -> Communicator {
         Communicator {
-            transport: backends.transport,
+            transport: backends.routing.transport,
             shared: Shared::new(Executor::new(backends), settings.null_peer),
             background,
             default_timeout: settings.default_timeout,
@@ -109,15 +111,20 @@ impl Communicator {
     pub fn drain(&self, seconds: f64) -> Result<()> {
         self.shared.refuse_in_child()?;
         let deadline = Timeout::from_seconds(seconds)?.map_or_else(Time::now, Timeout::deadline);
-        let is_quiet = |backends: &Backends| {
+        let Some(backends) = &self.background.backends else { return Ok(()) };
+        let mut holder = None;
+        backends.monitor.poll_until(deadline, || {
             backends.poll();
             backends.note_awaited(backends.monitor.progress.done());
-            backends.is_quiet()
+            holder = backends.holder();
+            holder.is_none()
+        });
+        let cause = match holder {
+            None => return Ok(()),
+            Some(Holder::Exchanges) => "exchanges still use its buffers",
+            Some(Holder::Mpi) => HELD_BY_MPI,
         };
-        match clock::poll_until(deadline, || self.background.backends.iter().all(is_quiet)) {
-            true => Ok(()),
-            false => Err(Error::new(Code::Busy, format!("rank {}: exchanges still use its buffers", self.rank()))),
-        }
+        Err(Error::new(Code::Busy, format!("rank {}: {cause}", self.rank())))
     }
 
     pub fn destroy(self) -> Result<()> {
@@ -132,12 +139,13 @@ impl Communicator {
         let state = self.shared.lock()?.take();
         state.into_iter().for_each(|state| state.executor.backends.close_trace());
         let deadline = self.background.monitor.extended(deadline);
-        if self.background.tear_down(deadline) {
-            return Ok(());
-        }
-        let text = format!(
-            "rank {rank}: after {timeout} its stream still holds exchanges; synchronise it before freeing their buffers"
-        );
-        Err(Error::new(Code::Timeout, text))
+        let cause = match self.background.tear_down(deadline) {
+            None => return Ok(()),
+            Some(Holder::Exchanges) => {
+                format!("after {timeout} its stream still holds exchanges; synchronise it before freeing their buffers")
+            }
+            Some(Holder::Mpi) => format!("{HELD_BY_MPI}; keep the buffers until MPI has ended"),
+        };
+        Err(Error::new(Code::Timeout, format!("rank {rank}: {cause}")))
     }
 }

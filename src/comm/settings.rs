@@ -4,6 +4,7 @@ use crate::Rank;
 use crate::clock::Timeout;
 use crate::error::{Error, Result};
 use crate::model::Transport;
+use crate::mpi::Callbacks;
 use crate::text::printable;
 use log::LevelFilter;
 
@@ -16,6 +17,7 @@ pub struct Config {
     pub device_plus_one: i32,
     pub null_peer: i32,
     pub world_rank_plus_one: i64,
+    pub mpi: Option<Callbacks>,
 }
 
 /// Gives a variable's value without the space round it, or `None` if it is unset or blank.
@@ -100,7 +102,7 @@ impl Config {
             Err(Error::argument(format!("config.{field} is {value}; it must be {rule}")))
         };
         if transport.is_none() && self.transport != 0 {
-            return refuse("transport", self.transport.into(), "GPUWIRE_TRANSPORT_AUTO, _NCCL, _IPC or _HOST");
+            return refuse("transport", self.transport.into(), "GPUWIRE_TRANSPORT_AUTO, _NCCL, _IPC, _HOST or _MPI");
         }
         if self.device_plus_one < 0 {
             return refuse("device_plus_one", self.device_plus_one.into(), "a CUDA device's number plus one, or 0");
@@ -156,7 +158,7 @@ mod tests {
     #[test]
     fn a_misspelt_value_is_refused_with_what_is_allowed() {
         let cases = [
-            ("GPUWIRE_TRANSPORT", "ncl", "auto, nccl, ipc, host"),
+            ("GPUWIRE_TRANSPORT", "ncl", "auto, nccl, ipc, host, mpi"),
             ("GPUWIRE_ON_FAILURE", "abort", "return, exit"),
             ("GPUWIRE_LOG", "verbose", "off, error, warn, info, debug, trace"),
             ("GPUWIRE_TIMEOUT_S", "5 min", "number of seconds"),

@@ -45,6 +45,8 @@ pub struct CallState {
     pub free_groups: Vec<usize>,
     /// The most recently used is last.
     pub reductions: Vec<(ReductionKey, Plan)>,
+    /// Beside NCCL: some rank has made a reduction in host memory where it could not call MPI.
+    pub has_lost_mpi: bool,
 }
 
 impl CallState {
@@ -70,8 +72,14 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(executor: Executor, null_peer: Option<i32>) -> Shared {
-        let state =
-            CallState { executor, null_peer, groups: Vec::new(), free_groups: Vec::new(), reductions: Vec::new() };
+        let state = CallState {
+            executor,
+            null_peer,
+            groups: Vec::new(),
+            free_groups: Vec::new(),
+            reductions: Vec::new(),
+            has_lost_mpi: false,
+        };
         Shared { state: Arc::new(Mutex::new(Some(state))), created_in: Generation::current() }
     }
 

@@ -56,6 +56,11 @@ pub enum ControlMessage {
     /// This long ago, an announced delay was holding some rank of the job up.
     DelayNews(Duration),
 
+    /// The speaker is out of create's last round, and has heard the same from its nearer relays.
+    Created,
+    /// Some rank cannot call MPI for this collective, so it and all later ones pass through the GPU.
+    WithoutMpi(u64),
+
     /// Asks to be told when the receive with this sequence number has finished.
     Leaving(u64),
     Received,
@@ -104,6 +109,8 @@ pub struct Finding {
     pub culprit: Option<Identity>,
     /// It rests on what ranks have said, and not on their silence or on a lack of time.
     pub is_conclusive: bool,
+    /// Every rank has posted, so the transfer may only lack calls in which MPI could move it.
+    pub is_all_posted: bool,
     /// As in `Failure`.
     pub is_consequence: bool,
     /// The least `WaitState::held_up` of the ranks that it is about.

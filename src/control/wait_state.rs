@@ -58,6 +58,8 @@ pub struct WaitState {
     /// How long ago its last long wait for a peer ended, or its announced delay. Zero while that delay lasts.
     pub held_up: Option<Duration>,
     pub overrun: Option<Overrun>,
+    /// For how long its caller has been out of gpuwire, with an exchange that moves only in calls.
+    pub away: Option<Duration>,
     pub earlier_failure: Option<EarlierFailure>,
 }
 
@@ -70,7 +72,11 @@ impl WaitState {
     pub fn age_by(&mut self, time: Duration) {
         let posted = self.last_post.iter_mut().map(|post| &mut post.age);
         let overrun = self.overrun.iter_mut().map(|overrun| &mut overrun.age);
-        posted.chain(overrun).chain(&mut self.held_up).for_each(|age| *age = age.saturating_add(time));
+        posted
+            .chain(overrun)
+            .chain(&mut self.held_up)
+            .chain(&mut self.away)
+            .for_each(|age| *age = age.saturating_add(time));
     }
 
     pub fn names_only_ranks_below(&self, size: Rank) -> bool {

@@ -7,15 +7,16 @@ use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Context;
 use crate::gpu::nccl::{Nccl, NcclFeatures};
-use crate::model::{MemoryKind, Name, Topology, Transport};
+use crate::model::{MemoryKind, Name, Schedule, Topology};
 use crate::monitor::{Monitor, Supervised};
 use crate::os::segment::SharedRange;
 use crate::route::device::Device;
 use crate::route::direct::{self, Direct};
+use crate::route::mpi::{MpiRoute, Staging};
 use crate::route::nccl::{NcclReducer, NcclRoute, NcclSplit};
 use crate::route::shm::{self, Shm};
-use crate::route::{AddressExchange, Reducer, RouteKind, Routes, routes_for};
-use crate::timing::NCCL_THREAD_LINGER;
+use crate::route::{AddressExchange, Reducer, RouteKind, Routes, Routing};
+use crate::timing::{MPI_RELEASE_PATIENCE, MPI_SILENCE, NCCL_THREAD_LINGER};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -34,12 +35,15 @@ pub struct SharedLayout {
 }
 
 impl SharedLayout {
-    pub fn of(transport: Transport, topology: &Topology) -> SharedLayout {
-        let uses = |memory, kind| routes_for(transport, memory, topology.is_one_host()).contains(&kind);
+    pub fn of(routing: Routing, topology: &Topology) -> SharedLayout {
         let ranks = topology.local_size();
         SharedLayout {
-            bytes_for_each_channel: if uses(MemoryKind::Host, RouteKind::Shm) { shm::ring_bytes(ranks) } else { 0 },
-            bytes_for_the_host: if uses(MemoryKind::Device, RouteKind::Direct) {
+            bytes_for_each_channel: if routing.uses(MemoryKind::Host, RouteKind::Shm) {
+                shm::ring_bytes(ranks)
+            } else {
+                0
+            },
+            bytes_for_the_host: if routing.uses(MemoryKind::Device, RouteKind::Direct) {
                 direct::shared_bytes(ranks)
             } else {
                 0
@@ -48,10 +52,19 @@ impl SharedLayout {
     }
 }
 
+/// What still uses the caller's buffers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    Exchanges,
+    /// It cannot cancel a send.
+    Mpi,
+}
+
 #[derive(Clone)]
 pub struct Backends {
     pub monitor: Arc<Monitor>,
-    pub transport: Transport,
+    pub routing: Routing,
+    pub(super) schedule: Arc<Schedule>,
     /// `None` if host memory cannot reach every rank.
     pub(super) host: Option<Arc<HostQueue>>,
     pub(super) device: Option<Arc<DeviceQueue>>,
@@ -65,20 +78,33 @@ impl Backends {
     /// The threads that it starts end when it has been closed and dropped.
     pub fn open(
         monitor: &Arc<Monitor>,
-        transport: Transport,
+        routing: Routing,
         (libraries, shared, trace): (Libraries, SharedRange, Option<Trace>),
         threads: &mut Vec<JoinHandle<()>>,
         deadline: Time,
     ) -> Result<(Backends, AddressExchanges)> {
         let topology = &monitor.topology;
-        let mut backends =
-            Backends { monitor: monitor.clone(), transport, host: None, device: None, trace: trace.map(Arc::new) };
-        if routes_for(transport, MemoryKind::Host, topology.is_one_host()).contains(&RouteKind::Shm) {
-            let mut routes = Routes::new(topology.clone(), transport, MemoryKind::Host);
-            routes.all.push((RouteKind::Shm, Arc::new(Shm::new(monitor.clone()))));
+        let schedule = Arc::new(Schedule::new(topology));
+        let mut backends = Backends {
+            monitor: monitor.clone(),
+            routing,
+            schedule: schedule.clone(),
+            host: None,
+            device: None,
+            trace: trace.map(Arc::new),
+        };
+        let is_staged = routing.uses(MemoryKind::Device, RouteKind::Mpi);
+        if routing.carries(MemoryKind::Host) {
+            let mut routes = Routes::new(topology.clone(), routing, MemoryKind::Host);
+            if routing.uses(MemoryKind::Host, RouteKind::Shm) {
+                routes.all.push((RouteKind::Shm, Arc::new(Shm::new(monitor.clone()))));
+            }
+            if routing.uses(MemoryKind::Host, RouteKind::Mpi) {
+                routes.all.push((RouteKind::Mpi, Arc::new(MpiRoute::new(monitor.clone()))));
+            }
             let host = backends.host.insert(HostQueue::new(monitor, routes));
-            // Beside a GPU it carries only barriers and reductions, which are ten times quicker without the GPU.
-            if transport.memory() == MemoryKind::Host {
+            // Otherwise it carries only what the caller stays for, such as barriers and reductions.
+            if routing.memory == MemoryKind::Host || is_staged && host.moves_mpi_by_itself() {
                 threads.push(host.start_progress_thread()?);
             }
         }
@@ -90,13 +116,17 @@ impl Backends {
                 Ok((library, worker))
             });
             let (nccl, features, topology) = (nccl.transpose()?, libraries.nccl_features, topology.clone());
+            let host = backends.host.clone();
             let (queue, found) = Device::open(context, monitor, threads, deadline, move |device| {
-                let mut routes = Routes::new(topology.clone(), transport, MemoryKind::Device);
+                let mut routes = Routes::new(topology.clone(), routing, MemoryKind::Device);
                 let (mut exchanges, mut reducer): (AddressExchanges, Option<Arc<dyn Reducer>>) = (Vec::new(), None);
-                if routes_for(transport, MemoryKind::Device, topology.is_one_host()).contains(&RouteKind::Direct) {
+                if routing.uses(MemoryKind::Device, RouteKind::Direct) {
                     let route = Arc::new(Direct::new(&device, &shared)?);
                     routes.all.push((RouteKind::Direct, route.clone()));
                     exchanges.push(route);
+                }
+                if is_staged {
+                    routes.all.push((RouteKind::Mpi, Arc::new(Staging::new(device.clone(), schedule))));
                 }
                 if let Some((library, worker)) = nccl {
                     let route = Arc::new(NcclRoute::new(&device, library, features, worker));
@@ -105,11 +135,15 @@ impl Backends {
                     exchanges.push(route.clone());
                     exchanges.extend(NcclSplit::new(&route).map(|split| Arc::new(split) as _));
                 }
-                Ok((Arc::new(DeviceQueue::new(device, routes, reducer)?), exchanges))
+                Ok((Arc::new(DeviceQueue::new(device, routes, reducer, host)?), exchanges))
             })?;
             (backends.device, exchanges) = (Some(queue), found);
         }
         monitor.supervise(Arc::new(backends.clone()));
+        if let Some(mpi) = monitor.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi)) {
+            let backends = backends.clone();
+            mpi.set_last_work(Some(Box::new(move || backends.finish_with_mpi())));
+        }
         Ok((backends, exchanges))
     }
 
@@ -121,9 +155,9 @@ impl Backends {
         self.device.as_ref().expect("operations on device memory are planned only with a GPU")
     }
 
-    /// The GPU through which host memory has to pass, if it has no routes of its own.
+    /// The GPU through which host memory passes between hosts, unless MPI can carry it.
     pub fn staging_device(&self) -> Option<Arc<Device>> {
-        self.host.is_none().then(|| self.device_queue().device.clone())
+        self.reducing_device().filter(|_| !self.routing.is_one_host)
     }
 
     /// The GPU of a route that reduces by itself, and connects for that on first use.
@@ -133,9 +167,36 @@ impl Backends {
 
     /// Moves what it can without waiting.
     pub fn poll(&self) {
-        if self.transport.memory() == MemoryKind::Host {
+        if self.routing.memory == MemoryKind::Host {
             self.host_queue().poll();
+        } else if self.needs_caller() {
+            self.host_queue().poll();
+            let queued = self.device_queue().queue_deferred(self.monitor.timeout().deadline());
+            queued.unwrap_or_else(|error| self.monitor.report_error(error));
         }
+    }
+
+    /// Whether the last operation stands still unless the caller is in a call. No other can be unfinished then.
+    #[inline]
+    pub(super) fn needs_caller(&self) -> bool {
+        self.monitor.progress.caller_passes() != 0 || self.device.as_ref().is_some_and(|queue| queue.has_deferred())
+    }
+
+    /// Moves such an operation until `is_over`. `expected` is as for `Monitor::await_operation`.
+    pub(super) fn drive(&self, expected: Option<u64>, deadline: Time, is_over: impl Fn() -> bool) -> Result<()> {
+        self.host_queue().drive(expected, deadline, || {
+            self.device.iter().try_for_each(|queue| queue.queue_deferred(deadline)).map(|()| is_over())
+        })
+    }
+
+    /// At the start of `MPI_Finalize`. What has been posted needs no wait before that, on any transport.
+    fn finish_with_mpi(&self) {
+        let (host, deadline) = (self.host_queue(), self.monitor.timeout().deadline());
+        if !self.monitor.is_failing() && !host.is_idle() {
+            let finished = self.drive(None, deadline, || host.is_idle() && !self.needs_caller());
+            finished.unwrap_or_else(|error| drop(self.monitor.fail(error.within("in MPI_Finalize"))));
+        }
+        host.close_routes(deadline.max(Time::now() + MPI_SILENCE));
     }
 
     /// The caller has asked after this operation, and so after all before it.
@@ -153,9 +214,24 @@ impl Backends {
         self.trace.iter().for_each(|trace| trace.set_heading(self.monitor.topology.heading(name)));
     }
 
-    /// Whether nothing touches the caller's buffers any more.
-    pub fn is_quiet(&self) -> bool {
-        self.host.iter().all(|host| host.is_quiet()) && self.device.iter().all(|queue| queue.device.is_quiet())
+    /// `None` once nothing touches the caller's buffers any more.
+    pub fn holder(&self) -> Option<Holder> {
+        let is_quiet = self.host.iter().all(|host| host.is_quiet());
+        let is_released = is_quiet && self.host.iter().all(|host| host.is_released());
+        match is_quiet && self.device.iter().all(|queue| queue.device.is_quiet()) {
+            true => (!is_released).then_some(Holder::Mpi),
+            false => Some(Holder::Exchanges),
+        }
+    }
+
+    /// Waits until there is no holder, but only a little for MPI, which may never let go.
+    pub fn await_release(&self, deadline: Time) -> Option<Holder> {
+        let (mut holder, patience) = (None, Time::now() + MPI_RELEASE_PATIENCE);
+        self.monitor.poll_until(deadline, || {
+            holder = self.holder();
+            holder.is_none_or(|holder| holder == Holder::Mpi && Time::now() >= patience)
+        });
+        holder
     }
 
     pub fn close_trace(&self) {
@@ -164,6 +240,7 @@ impl Backends {
 
     /// Lets go of everything, in the background. The monitor must have stopped.
     pub fn close(self, deadline: Time) {
+        self.monitor.mpi.iter().for_each(|mpi| mpi.set_last_work(None));
         self.host.into_iter().for_each(|host| host.close(deadline));
         self.device.into_iter().for_each(|queue| queue.close(deadline));
     }

@@ -62,6 +62,7 @@ impl Executor {
     pub fn begin(&self) -> Result<CallTimes> {
         let times = self.times();
         self.monitor().verdict()?;
+        self.attend(self.last_posted, None, times.deadline)?;
         self.await_planners(times.deadline).map(|()| times)
     }
 
@@ -106,7 +107,15 @@ impl Executor {
     }
 
     /// Gives the operation's number.
-    pub fn post(
+    #[inline]
+    pub fn post(&mut self, plan: &Plan, origin: Origin, order: StreamOrder, times: CallTimes) -> Result<u64> {
+        match plan.work.on_host().filter(|work| work.needs_mpi || work.needs_caller) {
+            Some(work) => self.post_through_mpi(plan, work.needs_caller, origin, order, times),
+            None => self.submit(plan, origin, order, times),
+        }
+    }
+
+    pub(super) fn submit(
         &mut self,
         plan: &Plan,
         origin: Origin,
@@ -114,18 +123,18 @@ impl Executor {
         CallTimes { began, deadline }: CallTimes,
     ) -> Result<u64> {
         if self.last_posted - self.monitor().progress.done() >= MAX_UNFINISHED {
-            self.await_done(self.backends.transport.memory(), self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
+            self.await_done(self.backends.routing.memory, self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
         }
         if let Work::Device(work) = &plan.work {
-            self.backends.device_queue().await_room(&**work, order, deadline)?;
+            self.backends.device_queue().await_room(work, order, deadline)?;
         }
         let request = self.monitor().enter(&plan.operation, origin, deadline)?;
         self.last_posted = request.number;
         match &plan.work {
-            Work::Host(stages) => self.backends.host_queue().launch(stages, request.number, order.stream().is_none()),
+            Work::Host(work) => self.backends.host_queue().launch(work, request.number, order.stream().is_none()),
             Work::Device(work) => {
                 // The peers expect it now, so no error can leave the communicator usable.
-                let launched = self.backends.device_queue().streams.launch(work, &request, order, deadline);
+                let launched = self.backends.device_queue().launch(work, &request, order, deadline);
                 launched.map_err(|error| self.monitor().fail(error))?;
             }
         }
@@ -144,11 +153,18 @@ impl Executor {
             .map_err(|error| self.monitor().fail(error))
     }
 
-    fn part_of_call(&self, deadline: Time) -> CallTimes {
+    pub(super) fn part_of_call(&self, deadline: Time) -> CallTimes {
         CallTimes { began: self.backends.trace.as_ref().map_or(Duration::ZERO, |_| clock::monotonic()), deadline }
     }
 
-    fn await_done(&self, memory: MemoryKind, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
+    pub(super) fn await_done(
+        &self,
+        memory: MemoryKind,
+        number: u64,
+        expected: Option<u64>,
+        deadline: Time,
+    ) -> Result<()> {
+        self.attend(number, expected, deadline)?;
         match memory {
             MemoryKind::Host => self.backends.host_queue().wait(number, expected, deadline),
             MemoryKind::Device => self.backends.device_queue().wait(number, expected, deadline),
@@ -156,7 +172,7 @@ impl Executor {
     }
 
     /// Ends a wait: OK only if all that has completed delivered the right bytes.
-    fn confirm(&self, call: &str, times: CallTimes, waited: Result<()>) -> Result<()> {
+    pub(super) fn confirm(&self, call: &str, times: CallTimes, waited: Result<()>) -> Result<()> {
         let outcome = waited.and_then(|()| self.monitor().confirm(times.deadline));
         self.trace_call(call, times);
         outcome
@@ -175,7 +191,7 @@ impl Executor {
     /// Waits until the operation and all before it have delivered the right bytes.
     pub fn finish(&self, number: u64, deadline: Time) -> Result<()> {
         let times = self.part_of_call(deadline);
-        self.confirm("wait", times, self.await_done(self.backends.transport.memory(), number, None, deadline))
+        self.confirm("wait", times, self.await_done(self.backends.routing.memory, number, None, deadline))
     }
 
     /// `finish`, as a call of the application's.
@@ -196,6 +212,7 @@ impl Executor {
 
     /// Whether `finish` would give OK at once.
     pub fn test(&self, number: u64) -> Result<bool> {
+        let _reservation = self.reserve_for(number)?;
         self.backends.poll();
         let done = self.monitor().progress.done();
         let is_confirmed = self.monitor().is_confirmed(&mut None);
@@ -219,7 +236,11 @@ impl Executor {
 
     /// Holds the stream's later work until the operation is done. Nothing holds the host's.
     pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
-        self.backends.device.as_ref().map_or(Ok(()), |queue| queue.streams.join(number, stream))
+        let Some(queue) = &self.backends.device else { return Ok(()) };
+        if queue.has_deferred() {
+            self.attend(number, None, self.times().deadline)?;
+        }
+        queue.streams.join(number, stream)
     }
 
     pub fn warm_up(&mut self, mut peers: BTreeSet<Rank>, deadline: Time) -> Result<()> {
@@ -228,6 +249,10 @@ impl Executor {
             return Ok(());
         }
         let plan = self.backends.plan_warm_up(peers, deadline)?;
+        let needs_caller = plan.work.on_host().is_some_and(|work| work.needs_caller);
+        if needs_caller {
+            self.finish(self.last_posted, deadline)?;
+        }
         if self.monitor().progress.done() == self.last_posted {
             return self.post_and_finish(&plan, Origin::Call, deadline);
         }
@@ -240,10 +265,13 @@ impl Executor {
         self.monitor().verdict()?;
         let finished = self
             .await_planners(deadline)
-            .and_then(|()| self.await_done(self.backends.transport.memory(), self.last_posted, None, deadline));
+            .and_then(|()| self.await_done(self.backends.routing.memory, self.last_posted, None, deadline));
         finished.map_err(|error| match error.code {
             Code::Busy => {
                 Error::new(Code::Timeout, "gpuwire_destroy ran out of time with exchanges queued behind other work")
+            }
+            Code::Unsupported => {
+                Error::new(Code::System, format!("gpuwire_destroy cannot finish the last exchange: {}", error.text))
             }
             _ => error,
         })?;

@@ -12,7 +12,7 @@ const MAX_MESSAGES: usize = 1 << 22;
 /// 4 PiB, so that no sum of sizes overflows.
 const MAX_GROUP_BYTES: u64 = 1 << 52;
 
-pub(super) const SELECT_A_GPU: &str = "but this communicator uses the host transport; to use a GPU, \
+pub(super) const SELECT_A_GPU: &str = "but this communicator moves host memory; to use a GPU, \
                                        call cudaSetDevice before gpuwire_create, or set device_plus_one";
 
 /// Only the list for the transport's kind of memory is used.
@@ -53,7 +53,7 @@ impl Messages {
         if self.count() == MAX_MESSAGES || bytes > MAX_GROUP_BYTES {
             return Err(Error::argument(format!("a group holds at most {MAX_MESSAGES} messages and 4 PiB")));
         }
-        match backends.transport.memory() {
+        match backends.routing.memory {
             MemoryKind::Host => {
                 validate_host_memory(message.memory.layout(), SELECT_A_GPU)?;
                 try_reserve(&mut self.on_host, 1)?;

@@ -2,6 +2,7 @@
 //! to the host's engine, and waits for it.
 
 mod backends;
+mod callers_mpi;
 mod device;
 mod executor;
 mod host;
@@ -10,7 +11,7 @@ mod planning;
 mod trace;
 mod trace_file;
 
-pub use backends::{Backends, Libraries, SharedLayout};
+pub use backends::{Backends, Holder, Libraries, SharedLayout};
 pub use device::StreamOrder;
 pub use executor::Executor;
 pub use messages::Messages;

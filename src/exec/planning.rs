@@ -1,6 +1,8 @@
 //! Turns messages and reductions into plans. None of it posts anything, so it may run on any thread.
 
 use super::backends::Backends;
+use super::device::DeviceWork;
+use super::host::HostWork;
 use super::messages::{Messages, SELECT_A_GPU};
 use crate::Rank;
 use crate::clock::Time;
@@ -8,17 +10,27 @@ use crate::error::{Error, Result, try_reserve};
 use crate::gpu::kernel::CopyTask;
 use crate::matching::{Guarantees, Operation};
 use crate::model::{
-    Buffer, DeviceBuffer, Direction, Envelope, Exchange, Memory, MemoryKind, Purpose, Reduction, ReductionStep, Stage,
+    Buffer, DeviceBuffer, Direction, Envelope, Exchange, Memory, MemoryKind, Purpose, Reduction, Stage,
 };
+use crate::os::bytes::HeapBytes;
 use crate::route::device::validate_host_memory;
-use crate::route::{DevicePlan, HostStage, Planning};
+use crate::route::{HostStage, Planning, host_copy};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) enum Work {
-    Host(Arc<[HostStage]>),
-    Device(Arc<dyn DevicePlan>),
+    Host(Arc<HostWork>),
+    Device(DeviceWork),
+}
+
+impl Work {
+    pub fn on_host(&self) -> Option<&HostWork> {
+        match self {
+            Work::Host(work) => Some(work),
+            Work::Device(work) => work.on_host(),
+        }
+    }
 }
 
 /// An operation that can be posted any number of times.
@@ -26,6 +38,14 @@ pub(super) enum Work {
 pub struct Plan {
     pub(super) operation: Arc<Operation>,
     pub(super) work: Work,
+}
+
+impl Plan {
+    /// It takes the same sequence numbers, and moves nothing.
+    pub(super) fn without_work(&self) -> Plan {
+        let work = HostWork { stages: vec![HostStage::default()], ..HostWork::default() };
+        Plan { operation: self.operation.clone(), work: Work::Host(Arc::new(work)) }
+    }
 }
 
 enum Stages {
@@ -76,14 +96,14 @@ impl Backends {
         purpose: Purpose,
     ) -> Result<(Arc<Operation>, Vec<Stage<M>>)> {
         let legs = exchange.stages[0].flows().zip(exchange.envelopes).map(|((direction, flow), envelope)| {
-            (flow.peer, direction, envelope, self.guarantees(self.transport.memory(), flow.peer, direction))
+            (flow.peer, direction, envelope, self.guarantees(self.routing.memory, flow.peer, direction))
         });
         Ok((self.monitor.operation(purpose, legs)?, exchange.stages))
     }
 
     fn sort(&self, messages: &Messages, purpose: Purpose) -> Result<(Arc<Operation>, Stages)> {
         let rank = self.monitor.topology.rank;
-        Ok(match self.transport.memory() {
+        Ok(match self.routing.memory {
             MemoryKind::Host => {
                 let (operation, stages) =
                     self.open_channels(Exchange::new(&messages.on_host, rank, purpose)?, purpose)?;
@@ -99,7 +119,7 @@ impl Backends {
 
     fn plan_work(&self, stages: Stages, planning: Planning) -> Result<Work> {
         match stages {
-            Stages::Host(stages) => self.host_queue().plan(stages, planning).map(Work::Host),
+            Stages::Host(stages) => self.host_queue().plan(stages, None, planning).map(Work::Host),
             Stages::Device(stages) => self.device_queue().plan(stages, planning).map(Work::Device),
         }
     }
@@ -142,7 +162,7 @@ impl Backends {
     /// For buffers of the transport's own kind of memory.
     pub fn validate_operands(&self, buffers: [Buffer; 2]) -> Result<Operands> {
         let named = |at: usize| move |error: Error| error.within(["`in`", "`out`"][at]);
-        Ok(match self.transport.memory() {
+        Ok(match self.routing.memory {
             MemoryKind::Host => {
                 (0..2)
                     .try_for_each(|at| validate_host_memory(buffers[at].layout(), SELECT_A_GPU).map_err(named(at)))?;
@@ -164,38 +184,49 @@ impl Backends {
         purpose: Purpose,
         deadline: Time,
     ) -> Result<Plan> {
-        let (rank, size, memory) = (self.monitor.topology.rank, self.monitor.topology.size(), operands.key().0);
-        let reducer = self
-            .device
-            .as_ref()
-            .filter(|_| memory == MemoryKind::Device && size > 1)
-            .and_then(|queue| queue.reducer.clone());
-        // Whatever carries it, ranks compare signatures with their partners in recursive doubling.
+        let memory = operands.key().0;
+        let checks_itself = memory == MemoryKind::Device && self.device_queue().reducer.is_some();
+        // Whatever carries it, ranks compare signatures with their partners in the schedule.
         let envelope = Envelope::new(purpose, vec![(0, reduction.bytes())]);
-        let steps = ReductionStep::schedule(rank, size);
-        let legs = steps.iter().flat_map(|step| step.directions().iter().map(|&direction| (step.peer(), direction)));
+        let steps = self.schedule.steps.iter();
+        let legs = steps.flat_map(|step| step.directions().iter().map(|&direction| (step.peer(), direction)));
         let legs = legs.map(|(peer, direction)| {
             let guarantees = self.guarantees(memory, peer, direction);
             (
                 peer,
                 direction,
                 envelope.clone(),
-                Guarantees { needs_lease: guarantees.needs_lease && reducer.is_none(), ..guarantees },
+                Guarantees { needs_lease: guarantees.needs_lease && !checks_itself, ..guarantees },
             )
         });
         let operation = self.monitor.operation(purpose, legs)?;
         let planning = Planning { is_committed: false, deadline };
-        let work = match (operands, reducer) {
-            (Operands::Device(buffers), Some(reducer)) => {
-                Work::Device(reducer.plan(reduction, buffers, envelope.signature))
-            }
-            (Operands::Device(buffers), None) => {
-                self.plan_work(Stages::Device(Stage::of_reduction(reduction, buffers, rank, size)), planning)?
-            }
-            (Operands::Host(buffers), _) => {
-                self.plan_work(Stages::Host(Stage::of_reduction(reduction, buffers, rank, size)), planning)?
+        let work = match operands {
+            Operands::Device(buffers) => Work::Device(self.device_queue().plan_reduction(
+                &self.schedule,
+                (reduction, buffers, envelope.signature),
+                planning,
+            )?),
+            Operands::Host(buffers) => {
+                Work::Host(self.plan_host_reduction(reduction, buffers, envelope.signature, planning)?)
             }
         };
         Ok(Plan { operation, work })
+    }
+
+    fn plan_host_reduction(
+        &self,
+        reduction: Reduction,
+        buffers: [Buffer; 2],
+        signature: u64,
+        planning: Planning,
+    ) -> Result<Arc<HostWork>> {
+        let Some(bytes) = self.schedule.scratch_bytes(reduction) else {
+            return self.host_queue().plan(self.schedule.stages(reduction, buffers, signature), None, planning);
+        };
+        let scratch =
+            HeapBytes::new(bytes).ok_or_else(|| Error::unsupported("there is no memory for the reduction"))?;
+        let stages = self.schedule.ordered_stages(reduction, buffers, host_copy::own_buffer(scratch.raw()), signature);
+        self.host_queue().plan(stages, Some(Arc::new(scratch)), planning)
     }
 }

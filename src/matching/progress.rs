@@ -13,6 +13,13 @@ const ALARM: usize = 2;
 const FAILED: usize = 3;
 /// The GPU counts only its own operations. This counts each beginning and each end of one that the CPU carries out.
 const CPU_MARKS: usize = 16;
+/// Not 0 while an operation moves only in the caller's calls. It changes with each pass that the caller makes.
+const CALLER_PASSES: usize = 17;
+/// Device memory passes through the host in rounds. The GPU counts those that it has packed, and the CPU those moved.
+const ROUNDS_PACKED: usize = 32;
+const ROUNDS_MOVED: usize = 48;
+/// Satisfies any wait for a count.
+const RELEASED: u64 = 1 << 62;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Position {
@@ -57,10 +64,39 @@ impl Progress {
     }
 
     /// The first operation in which the GPU found a wrong check word, and the label of that check.
-    /// There are such words only between hosts, where every operation is the GPU's.
+    /// The CPU's operations all came before it: one begins only when those of the GPU have finished with no alarm.
     pub fn alarm(&self) -> Option<(u64, u32)> {
         let alarm = self.word(ALARM).load(Acquire);
-        (alarm != 0).then_some((alarm >> LABEL_BITS, alarm as u32 & ((1 << LABEL_BITS) - 1)))
+        let number = || (alarm >> LABEL_BITS) + self.word(CPU_MARKS).load(Acquire) / 2;
+        (alarm != 0).then(|| (number(), alarm as u32 & ((1 << LABEL_BITS) - 1)))
+    }
+
+    pub fn caller_passes(&self) -> u64 {
+        self.word(CALLER_PASSES).load(Acquire)
+    }
+
+    pub fn set_caller_passes(&self, passes: u64) {
+        self.word(CALLER_PASSES).store(passes, Release);
+    }
+
+    /// Where in the page the counts of packed and of moved rounds are.
+    pub const ROUND_OFFSETS: [u64; 2] = [8 * ROUNDS_PACKED as u64, 8 * ROUNDS_MOVED as u64];
+
+    pub fn rounds_moved(&self) -> u64 {
+        self.word(ROUNDS_MOVED).load(Acquire)
+    }
+
+    pub fn is_next_round_packed(&self) -> bool {
+        self.word(ROUNDS_PACKED).load(Acquire) > self.rounds_moved()
+    }
+
+    pub fn mark_round_moved(&self) {
+        self.word(ROUNDS_MOVED).fetch_add(1, SeqCst);
+    }
+
+    /// After a failure: ends every wait of a stream for a round, present and future.
+    pub fn release_rounds(&self) {
+        self.word(ROUNDS_MOVED).fetch_or(RELEASED, SeqCst);
     }
 
     /// From now on the GPU spoils the check words of reductions, and its kernels stop waiting for peers.

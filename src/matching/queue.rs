@@ -33,7 +33,7 @@ pub struct Queue {
     /// Consecutive operations: the unfinished ones, and a few before.
     records: VecDeque<Record>,
     pub posted: u64,
-    collectives: u64,
+    pub collectives: u64,
     /// By `CallKind`.
     calls: [u64; CallKind::COUNT],
     /// The application's own step number, once it has given one.

@@ -27,6 +27,12 @@ impl Buffer {
         Buffer { layout, is_writable }
     }
 
+    /// `bytes` bytes of a contiguous buffer, after its first `skip`.
+    pub fn part(&self, skip: u64, bytes: u64) -> Buffer {
+        assert!(self.layout.is_contiguous() && skip <= self.bytes() && bytes <= self.bytes() - skip);
+        Buffer { layout: Layout::contiguous(self.layout.address + skip, bytes), ..*self }
+    }
+
     pub fn is_writable(&self) -> bool {
         self.is_writable || self.bytes() == 0
     }

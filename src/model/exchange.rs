@@ -49,7 +49,7 @@ impl<M: Memory + Default> Exchange<M> {
         let own_copies = if matches!(own, [[], []]) { Vec::new() } else { own_copies(messages, own, rank)? };
         let [receives, sends] = flows;
         Ok(Exchange {
-            stages: vec![Stage { receives, sends, own_copies, combine: None, is_exchange: true }],
+            stages: vec![Stage { receives, sends, own_copies, is_exchange: true, ..Stage::default() }],
             envelopes,
         })
     }

@@ -106,6 +106,15 @@ impl ReductionStep {
         peer
     }
 
+    pub fn with_peer(self, peer: Rank) -> ReductionStep {
+        match self {
+            ReductionStep::Send(_) => ReductionStep::Send(peer),
+            ReductionStep::Receive(_) => ReductionStep::Receive(peer),
+            ReductionStep::Combine(_) => ReductionStep::Combine(peer),
+            ReductionStep::Swap(_) => ReductionStep::Swap(peer),
+        }
+    }
+
     pub fn directions(self) -> &'static [Direction] {
         match self {
             ReductionStep::Send(_) => &[Direction::Send],

@@ -45,6 +45,11 @@ impl Cursor {
         (self.message, self.slots) = (self.message + 1, self.slots + 1);
     }
 
+    /// For a route that cuts the flow its own way: `slots` of its `total` parts have finished.
+    pub fn of_parts<M>(flow: &Flow<M>, slots: usize, total: usize) -> Cursor {
+        Cursor { message: if slots == total { flow.buffers.len() } else { 0 }, skip: 0, slots: slots as u64 }
+    }
+
     /// Visits the pieces of the next slot, whose size is a multiple of `ALIGNMENT`.
     /// A message of `apart_from` bytes or more starts a slot.
     pub fn take_slot<M: Memory>(

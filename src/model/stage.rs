@@ -2,8 +2,10 @@
 
 use super::buffer::Memory;
 use super::message::Direction;
+use super::partial_sums::Merge;
 use super::reduction::{Element, Operator, Reduction, ReductionStep};
 use crate::Rank;
+use std::sync::Arc;
 
 /// All that a stage moves in one direction between this rank and another.
 pub struct Flow<M> {
@@ -22,6 +24,15 @@ pub struct Combine<M> {
     pub own_first: bool,
 }
 
+/// Adds up partial sums, once a stage's flows have finished.
+pub struct Summation<M> {
+    pub merge: Arc<Merge>,
+    /// What each partial sum holds.
+    pub reduction: Reduction,
+    pub row: M,
+    pub kept: M,
+}
+
 /// Flows that move side by side.
 #[derive(Default)]
 pub struct Stage<M> {
@@ -31,6 +42,7 @@ pub struct Stage<M> {
     pub own_copies: Vec<(M, M)>,
     /// The target may be what is being sent, so no slot is combined before the same slot has been packed.
     pub combine: Option<Combine<M>>,
+    pub summation: Option<Box<Summation<M>>>,
     pub is_exchange: bool,
 }
 
@@ -53,11 +65,17 @@ impl<M: Memory + Default> Stage<M> {
     pub fn split_off(&mut self, is_taken: impl Fn(Rank) -> bool) -> Stage<M> {
         let [receives, sends] = [&mut self.receives, &mut self.sends]
             .map(|flows| flows.extract_if(.., |flow| is_taken(flow.peer)).collect());
-        Stage { receives, sends, own_copies: Vec::new(), combine: self.combine, is_exchange: self.is_exchange }
+        Stage { receives, sends, combine: self.combine, is_exchange: self.is_exchange, ..Stage::default() }
     }
 
-    pub fn of_reduction(reduction: Reduction, [input, output]: [M; 2], rank: Rank, size: Rank) -> Vec<Stage<M>> {
-        if size == 1 {
+    pub fn of_reduction(
+        reduction: Reduction,
+        [input, output]: [M; 2],
+        rank: Rank,
+        steps: &[ReductionStep],
+        signature: u64,
+    ) -> Vec<Stage<M>> {
+        if steps.is_empty() {
             let is_in_place = input.layout() == output.layout();
             return vec![Stage {
                 own_copies: Vec::from_iter((!is_in_place).then_some((input, output))),
@@ -65,17 +83,17 @@ impl<M: Memory + Default> Stage<M> {
             }];
         }
         let (Reduction { element, operator, .. }, mut own_values) = (reduction, input);
-        let stage = |step: ReductionStep| {
+        let stage = |&step: &ReductionStep| {
             let (mut stage, peer) = (Stage::default(), step.peer());
             for &direction in step.directions() {
                 let buffer = if direction == Direction::Send { own_values } else { output };
-                stage.flows_mut(direction).push(Flow { peer, buffers: vec![buffer], signature: 0 });
+                stage.flows_mut(direction).push(Flow { peer, buffers: vec![buffer], signature });
             }
             let combines = matches!(step, ReductionStep::Combine(_) | ReductionStep::Swap(_));
             stage.combine = combines.then_some(Combine { element, operator, own_values, own_first: rank < peer });
             own_values = output;
             stage
         };
-        ReductionStep::schedule(rank, size).into_iter().map(stage).collect()
+        steps.iter().map(stage).collect()
     }
 }

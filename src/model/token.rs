@@ -14,6 +14,11 @@ impl Token {
         self.0[0]
     }
 
+    /// For a second attempt at the same communicator, while threads of the first may still hold its sockets.
+    pub fn renewed(self) -> Token {
+        Token(self.0.map(hash::mix))
+    }
+
     pub fn challenge(&self) -> [u8; 16] {
         self.part(1)
     }

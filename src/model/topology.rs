@@ -142,10 +142,14 @@ impl Topology {
         self.relay_distances().map(|distance| (self.rank + distance) % self.size())
     }
 
-    /// Those above, and those that have this rank above them. A rank may appear twice.
+    /// Those that have this rank above them.
+    pub fn relays_below(&self) -> impl Iterator<Item = Rank> {
+        self.relay_distances().map(|distance| (self.rank + self.size() - distance) % self.size())
+    }
+
+    /// A rank may appear twice.
     pub fn relays(&self) -> impl Iterator<Item = Rank> {
-        let below = self.relay_distances().map(|distance| (self.rank + self.size() - distance) % self.size());
-        self.relays_above().chain(below)
+        self.relays_above().chain(self.relays_below())
     }
 
     fn relay_distances(&self) -> impl Iterator<Item = Rank> {

@@ -14,10 +14,11 @@ pub enum Transport {
     Nccl = 1,
     Ipc,
     Host,
+    Mpi,
 }
 
 impl Transport {
-    pub const ALL: [Transport; 3] = [Transport::Nccl, Transport::Ipc, Transport::Host];
+    pub const ALL: [Transport; 4] = [Transport::Nccl, Transport::Ipc, Transport::Host, Transport::Mpi];
 
     pub fn from_number(number: i32) -> Option<Transport> {
         Transport::ALL.into_iter().find(|&transport| transport as i32 == number)
@@ -28,11 +29,7 @@ impl Transport {
             Transport::Nccl => "nccl",
             Transport::Ipc => "ipc",
             Transport::Host => "host",
+            Transport::Mpi => "mpi",
         }
-    }
-
-    /// What groups and stream-ordered reductions hold.
-    pub fn memory(self) -> MemoryKind {
-        if self == Transport::Host { MemoryKind::Host } else { MemoryKind::Device }
     }
 }

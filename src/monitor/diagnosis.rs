@@ -23,6 +23,8 @@ pub enum Answer {
 pub enum Fault {
     NotPosted,
     NotReached,
+    /// It has posted, but makes no call in which MPI could move the data.
+    Away,
     Stopped,
     Silent,
     Unreachable,
@@ -47,6 +49,8 @@ pub enum Verdict {
 enum Evidence {
     /// The rank may have left in good order after doing its part.
     Gone,
+    /// The rank's part may have been moved already.
+    Away,
     /// A missing receive, which a buffered send does not wait for, or a wait elsewhere.
     Weak,
     /// The rank may only be short of CPU time.
@@ -131,43 +135,48 @@ impl WaitForGraph {
         }
     }
 
-    /// Classifies one wait, and says whether the peer merely waits and so is to be followed.
+    /// Classifies one wait, and says whether the peer itself waits, and so is to be followed.
     fn judge(&mut self, waiter: Rank, edge: Edge) -> bool {
-        let (fault, evidence) = match &self.answers[&edge.peer] {
-            Answer::Stopped => (Fault::Stopped, Evidence::Certain),
-            Answer::Silent => (Fault::Silent, Evidence::Silence),
-            Answer::Unreachable => (Fault::Unreachable, Evidence::Certain),
-            Answer::Gone => (Fault::Gone, Evidence::Gone),
+        let (fault, follows) = match &self.answers[&edge.peer] {
+            Answer::Stopped => (Some((Fault::Stopped, Evidence::Certain)), false),
+            Answer::Silent => (Some((Fault::Silent, Evidence::Silence)), false),
+            Answer::Unreachable => (Some((Fault::Unreachable, Evidence::Certain)), false),
+            Answer::Gone => (Some((Fault::Gone, Evidence::Gone)), false),
             Answer::State(peer) => {
                 let channel = peer.channel(waiter, edge.direction.opposite());
                 let (posted, reached, finished) =
                     channel.map_or((0, 0, 0), |channel| (channel.posted, channel.reached, channel.finished));
                 if edge.sequence <= if edge.until_finished { reached } else { posted } {
-                    if edge.sequence > finished || !edge.until_finished {
-                        self.companions.push((edge.peer, waiter));
-                    }
-                    return false;
-                }
-                if !peer.edges.is_empty() {
+                    let is_companion = edge.sequence > finished || !edge.until_finished;
+                    self.companions.extend(is_companion.then_some((edge.peer, waiter)));
+                    (peer.away.filter(|_| is_companion).map(|_| (Fault::Away, Evidence::Away)), false)
+                } else if !peer.edges.is_empty() {
                     self.held_by.entry(waiter).or_default().push(edge.peer);
-                    return true;
+                    // A rank that is away has an exchange under way, but is not waiting for it.
+                    (peer.away.map(|_| (Fault::NotPosted, Evidence::Weak)), true)
+                } else {
+                    let fault = match () {
+                        () if peer.waits_elsewhere => Fault::WaitsElsewhere,
+                        () if posted < edge.sequence => Fault::NotPosted,
+                        () => Fault::NotReached,
+                    };
+                    let is_certain = edge.direction == Direction::Receive && !peer.waits_elsewhere;
+                    (Some((fault, if is_certain { Evidence::Certain } else { Evidence::Weak })), false)
                 }
-                let fault = match () {
-                    () if peer.waits_elsewhere => Fault::WaitsElsewhere,
-                    () if posted < edge.sequence => Fault::NotPosted,
-                    () => Fault::NotReached,
-                };
-                let is_certain = edge.direction == Direction::Receive && !peer.waits_elsewhere;
-                (fault, if is_certain { Evidence::Certain } else { Evidence::Weak })
             }
         };
-        let root = || Verdict::Root { path: [self.path_to(waiter), vec![edge.peer]].concat(), fault };
+        fault.into_iter().for_each(|(fault, evidence)| self.consider(waiter, edge.peer, fault, evidence));
+        follows
+    }
+
+    /// Makes `peer` the root, unless there is a better one.
+    fn consider(&mut self, waiter: Rank, peer: Rank, fault: Fault, evidence: Evidence) {
+        let root = || Verdict::Root { path: [self.path_to(waiter), vec![peer]].concat(), fault };
         let is_excused = !self.patience.is_zero() && self.is_excused(&root());
         let evidence = if is_excused { Evidence::Excused } else { evidence };
         if self.root.as_ref().is_none_or(|(_, best)| evidence > *best) {
             self.root = Some((root(), evidence));
         }
-        false
     }
 
     /// The failure of another communicator that explains the root's fault, if one does.
@@ -218,7 +227,7 @@ impl WaitForGraph {
                 // A culprit further off is found by the ranks that wait for it.
                 Some((root, Evidence::Excused)) if self.has_heard_own_peers() => return Some(root.clone()),
                 _ if !self.open.is_empty() && !out_of_time => return None,
-                Some((_, Evidence::Gone)) | None => {}
+                Some((_, Evidence::Gone | Evidence::Away)) | None => {}
                 Some((root, _)) => return Some(root.clone()),
             }
             if let Some(cycle) = self.cycle() {

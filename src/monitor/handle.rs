@@ -6,10 +6,13 @@ use crate::control::{ControlBlock, Failure};
 use crate::error::{Code, Error, Result};
 use crate::matching::{Operation, Pairs, Progress, Request};
 use crate::model::{Name, Origin, Topology};
+use crate::mpi::Mpi;
 use crate::os::net::Waker;
 use crate::os::thread::Worker;
 use crate::sync::lock;
-use crate::timing::{ABORT_HEAD_START, EXIT_LIMIT, EXIT_LINGER, OVERTIME, PRINT_AT_EXIT, PRINT_PATIENCE};
+use crate::timing::{
+    ABORT_HEAD_START, EXIT_LIMIT, EXIT_LINGER, LAST_ROUND_PATIENCE, OVERTIME, PRINT_AT_EXIT, PRINT_PATIENCE,
+};
 use crate::{Rank, logging, os};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -34,6 +37,7 @@ pub trait Supervised: Send + Sync {
 pub struct MonitorSettings {
     pub timeout: Timeout,
     pub exits_on_failure: bool,
+    pub mpi: Option<Arc<Mpi>>,
 }
 
 pub(super) struct Inner {
@@ -49,6 +53,8 @@ pub struct Monitor {
     pub block: ControlBlock,
     pub pairs: Pairs,
     pub progress: Progress,
+    /// Waits drive it.
+    pub mpi: Option<Arc<Mpi>>,
     inner: Mutex<Inner>,
     /// Copies of the machine's state, for the paths that take no lock.
     is_unsound: AtomicBool,
@@ -184,6 +190,7 @@ impl Monitor {
             block,
             pairs,
             progress: Progress::new()?,
+            mpi: settings.mpi,
             inner: Mutex::new(Inner { machine, actions: Vec::new(), departures: 0 }),
             is_unsound: false.into(),
             timeout: settings.timeout.nanos().into(),
@@ -217,8 +224,7 @@ impl Monitor {
 
     /// Waits until this rank's death would be noticed, and its notices would get round.
     pub fn await_links(&self, deadline: Time) -> Result<()> {
-        let is_linked =
-            clock::poll_until(deadline + OVERTIME, || self.is_failing() || self.lock().machine().is_linked());
+        let is_linked = self.poll_until(deadline + OVERTIME, || self.is_failing() || self.lock().machine().is_linked());
         self.verdict()?;
         if is_linked { Ok(()) } else { Err(self.fail(Error::new(Code::Timeout, "the control channel did not start"))) }
     }
@@ -226,6 +232,16 @@ impl Monitor {
     pub fn supervise(&self, executor: Arc<dyn Supervised>) {
         *lock(&self.supervised) = Some(executor);
         self.waker.wake();
+    }
+
+    /// Keeps MPI moving until every rank is out of create's last round: one may need that of this rank, which could
+    /// next block in NCCL or CUDA. The verdict of create stands, whatever comes of this.
+    pub fn await_last_round(&self) {
+        let deadline = Time::now() + LAST_ROUND_PATIENCE;
+        for (above, below) in self.topology.relays_above().zip(self.topology.relays_below()) {
+            self.tell(Event::Created(above));
+            self.poll_until(deadline, || self.is_failing() || self.lock().machine().has_heard_created(below));
+        }
     }
 
     pub fn open(&self) {
@@ -297,6 +313,25 @@ impl Monitor {
     /// Reports an error of this rank's own, without waiting for the verdict.
     pub fn report_error(&self, error: Error) {
         self.tell(Event::Error(error));
+    }
+
+    /// For what has come from `peer` in the running operation.
+    pub fn report_wrong_signature(&self, peer: Rank) {
+        self.tell(Event::WrongSignature { number: self.progress.done() + 1, peer });
+    }
+
+    /// The number that the next collective will have, on every rank.
+    pub fn next_collective(&self) -> u64 {
+        self.lock().machine().queue.collectives + 1
+    }
+
+    /// Tells every rank that this one cannot call MPI for that collective.
+    pub fn report_without_mpi(&self, collective: u64) {
+        self.tell(Event::WithoutMpi(collective));
+    }
+
+    pub fn is_without_mpi(&self, collective: u64) -> bool {
+        self.lock().machine().without_mpi_from().is_some_and(|first| first <= collective)
     }
 
     /// Starts a thread for jobs. One that fails with nobody waiting for it kills the communicator.

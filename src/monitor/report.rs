@@ -51,7 +51,7 @@ impl Failure {
         let address = topology.member(peer).address.map_or(String::new(), |address| format!(" at {address}"));
         let text = format!(
             "no control link to {}{address}: {cause}; set GPUWIRE_SOCKET_IFNAME to an interface over which \
-             the hosts can reach each other by TCP",
+             the hosts can reach each other by TCP, on any port",
             topology.introduce(peer)
         );
         Failure { culprit: Some(peer), ..Failure::own(topology.rank, &Error::new(Code::System, text)) }

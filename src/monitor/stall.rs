@@ -97,6 +97,11 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
     let predicate = match fault {
         Fault::NotPosted => format!("is alive but has not posted: {}", last_post(state)),
         Fault::NotReached => format!("has posted, but its stream has not reached the post: {}", last_post(state)),
+        Fault::Away => format!(
+            "has posted, but MPI moves its data only during calls, and it made its last gpuwire call {}: {}",
+            text::ago(state.away.unwrap_or_default()),
+            last_post(state)
+        ),
         Fault::Stopped => "does not answer: it is stopped, as by SIGSTOP or a debugger".into(),
         Fault::Silent => "does not answer: it is stopped, as by SIGSTOP or a debugger, or gets no CPU time".into(),
         Fault::Unreachable => UNREACHABLE.into(),
@@ -113,7 +118,7 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
         true => "so one of the two probably lists a wrong peer; which one cannot be told".into(),
         false => "unless it is yet to do so, one of the two lists a wrong peer".into(),
     }));
-    if matches!(fault, Fault::NotPosted | Fault::NotReached) {
+    if matches!(fault, Fault::NotPosted | Fault::NotReached | Fault::Away) {
         lines.extend(remedies(root, state.overrun.as_ref()));
     }
     if fault == Fault::NotPosted && graph.is_delay_under_way && state.overrun.is_none() {

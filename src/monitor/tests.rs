@@ -53,8 +53,11 @@ fn start(topology: Topology, file: &SharedRange, listener: Listener, timeout_s: 
     let pairs = file.part(ControlBlock::bytes(&topology), Pairs::bytes(topology.local_size(), 0));
     let shared = (ControlBlock::map(file, &topology).unwrap(), Pairs::new(pairs, topology.local_rank, 0));
     let sockets = Sockets { local: LocalSocket::open(&topology).unwrap(), listener: Some(listener) };
-    let settings =
-        MonitorSettings { timeout: Timeout::from_seconds(timeout_s).unwrap().unwrap(), exits_on_failure: false };
+    let settings = MonitorSettings {
+        timeout: Timeout::from_seconds(timeout_s).unwrap().unwrap(),
+        exits_on_failure: false,
+        mpi: None,
+    };
     let (monitor, thread) = super::start(Arc::new(topology), shared, sockets, settings).unwrap();
     Started(monitor, Some(thread))
 }

@@ -107,6 +107,7 @@ impl MonitorThread<'_> {
         let mut locked: Locked = self.monitor.lock();
         self.events.drain(..).for_each(|event| locked.step(event));
         locked.read_deaths();
+        locked.step(Event::CallerPasses(self.monitor.progress.caller_passes()));
         locked.step(Event::Tick);
         locked.publish_done();
         // Both lists keep their capacity, so that neither a post nor a tick allocates.
@@ -234,6 +235,7 @@ impl MonitorThread<'_> {
             lines: vec![line.into()],
             culprit: None,
             is_conclusive,
+            is_all_posted: false,
             is_consequence: false,
             held_up: registry::held_up_beside(self.monitor),
         };

@@ -6,6 +6,7 @@ use crate::clock::{self, Now, Time};
 use crate::error::{Code, Error, Result};
 use crate::matching::Channel;
 use crate::model::Purpose;
+use crate::mpi::Mpi;
 use crate::timing::{BRIEF_WAIT, NEARLY_DUE, OVERTIME};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -18,6 +19,20 @@ pub enum Awaited {
 }
 
 impl Monitor {
+    /// `clock::poll_for`, during which MPI moves.
+    pub fn poll_for<T>(&self, deadline: Time, poll: impl FnMut() -> Option<T>) -> Option<T> {
+        Mpi::poll_for(self.mpi.as_deref(), deadline, poll)
+    }
+
+    pub fn poll_until(&self, deadline: Time, mut is_ready: impl FnMut() -> bool) -> bool {
+        self.poll_for(deadline, || is_ready().then_some(())).is_some()
+    }
+
+    /// As `Mpi::drive`.
+    pub fn drive_mpi(&self, waited: Duration) -> bool {
+        self.mpi.as_ref().is_some_and(|mpi| mpi.drive(waited))
+    }
+
     /// Waits until `is_ready`, calling `idle` with the time waited so far. Gives BUSY at the deadline.
     pub fn await_own(
         &self,
@@ -57,7 +72,9 @@ impl Monitor {
                     return Err(if is_nearly_due { self.give_up() } else { self.busy(doing) });
                 }
             }
-            idle(waited);
+            if !self.drive_mpi(waited) {
+                idle(waited);
+            }
         }
     }
 
@@ -76,8 +93,7 @@ impl Monitor {
         mut poll: impl FnMut() -> Option<T>,
     ) -> Option<T> {
         loop {
-            let polled =
-                clock::poll_for(deadline + overtime, || poll().map(Some).or(self.is_failing().then_some(None)));
+            let polled = self.poll_for(deadline + overtime, || poll().map(Some).or(self.is_failing().then_some(None)));
             if let Some(outcome) = polled {
                 return outcome;
             }

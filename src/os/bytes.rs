@@ -1,5 +1,6 @@
 //! Host memory that other processes or a GPU may touch too, and to which Rust therefore holds no reference.
 
+use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -42,6 +43,34 @@ impl<'a> RawBytes<'a> {
             .map(|address| libc::iovec { iov_base: address as *mut _, iov_len: self.bytes as usize });
         // SAFETY: the target is writable, and the kernel checks the source.
         unsafe { libc::process_vm_readv(pid as libc::pid_t, &local, 1, &remote, 1, 0) == self.bytes as isize }
+    }
+}
+
+/// Heap memory that is used only as `RawBytes`. It is not cleared, so its pages cost nothing until they are written.
+pub struct HeapBytes {
+    address: u64,
+    layout: Layout,
+}
+
+impl HeapBytes {
+    /// `None` if memory has run out.
+    pub fn new(bytes: u64) -> Option<HeapBytes> {
+        let layout = Layout::from_size_align(bytes.max(1) as usize, 64).ok()?;
+        // SAFETY: the size is not zero.
+        let address = unsafe { alloc::alloc(layout) }.expose_provenance() as u64;
+        (address != 0).then(|| HeapBytes { address, layout })
+    }
+
+    pub fn raw(&self) -> RawBytes<'_> {
+        // SAFETY: it is the whole allocation, to which Rust holds no reference.
+        unsafe { RawBytes::new(self.address, self.layout.size() as u64) }
+    }
+}
+
+impl Drop for HeapBytes {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(self.address as *mut u8, self.layout) };
     }
 }
 

@@ -51,6 +51,11 @@ fn file_of(address: *mut c_void) -> String {
     }
 }
 
+/// Keeps the library that holds this code loaded, whoever closes it. The program itself needs no keeping.
+pub fn keep_loaded(code: *mut c_void) {
+    let _ = Library::dlopen(&file_of(code), libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+}
+
 /// Grows whenever the process loads a library. Far cheaper than asking whether a given one is loaded.
 pub fn load_count() -> u64 {
     unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {

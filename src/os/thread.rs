@@ -5,6 +5,7 @@ use super::library::thread_local_bytes;
 use crate::clock::{self, Time};
 use crate::error::{Error, Result, catching};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
@@ -12,6 +13,21 @@ use std::time::Duration;
 
 /// What NCCL asks for.
 const STACK_BYTES: usize = 8 << 20;
+
+thread_local! {
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether gpuwire started the calling thread.
+pub fn is_ours() -> bool {
+    IS_OURS.get()
+}
+
+/// Tells the calling thread from all others that are alive. It is far quicker than `thread::current`.
+pub fn current_handle() -> libc::pthread_t {
+    // SAFETY: it cannot fail.
+    unsafe { libc::pthread_self() }
+}
 
 /// Starts a thread that takes no signals: those are the application's.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -25,6 +41,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
         let spawned =
             thread::Builder::new().name(name.into()).stack_size(STACK_BYTES + thread_local_bytes()).spawn(|| {
                 let _environment = DefaultEnvironment::enter();
+                IS_OURS.set(true);
                 work();
             });
         before.thread_set_mask()?;

@@ -1,11 +1,12 @@
 //! A route's share of an operation on device memory.
 
+use super::host_part::OwnMemory;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::kernel::CopyTask;
 use crate::matching::Request;
-use crate::model::{DeviceBuffer, Reduction};
+use crate::model::{Buffer, DeviceBuffer, Reduction, Stage};
 use std::sync::Arc;
 
 /// Sets of peers on this host, a bit for each local rank.
@@ -43,10 +44,19 @@ pub struct DevicePart {
     /// The first packs, and waits for no peer's part in this operation. The transfer follows it.
     pub launches: Vec<LaunchPlan>,
     pub transfer: Option<Arc<dyn Transfer>>,
+    pub rounds: Option<HostRounds>,
     /// Needed if any launch has peers.
     pub slots: Option<Arc<dyn SlotWaits>>,
     /// What the launches use, and must outlive them.
     pub resources: Vec<Box<dyn Send + Sync>>,
+}
+
+/// Work on pinned memory that the host does between launches. Launch n packs round n, and launch n + `lag` unpacks it.
+pub struct HostRounds {
+    /// For each round.
+    pub stages: Vec<Vec<Stage<Buffer>>>,
+    pub lag: usize,
+    pub memory: OwnMemory,
 }
 
 /// Holds a stream until peers have filled or freed slots.

@@ -1,7 +1,7 @@
 //! Reads and writes host memory: a caller's, which a `Buffer` vouches for, and our own, which `RawBytes` does.
 #![allow(unsafe_code)]
 
-use crate::model::{Buffer, Combine, Element, Memory, Operator, Row};
+use crate::model::{Buffer, Combine, Element, Layout, Memory, Operator, Piece, Row, Summation};
 use crate::os::bytes::RawBytes;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -42,6 +42,12 @@ pub fn raw_part(buffer: &Buffer, skip: u64, bytes: u64) -> RawBytes<'_> {
     assert!(buffer.is_writable() && buffer.layout().is_contiguous());
     // SAFETY: the buffer vouches for all of its bytes.
     unsafe { RawBytes::new(buffer.layout().address, buffer.bytes()) }.slice(skip, bytes)
+}
+
+/// Memory of our own, for stages that hold its owner as their `OwnMemory`.
+pub fn own_buffer(memory: RawBytes) -> Buffer {
+    // SAFETY: it is host memory, and an operation keeps its stages until it has finished.
+    unsafe { Buffer::new(Layout::contiguous(memory.address(), memory.bytes()), true) }
 }
 
 /// Fills `to` with the buffer's bytes from `skip` on.
@@ -113,8 +119,17 @@ pub fn between(from: &Buffer, to: &Buffer, skip: u64, bytes: u64) {
     }
 }
 
+/// Stores what has arrived for a piece of a receive, or with `how` its combination with this rank's values.
+#[inline]
+pub fn deliver(arrived: RawBytes, piece: &Piece<Buffer>, how: &Option<Combine<Buffer>>) {
+    match how {
+        Some(how) => combine(how, arrived, piece.buffer, piece.skip),
+        None => unpack(arrived, piece.buffer, piece.skip),
+    }
+}
+
 /// Stores in `target` the combination of what has `arrived` with this rank's values, both from `skip` on.
-pub fn combine(how: &Combine<Buffer>, arrived: RawBytes, target: &Buffer, skip: u64) {
+fn combine(how: &Combine<Buffer>, arrived: RawBytes, target: &Buffer, skip: u64) {
     match how.element {
         Element::Int32 => combine_as(how, arrived, target, skip, i32::wrapping_add, |_| false),
         Element::Int64 => combine_as(how, arrived, target, skip, i64::wrapping_add, |_| false),
@@ -126,6 +141,22 @@ pub fn combine(how: &Combine<Buffer>, arrived: RawBytes, target: &Buffer, skip: 
             combine_as(how, arrived, target, skip, |a, b| or_nan(a + b, f64::NAN), f64::is_sign_negative)
         }
     }
+}
+
+pub fn add_partial_sums(Summation { merge, reduction, row, kept }: &Summation<Buffer>) {
+    let bytes = reduction.bytes();
+    let sum = |buffer, index: u32| raw_part(buffer, u64::from(index) * bytes, bytes);
+    for &[left, right] in &merge.additions {
+        let (target, operands) = (sum(row, left), [left, right].map(|index| sum(row, index).address()));
+        // SAFETY: all three are equally long parts of the row.
+        unsafe {
+            match reduction.element {
+                Element::Float32 => apply(operands, target, |a: f32, b| or_nan(a + b, f32::NAN)),
+                _ => apply(operands, target, |a: f64, b| or_nan(a + b, f64::NAN)),
+            }
+        }
+    }
+    (0..).zip(&merge.kept).for_each(|(to, &from)| pack(row, u64::from(from) * bytes, sum(kept, to)));
 }
 
 /// Which NaN a sum gives depends on the order of its operands, which the compiler may swap in one loop and not another.

@@ -2,7 +2,7 @@
 
 use crate::clock::Time;
 use crate::error::Result;
-use crate::model::Stage;
+use crate::model::{Reduction, Stage};
 use std::sync::Arc;
 
 /// Code above a route asks these, never which route it is.
@@ -12,6 +12,8 @@ pub struct Capabilities {
     pub completion_can_lie: bool,
     /// A channel's first transfer blocks until the peer makes its own.
     pub connects_on_first_use: bool,
+    /// It moves data only on a thread that may call MPI.
+    pub needs_mpi: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,23 @@ pub trait Route: Send + Sync {
 
     /// `stages` hold only the flows with this route's peers.
     fn plan(&self, stages: Vec<Stage<Self::Memory>>, planning: Planning) -> Result<Self::Part>;
+
+    /// For a route that carries a whole reduction its own way, whoever the peers are.
+    fn plan_reduction(
+        &self,
+        _: Reduction,
+        _: [Self::Memory; 2],
+        _signature: u64,
+        _: Planning,
+    ) -> Option<Result<Self::Part>> {
+        None
+    }
+
+    /// Gives up for good what another library is moving for it. Says whether that has let go of the caller's memory,
+    /// which may take many calls. It never waits.
+    fn take_back(&self) -> bool {
+        true
+    }
 
     /// Looks for errors, in the background.
     fn check(&self) {}

@@ -3,6 +3,7 @@
 pub mod device;
 pub mod direct;
 pub mod host_copy;
+pub mod mpi;
 pub mod nccl;
 pub mod shm;
 
@@ -12,8 +13,9 @@ mod interface;
 mod select;
 
 pub use device_part::{
-    DevicePart, DevicePlan, Footprint, GraphLaunch, LaunchPlan, Reducer, SlotPeers, SlotWaits, Spinning, Transfer,
+    DevicePart, DevicePlan, Footprint, GraphLaunch, HostRounds, LaunchPlan, Reducer, SlotPeers, SlotWaits, Spinning,
+    Transfer,
 };
-pub use host_part::{HostFlow, HostPart, HostStage};
+pub use host_part::{HostFlow, HostPart, HostStage, OwnMemory};
 pub use interface::{AddressExchange, Planning};
-pub use select::{RouteKind, Routes, max_ranks_on_a_host, routes_for};
+pub use select::{MpiReach, RouteKind, Routes, Routing};

@@ -12,28 +12,63 @@ pub enum RouteKind {
     Shm,
     Direct,
     Nccl,
+    Mpi,
 }
 
-fn select(transport: Transport, memory: MemoryKind, is_local: bool) -> Option<RouteKind> {
-    match (memory, transport) {
-        (MemoryKind::Host, _) => is_local.then_some(RouteKind::Shm),
-        (MemoryKind::Device, Transport::Ipc) => is_local.then_some(RouteKind::Direct),
-        (MemoryKind::Device, Transport::Nccl) => Some(RouteKind::Nccl),
-        (MemoryKind::Device, Transport::Host) => None,
+/// What create has agreed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Routing {
+    pub transport: Transport,
+    /// What groups and stream-ordered reductions hold.
+    pub memory: MemoryKind,
+    pub mpi: MpiReach,
+    pub is_one_host: bool,
+}
+
+/// The peers to which MPI may carry data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MpiReach {
+    None,
+    OtherHosts,
+    All,
+}
+
+impl Routing {
+    fn select(self, memory: MemoryKind, is_local: bool) -> Option<RouteKind> {
+        match (memory, self.mpi) {
+            (MemoryKind::Device, _) if self.memory == MemoryKind::Host => None,
+            (MemoryKind::Device, _) if self.transport == Transport::Nccl => Some(RouteKind::Nccl),
+            (_, MpiReach::All) => Some(RouteKind::Mpi),
+            (MemoryKind::Host, _) if is_local => Some(RouteKind::Shm),
+            (MemoryKind::Device, _) if is_local => Some(RouteKind::Direct),
+            (_, MpiReach::OtherHosts) => Some(RouteKind::Mpi),
+            (_, MpiReach::None) => None,
+        }
     }
-}
 
-/// The routes that together reach every rank with this kind of memory, or none if some rank cannot be reached.
-pub fn routes_for(transport: Transport, memory: MemoryKind, is_one_host: bool) -> Vec<RouteKind> {
-    let kinds: Option<Vec<_>> =
-        [true, is_one_host].into_iter().map(|is_local| select(transport, memory, is_local)).collect();
-    let mut kinds = kinds.unwrap_or_default();
-    kinds.dedup();
-    kinds
-}
+    /// Whether this kind of memory can reach every rank.
+    pub fn carries(self, memory: MemoryKind) -> bool {
+        self.select(memory, self.is_one_host).is_some()
+    }
 
-pub fn max_ranks_on_a_host(transport: Transport) -> usize {
-    if select(transport, transport.memory(), true) == Some(RouteKind::Direct) { MAX_SIGNALLED_RANKS } else { 4096 }
+    pub fn uses(self, memory: MemoryKind, kind: RouteKind) -> bool {
+        self.carries(memory)
+            && [true, self.is_one_host].into_iter().any(|is_local| self.select(memory, is_local) == Some(kind))
+    }
+
+    pub fn max_ranks_on_a_host(self) -> usize {
+        if self.uses(MemoryKind::Device, RouteKind::Direct) { MAX_SIGNALLED_RANKS } else { 4096 }
+    }
+
+    /// Such as "direct on this host, mpi to others".
+    pub fn describe(self) -> String {
+        let name =
+            |is_local| format!("{:?}", self.select(self.memory, is_local).expect("it is carried")).to_lowercase();
+        match [name(true), name(self.is_one_host)] {
+            [here, elsewhere] if here == elsewhere => format!("{here} to all"),
+            [here, elsewhere] => format!("{here} on this host, {elsewhere} to others"),
+        }
+    }
 }
 
 type SharedRoute<M, P> = Arc<dyn Route<Memory = M, Part = P>>;
@@ -47,10 +82,10 @@ pub struct Routes<M, P> {
 }
 
 impl<M: Memory + Default, P> Routes<M, P> {
-    pub fn new(topology: Arc<Topology>, transport: Transport, memory: MemoryKind) -> Routes<M, P> {
+    pub fn new(topology: Arc<Topology>, routing: Routing, memory: MemoryKind) -> Routes<M, P> {
         Routes {
             topology,
-            by_locality: [false, true].map(|is_local| select(transport, memory, is_local)),
+            by_locality: [false, true].map(|is_local| routing.select(memory, is_local)),
             all: Vec::new(),
         }
     }

@@ -24,7 +24,6 @@ C_TYPES = {
     "double": "real(c_double)",
     "char": "character(kind=c_char)",
     "gpuwire_config": "type(gpuwire_config)",
-    "gpuwire_allreduce_fn": "type(c_funptr)",
 }
 OPAQUE = {"void", "gpuwire_comm", "gpuwire_group"}
 ADDRESS = "type(c_ptr)"
@@ -42,6 +41,7 @@ DRIFTS = [
     (r"int32_t null_peer;", "int32_t null_peer; double added;"),
     (r"int32_t on_failure;", "int64_t on_failure;"),
     (r"int32_t peer,(\s*)int32_t tag", r"int32_t tag,\1int32_t peer"),
+    (r"int32_t synchronous", "int64_t synchronous"),
     (r"int32_t \*done", "int32_t done"),
     (r"gpuwire_group \*\*group", "gpuwire_group *group"),
     (r"const int32_t \*peers", "int32_t *peers"),
@@ -51,13 +51,17 @@ DRIFTS = [
 ]
 
 
+def fortran_type(base: str) -> str:
+    return "type(c_funptr)" if base.endswith("_fn") else C_TYPES.get(base, base)
+
+
 def c_parameter(declaration: str) -> str:
     *words, name = re.findall(r"\w+", declaration)
     base, stars = words[-1], declaration.count("*")
     if base in OPAQUE:
         return f"{name}: {ADDRESS} {'value' if stars == 1 else 'written'}"
     passing = "value" if stars == 0 else "read" if "const" in words else "written"
-    return f"{name}: {C_TYPES.get(base, base)} {passing}"
+    return f"{name}: {fortran_type(base)} {passing}"
 
 
 def c_signature(result: str, parameters: str) -> str:
@@ -70,11 +74,14 @@ def header_facts(header: str) -> Facts:
     constants = re.findall(r"^#define (GPUWIRE_\w+) +\(?(-?\d+)\)? *$", text, re.MULTILINE)
     facts = {f"constant {name}": value for name, value in constants}
     for name, body in re.findall(r"struct (\w+) *\{(.*?)\}", text, re.DOTALL):
-        fields = re.findall(r"(\w+) (\w+);", body)
-        facts[f"type {name}"] = ", ".join(f"{field}: {C_TYPES.get(base, base)}" for base, field in fields)
-    for result, name, parameters in re.findall(r"typedef (\w+) \(\*(\w+)\)\(([^)]*)\);", text):
+        fields = re.findall(r"(\w+) (\*?)(\w+);", body)
+        listed = [f"{field}: {ADDRESS if star else fortran_type(base)}" for base, star, field in fields]
+        facts[f"type {name}"] = ", ".join(listed)
+    for result, name, parameters in re.findall(r"typedef (int32_t) \(\*(\w+)\)\(([^)]*)\);", text):
         facts[f"interface {name}"] = c_signature(result, parameters)
-        facts[f"public {name}"] = "yes"
+        # Of the MPI table's callbacks, the module has the functions themselves.
+        if not name.startswith("gpuwire_mpi_"):
+            facts[f"public {name}"] = "yes"
     for result, name, parameters in re.findall(r"(\w+[\s*]+)(gpuwire_\w+)\(([^)]*)\)[^;]*;", text):
         facts[f"interface {name}"] = c_signature(result, parameters)
         facts[f"public {name}"] = "yes"
@@ -108,8 +115,9 @@ def module_facts(source: str) -> Facts:
             facts[f"type {name}"] = ", ".join(f"{field}: {kind}" for kind, field in fields)
     pattern = r"function (\w+)\(([^)]*)\) result\((\w+)\) bind\(c(?:, name='(\w*)')?\)(.*?)end function"
     for name, dummies, result, label, body in re.findall(pattern, source, re.DOTALL):
-        if (label or name).startswith("gpuwire_"):
-            facts[f"interface {label or name}"] = fortran_signature(dummies, result, body)
+        c_name = label or re.sub(r"^table_(\w+)", r"gpuwire_mpi_\1_fn", name)
+        if c_name.startswith("gpuwire_"):
+            facts[f"interface {c_name}"] = fortran_signature(dummies, result, body)
     public = {name for line in re.findall(r"^\s*public :: (.*)", source, re.MULTILINE) for name in line.split(", ")}
     facts.update({f"public {name}": "yes" for name in public - FORTRAN_ONLY})
     return facts

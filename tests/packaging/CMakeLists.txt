@@ -28,8 +28,4 @@ foreach(language IN LISTS languages)
 endforeach()
 add_packaging_test(offline_archive offline-archive.sh)
 
-set(other_mpi mpich)
-if(MPI_C_LIBRARIES MATCHES "mpich")
-  set(other_mpi openmpi)
-endif()
 add_packaging_test(examples_with_${other_mpi} other-mpi.sh ${other_mpi} ${GPUWIRE_HAVE_FORTRAN})

@@ -8,12 +8,35 @@ add_executable(gpuwire-suite
   faults/reports.cpp faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp faults/suspensions.cpp
   harness/child.cpp harness/cuda.cpp harness/device.cpp harness/exchange.cpp harness/expect.cpp harness/memory.cpp
   harness/options.cpp harness/plan.cpp harness/process.cpp harness/process_pool.cpp harness/rank.cpp
-  harness/reduction.cpp harness/runner.cpp harness/transfer.cpp harness/worker.cpp)
+  harness/reduction.cpp harness/runner.cpp harness/transfer.cpp harness/with_mpi.cpp harness/worker.cpp)
 target_link_libraries(gpuwire-suite PRIVATE gpuwire::gpuwire Threads::Threads ${CMAKE_DL_LIBS})
 gpuwire_warnings(gpuwire-suite)
 # Parsing the standard headers once for many files, and optimising less, cuts the build to a fraction.
 set_target_properties(gpuwire-suite PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 target_compile_options(gpuwire-suite PRIVATE -O1)
+
+add_library(gpuwire-suite-mpi-built MODULE harness/mpi_plugin.c)
+target_link_libraries(gpuwire-suite-mpi-built PRIVATE gpuwire::gpuwire MPI::MPI_C)
+target_compile_definitions(gpuwire-suite-mpi-built PRIVATE "LAUNCHER=\"${MPIEXEC_EXECUTABLE}\"")
+set_target_properties(gpuwire-suite-mpi-built PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+gpuwire_warnings(gpuwire-suite-mpi-built)
+add_dependencies(gpuwire-suite gpuwire-suite-mpi-built)
+
+# Debian has Open MPI and MPICH side by side.
+find_program(GPUWIRE_OTHER_MPICC mpicc.${other_mpi})
+find_program(GPUWIRE_OTHER_MPIEXEC mpiexec.${other_mpi})
+set(mpis built)
+if(GPUWIRE_OTHER_MPICC AND GPUWIRE_OTHER_MPIEXEC)
+  list(APPEND mpis other)
+  set(plugin "${PROJECT_BINARY_DIR}/lib/gpuwire-suite-mpi-other.so")
+  set(source "${CMAKE_CURRENT_SOURCE_DIR}/harness/mpi_plugin.c")
+  add_custom_command(OUTPUT "${plugin}" VERBATIM
+    COMMAND "${GPUWIRE_OTHER_MPICC}" -shared -fPIC -O1 -Wall -Wextra "-I${PROJECT_SOURCE_DIR}/include"
+      "-DLAUNCHER=\"${GPUWIRE_OTHER_MPIEXEC}\"" "${source}" -o "${plugin}"
+    DEPENDS "${source}" "${PROJECT_SOURCE_DIR}/include/gpuwire_mpi.h" "${PROJECT_SOURCE_DIR}/include/gpuwire.h")
+  add_custom_target(gpuwire-suite-mpi-other ALL DEPENDS "${plugin}")
+  add_dependencies(gpuwire-suite-mpi-other gpuwire-suite-mpi-built)
+endif()
 
 add_executable(after-mpi-finalize after_mpi_finalize.c)
 target_link_libraries(after-mpi-finalize PRIVATE gpuwire::gpuwire MPI::MPI_C)

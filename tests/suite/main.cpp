@@ -25,8 +25,14 @@ int main(int argc, char **argv) {
   }
   Plan plan{options, {}};
   for (const auto add_cases : part->second) add_cases(plan);
-  const auto unwanted = [&](const Case &test) { return !options.selects(test.name); };
+  const bool with_mpi = !options.mpi.empty();
+  const auto unwanted = [&](const Case &test) {
+    return !options.selects(test.name) || (with_mpi && (test.threads || test.fixed_addresses));
+  };
   plan.cases.erase(std::remove_if(plan.cases.begin(), plan.cases.end(), unwanted), plan.cases.end());
+  // MPI has to start anew for each number of ranks.
+  const auto by_ranks = [](const Case &a, const Case &b) { return a.ranks < b.ranks; };
+  if (with_mpi) std::stable_sort(plan.cases.begin(), plan.cases.end(), by_ranks);
   if (plan.cases.empty()) {
     std::fprintf(stderr, "gpuwire-suite: the filter leaves no case; see --list\n");
     return 2;

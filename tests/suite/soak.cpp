@@ -161,7 +161,7 @@ void plan_soak(Plan &plan) {
   const int count = options.count > 0 ? options.count : options.rounds(1000, 100, 100);
   for (int number = 0; number < count; ++number) {
     // Half are disturbed, and a quarter of those have no fault. Only ranks on different hosts have links to reset.
-    const int disturbance = random.one_in(2) ? 0 : random.between(1, options.setup.distinct_hosts ? 4 : 3);
+    const int disturbance = random.one_in(2) ? 0 : random.between(1, options.setup.several_hosts() ? 4 : 3);
     const size_t faults = static_cast<size_t>(Fault::none);
     const size_t fault = disturbance > 0 && random.one_in(4) ? faults : random.below(faults);
     plan.add(text("soak/", std::setw(4), std::setfill('0'), number, "/", fault_names[fault],

@@ -2,8 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::gpu::nccl::{NcclFeatures, Version};
-use crate::model::{Member, Transport};
-use crate::route::max_ranks_on_a_host;
+use crate::model::{Member, MemoryKind, Transport};
+use crate::mpi::ThreadLevel;
+use crate::route::{MpiReach, Routing};
 use crate::{Rank, text};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -12,6 +13,10 @@ use std::net::SocketAddr;
 
 /// Longer names are cut.
 pub const HOST_NAME_BYTES: usize = 40;
+const WITH_MPI: &str =
+    "; create it from an MPI communicator, in a program built with the headers of gpuwire 1.1 or later";
+const OR_WITH_MPI: &str = ", or let MPI carry the data: create it from an MPI communicator on every rank, in a program \
+                           built with the headers of gpuwire 1.1 or later";
 const SHARES_GPUS_FROM: Version = Version(23003);
 const TELLS_SLICES_APART_FROM: Version = Version(23005);
 
@@ -28,11 +33,13 @@ pub struct Facts {
     pub member: Member,
     pub asked_for: Option<Transport>,
     pub gpu: Option<GpuFacts>,
+    /// `None` if it has given no table of MPI callbacks.
+    pub mpi: Option<ThreadLevel>,
 }
 
 impl Facts {
     /// Enough for the longest.
-    pub const WORDS: usize = 15;
+    pub const WORDS: usize = 16;
 }
 
 /// A rank's NCCL, and how its variables set it up.
@@ -87,7 +94,11 @@ fn refuse<T>(facts: &[Facts], ranks: &[Rank], before: &str, after: &str) -> Resu
     Err(Error::unsupported(format!("{before} {}{after}", introduce(facts, ranks))).blaming(ranks[0]))
 }
 
-pub fn choose_transport(facts: &[Facts]) -> Result<Transport> {
+fn ranks_where(facts: &[Facts], is_wanted: impl Fn(&Facts) -> bool) -> Vec<Rank> {
+    (0..).zip(facts).filter(|(_, facts)| is_wanted(facts)).map(|(rank, _)| rank).collect()
+}
+
+fn agreed_request(facts: &[Facts]) -> Result<Option<Transport>> {
     let name = |transport: Option<Transport>| transport.map_or("auto", Transport::name);
     if let Some((usual, others)) = dissenters(&Vec::from_iter(facts.iter().map(|facts| facts.asked_for))) {
         let text = format!(
@@ -98,38 +109,79 @@ pub fn choose_transport(facts: &[Facts]) -> Result<Transport> {
         );
         return Err(Error::argument(text).blaming(others[0]));
     }
+    Ok(facts[0].asked_for)
+}
+
+/// The routings to try, the best first. There are several only for AUTO, and the later ones fall back on MPI.
+pub fn choose_routings(facts: &[Facts]) -> Result<Vec<Routing>> {
+    let asked_for = agreed_request(facts)?;
     let elsewhere =
         dissenters(&Vec::from_iter(facts.iter().map(|facts| facts.member.identity.host))).map(|(_, others)| others);
-    let without_gpu =
-        Vec::from_iter((0..).zip(facts).filter(|(_, facts)| facts.gpu.is_none()).map(|(rank, _): (Rank, _)| rank));
-    let shared = first_clash(facts, |_, gpu| gpu.uuid);
-    let transport = match (facts[0].asked_for, shared) {
-        (Some(transport), _) => transport,
-        _ if without_gpu.len() == facts.len() => Transport::Host,
-        _ if !without_gpu.is_empty() => {
-            let remedy = "; call cudaSetDevice on every rank before gpuwire_create, or set device_plus_one";
-            return refuse(facts, &without_gpu, "some ranks have selected a GPU, but not", remedy);
-        }
-        (_, None) => Transport::Nccl,
-        (_, Some([first, second])) if elsewhere.is_some() => {
-            let remedy = "; on several hosts give each rank a GPU of its own, as with cudaSetDevice(local rank)";
-            return refuse(facts, &[second, first], "one GPU is shared by", remedy);
-        }
-        (_, Some(_)) => Transport::Ipc,
+    let (without_gpu, without_mpi) =
+        (ranks_where(facts, |facts| facts.gpu.is_none()), ranks_where(facts, |facts| facts.mpi.is_none()));
+    let memory = if without_gpu.len() == facts.len() { MemoryKind::Host } else { MemoryKind::Device };
+    if memory == MemoryKind::Device && !without_gpu.is_empty() {
+        let remedy = "; call cudaSetDevice on every rank before gpuwire_create, or set device_plus_one";
+        return refuse(facts, &without_gpu, "some ranks have selected a GPU, but not", remedy);
+    }
+    let routing = |transport, mpi| Routing { transport, memory, mpi, is_one_host: elsewhere.is_none() };
+    // At this level gpuwire must not call MPI unless the program expects that, which one on NCCL need not.
+    let mpi_serves_nccl = facts.iter().all(|facts| facts.mpi.is_some_and(|level| level != ThreadLevel::Serialized));
+    let without_help = |transport| {
+        routing(
+            transport,
+            if transport == Transport::Nccl && mpi_serves_nccl { MpiReach::OtherHosts } else { MpiReach::None },
+        )
     };
-    if let Some(others) = elsewhere.filter(|_| transport != Transport::Nccl) {
-        let before = format!("the {} transport works on one host, but another host has", transport.name());
-        return refuse(facts, &others, &before, "; several hosts need nccl, with a GPU selected for each rank");
-    }
-    let mut on_host = HashMap::new();
-    for facts in facts {
-        let count = on_host.entry(facts.member.identity.host).and_modify(|count| *count += 1).or_insert(1);
-        if *count > max_ranks_on_a_host(transport) {
-            let (name, limit) = (transport.name(), max_ranks_on_a_host(transport));
-            return Err(Error::unsupported(format!("the {name} transport takes at most {limit} ranks on a host")));
+    let mut routings = match (asked_for, first_clash(facts, |_, gpu| gpu.uuid), &elsewhere) {
+        (Some(Transport::Mpi), ..) if !without_mpi.is_empty() => {
+            return refuse(
+                facts,
+                &without_mpi,
+                "the mpi transport needs MPI callbacks, but there are none on",
+                WITH_MPI,
+            );
         }
+        (Some(Transport::Mpi), ..) => vec![routing(Transport::Mpi, MpiReach::All)],
+        (Some(transport @ (Transport::Ipc | Transport::Host)), _, Some(others)) => {
+            let before = format!("the {} transport works on one host, but another host has", transport.name());
+            return refuse(facts, others, &before, "; on several hosts leave the transport at auto");
+        }
+        (Some(transport), ..) => vec![without_help(transport)],
+        (None, _, None) if memory == MemoryKind::Host => vec![without_help(Transport::Host)],
+        (None, None, _) if memory == MemoryKind::Device => vec![without_help(Transport::Nccl)],
+        (None, _, None) => vec![without_help(Transport::Ipc)],
+        (None, ..) if without_mpi.is_empty() => Vec::new(),
+        (None, Some([first, second]), _) => {
+            let remedy = format!(
+                "; on several hosts give each rank a GPU of its own, as with cudaSetDevice(local rank){OR_WITH_MPI}"
+            );
+            return refuse(facts, &[second, first], "one GPU is shared by", &remedy);
+        }
+        (None, None, Some(others)) => {
+            let remedy = format!("; on several hosts select a GPU for each rank{OR_WITH_MPI}");
+            return refuse(facts, others, "the host transport works on one host, but another host has", &remedy);
+        }
+    };
+    if asked_for.is_none() && without_mpi.is_empty() {
+        let is_within_reach = routings.first().is_some_and(|first| first.transport != Transport::Nccl);
+        routings.extend((!is_within_reach).then(|| routing(Transport::Mpi, MpiReach::OtherHosts)));
+        routings.extend((memory == MemoryKind::Device).then(|| routing(Transport::Mpi, MpiReach::All)));
     }
-    Ok(transport)
+    with_room(facts, routings)
+}
+
+/// Those of the routings that take as many ranks as the fullest host has.
+fn with_room(facts: &[Facts], mut routings: Vec<Routing>) -> Result<Vec<Routing>> {
+    let mut on_host = HashMap::new();
+    facts.iter().for_each(|facts| *on_host.entry(facts.member.identity.host).or_insert(0) += 1);
+    let (most, last) = (on_host.into_values().max().unwrap_or(0), routings[routings.len() - 1]);
+    routings.retain(|routing| most <= routing.max_ranks_on_a_host());
+    if routings.is_empty() {
+        let (name, limit) = (last.transport.name(), last.max_ranks_on_a_host());
+        return Err(Error::unsupported(format!("the {name} transport takes at most {limit} ranks on a host")));
+    }
+    Ok(routings)
 }
 
 pub fn check_nccl(facts: &[Facts], nccl: &[NcclFacts]) -> Result<()> {

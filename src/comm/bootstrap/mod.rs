@@ -3,6 +3,7 @@
 mod agreement;
 mod create;
 mod handshake;
+mod local;
 mod rounds;
 mod shared_memory;
 

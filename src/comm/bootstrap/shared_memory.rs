@@ -6,10 +6,12 @@ use crate::control::ControlBlock;
 use crate::error::{Code, Error, Result};
 use crate::exec::SharedLayout;
 use crate::matching::Pairs;
-use crate::model::{Topology, Transport};
+use crate::model::Topology;
+use crate::mpi::Mpi;
 use crate::os::fork::CloseOnFork;
 use crate::os::segment::SharedRange;
 use crate::os::{handover, net};
+use crate::route::Routing;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 
@@ -30,8 +32,8 @@ fn maker(topology: &Topology) -> Rank {
 }
 
 impl SharedMemory {
-    pub fn prepare(topology: &Topology, transport: Transport) -> Result<SharedMemory> {
-        let layout = SharedLayout::of(transport, topology);
+    pub fn prepare(topology: &Topology, routing: Routing) -> Result<SharedMemory> {
+        let layout = SharedLayout::of(routing, topology);
         let pairs = Pairs::bytes(topology.local_size(), layout.bytes_for_each_channel);
         let sizes = [ControlBlock::bytes(topology), layout.bytes_for_the_host, pairs];
         let source = match maker(topology) == topology.rank {
@@ -48,12 +50,17 @@ impl SharedMemory {
     }
 
     /// Every rank of the host must have prepared. Gives the monitor's parts, and the routes'.
-    pub fn share(self, topology: &Topology, deadline: Time) -> Result<((ControlBlock, Pairs), SharedRange)> {
+    pub fn share(
+        self,
+        topology: &Topology,
+        mpi: Option<&Mpi>,
+        deadline: Time,
+    ) -> Result<((ControlBlock, Pairs), SharedRange)> {
         let file = match self.source {
             Source::Own(file) => {
                 topology.local_peers().try_for_each(|(_, peer)| send(&file, topology, peer, deadline)).map(|()| file)
             }
-            Source::Awaited(socket) => receive(&socket, topology, self.sizes.iter().sum(), deadline),
+            Source::Awaited(socket) => receive(&socket, topology, self.sizes.iter().sum(), mpi, deadline),
         }?;
         let [block, routes, pairs] = self.sizes;
         let pairs =
@@ -81,8 +88,15 @@ fn send(file: &SharedRange, topology: &Topology, peer: Rank, deadline: Time) -> 
     })
 }
 
-fn receive(socket: &UnixDatagram, topology: &Topology, bytes: usize, deadline: Time) -> Result<SharedRange> {
-    let Some(file) = clock::poll_for(deadline, || handover::receive(socket, &topology.token.challenge()).transpose())
+fn receive(
+    socket: &UnixDatagram,
+    topology: &Topology,
+    bytes: usize,
+    mpi: Option<&Mpi>,
+    deadline: Time,
+) -> Result<SharedRange> {
+    let Some(file) =
+        Mpi::poll_for(mpi, deadline, || handover::receive(socket, &topology.token.challenge()).transpose())
     else {
         let maker = maker(topology);
         return Err(Error::new(Code::Timeout, format!("no shared memory came from {}", topology.introduce(maker)))

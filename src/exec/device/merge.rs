@@ -35,12 +35,13 @@ pub fn merge(mut parts: impl Iterator<Item = Result<DevicePart>>, own_copies: Ve
         }
         assert!(merged.transfer.is_none() || part.transfer.is_none(), "an operation has one transfer at most");
         (merged.transfer, merged.slots) = (merged.transfer.or(part.transfer), merged.slots.or(part.slots));
+        merged.rounds = merged.rounds.or(part.rounds);
         merged.resources.extend(part.resources);
     }
     if !own_copies.is_empty() {
         add_launch(&mut merged.launches, 0, LaunchPlan { copies: own_copies, ..LaunchPlan::default() })?;
     }
-    if merged.transfer.is_none() {
+    if merged.transfer.is_none() && merged.rounds.is_none() {
         merged.launches.retain(|launch| !launch.copies.is_empty() || launch.peers != SlotPeers::default());
     }
     let least = 1 + usize::from(merged.transfer.is_some());

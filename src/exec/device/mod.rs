@@ -4,7 +4,8 @@ mod merge;
 mod plan;
 mod queue;
 mod replay;
+mod staged;
 mod streams;
 
-pub use queue::DeviceQueue;
+pub use queue::{DeviceQueue, DeviceWork};
 pub use streams::StreamOrder;

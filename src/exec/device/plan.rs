@@ -43,20 +43,23 @@ pub struct MergedPlan {
 }
 
 impl MergedPlan {
+    /// With `is_paced`, the executor queues the launches one by one, between work of its own.
     pub fn new(
         device: &Arc<Device>,
         capture_stream: &Arc<OwnStream>,
         merged: DevicePart,
+        is_paced: bool,
         planning: Planning,
     ) -> Result<MergedPlan> {
-        let DevicePart { mut launches, transfer, slots, resources } = merged;
-        if device.context.facts.is_under_mps && transfer.is_none() {
+        let DevicePart { mut launches, transfer, slots, resources, .. } = merged;
+        let is_interrupted = is_paced || transfer.is_some();
+        if device.context.facts.is_under_mps && !is_interrupted {
             let local_peers = device.monitor.topology.local_size() as u32 - 1;
             launches = merge::spin(launches, MAX_SPINNING_BLOCKS / local_peers.max(1));
         }
-        let unbroken = merge::waits_at_the_start(&launches).filter(|_| transfer.is_none());
+        let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted);
         // Copies within the rank wait for nobody, so the watchdog need not hear of their start.
-        let (last, has_peers) = (launches.len() - 1, transfer.is_some() || slots.is_some());
+        let (last, has_peers) = (launches.len() - 1, is_interrupted || slots.is_some());
         let mut prepared = Vec::with_capacity(launches.len());
         for (index, launch) in launches.into_iter().enumerate() {
             let waits = merge::stream_waits(&launch);
@@ -103,18 +106,34 @@ impl MergedPlan {
         replay.record(&self.device, &self.capture_stream, self.runner(0..self.launches.len()));
     }
 
+    pub fn launches(&self) -> usize {
+        self.launches.len()
+    }
+
+    /// Queues one launch behind its waits. After every `period` launches it lets CUDA's queue run out.
+    pub fn enqueue_launch(
+        &self,
+        index: usize,
+        period: usize,
+        number: u64,
+        stream: Stream,
+        deadline: Time,
+    ) -> Result<()> {
+        let (device, launch) = (&self.device, &self.launches[index]);
+        if index > 0 && index.is_multiple_of(period) {
+            let has_run_out = || Some(device.context.is_idle(stream)).filter(|state| *state != Ok(false));
+            device.monitor.await_with_peers(Awaited::Operation(number), deadline, has_run_out)??;
+        }
+        if let Some(slots) = &self.slots {
+            slots.enqueue(launch.waits, (index == 0).then_some(number), stream)?;
+            slots.count(launch.signals);
+        }
+        device.run(&launch.batch, stream)
+    }
+
     fn enqueue_stepwise(&self, number: u64, stream: Stream, deadline: Time) -> Result<()> {
-        let device = &self.device;
-        for (index, launch) in self.launches.iter().enumerate() {
-            if index > 0 && index % MAX_LOAD == 0 {
-                let has_run_out = || Some(device.context.is_idle(stream)).filter(|state| *state != Ok(false));
-                device.monitor.await_with_peers(Awaited::Operation(number), deadline, has_run_out)??;
-            }
-            if let Some(slots) = &self.slots {
-                slots.enqueue(launch.waits, (index == 0).then_some(number), stream)?;
-                slots.count(launch.signals);
-            }
-            device.run(&launch.batch, stream)?;
+        for index in 0..self.launches.len() {
+            self.enqueue_launch(index, MAX_LOAD, number, stream, deadline)?;
             if let Some(transfer) = self.transfer.as_ref().filter(|_| index == 0) {
                 transfer.clone().enqueue(number, stream, deadline)?;
             }

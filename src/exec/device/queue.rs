@@ -2,23 +2,44 @@
 
 use super::merge;
 use super::plan::MergedPlan;
+use super::staged::StagedPlan;
 use super::streams::{StreamOrder, Streams};
 use crate::clock::{self, Time};
 use crate::error::Result;
+use crate::exec::host::{HostQueue, HostWork};
 use crate::gpu::OwnStream;
-use crate::model::{DeviceBuffer, Stage};
+use crate::matching::Request;
+use crate::model::{DeviceBuffer, Reduction, Schedule, Stage};
 use crate::route::device::{Device, MAX_LOAD, ValidStream, batch, hold_exit};
 use crate::route::{DevicePart, DevicePlan, Planning, Reducer, Routes};
+use crate::sync::lock;
 use crate::timing::{CLEANUP_PATIENCE, DEVICE_SPIN};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+#[derive(Clone)]
+pub struct DeviceWork {
+    plan: Arc<dyn DevicePlan>,
+    /// The same plan, if the host has a share in it.
+    staged: Option<Arc<StagedPlan>>,
+}
+
+impl DeviceWork {
+    pub fn on_host(&self) -> Option<&HostWork> {
+        self.staged.as_ref().map(|staged| &*staged.work)
+    }
+}
 
 pub struct DeviceQueue {
     pub routes: Routes<DeviceBuffer, DevicePart>,
     pub reducer: Option<Arc<dyn Reducer>>,
     pub streams: Arc<Streams>,
+    host: Option<Arc<HostQueue>>,
+    /// The last operation, for as long as it has launches that wait for the caller to queue them.
+    deferred: Mutex<Option<Arc<StagedPlan>>>,
+    has_deferred: AtomicBool,
     capture_stream: Arc<OwnStream>,
     is_freeing: Arc<AtomicBool>,
     is_checking: Arc<AtomicBool>,
@@ -35,12 +56,16 @@ impl DeviceQueue {
         device: Arc<Device>,
         routes: Routes<DeviceBuffer, DevicePart>,
         reducer: Option<Arc<dyn Reducer>>,
+        host: Option<Arc<HostQueue>>,
     ) -> Result<DeviceQueue> {
         let (streams, capture_stream) = (Arc::new(Streams::new(&device)?), Arc::new(OwnStream::new(&device.context)?));
         Ok(DeviceQueue {
             routes,
             reducer,
             streams,
+            host,
+            deferred: Mutex::default(),
+            has_deferred: false.into(),
             capture_stream,
             is_freeing: Arc::default(),
             is_checking: Arc::default(),
@@ -48,20 +73,77 @@ impl DeviceQueue {
         })
     }
 
-    pub fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<Arc<dyn DevicePlan>> {
+    pub fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DeviceWork> {
         if planning.is_committed {
             self.free_deferred();
         }
         let own_copies = batch::wholes(&stages[0].own_copies)?;
         let shares = self.routes.split(stages).filter(|(_, share)| share.iter().any(Stage::has_flows));
         let parts = shares.map(|(route, share)| route.plan(share, planning));
-        Ok(Arc::new(MergedPlan::new(&self.device, &self.capture_stream, merge::merge(parts, own_copies)?, planning)?))
+        self.prepare(merge::merge(parts, own_copies)?, planning)
+    }
+
+    pub fn plan_reduction(
+        &self,
+        schedule: &Schedule,
+        (reduction, buffers, signature): (Reduction, [DeviceBuffer; 2], u64),
+        planning: Planning,
+    ) -> Result<DeviceWork> {
+        if schedule.steps.is_empty() {
+            return self.plan(schedule.stages(reduction, buffers, signature), planning);
+        }
+        if let Some(reducer) = &self.reducer {
+            return Ok(DeviceWork { plan: reducer.clone().plan(reduction, buffers, signature), staged: None });
+        }
+        match self
+            .routes
+            .all
+            .iter()
+            .find_map(|(_, route)| route.plan_reduction(reduction, buffers, signature, planning))
+        {
+            Some(part) => self.prepare(part?, planning),
+            None => self.plan(schedule.stages(reduction, buffers, signature), planning),
+        }
+    }
+
+    fn prepare(&self, mut part: DevicePart, planning: Planning) -> Result<DeviceWork> {
+        let rounds = part.rounds.take();
+        let launches = MergedPlan::new(&self.device, &self.capture_stream, part, rounds.is_some(), planning)?;
+        let Some(rounds) = rounds else { return Ok(DeviceWork { plan: Arc::new(launches), staged: None }) };
+        let (host, lag) = (self.host.clone().expect("what is staged has routes for host memory"), rounds.lag as u64);
+        let (work, device) = (host.plan_rounds(rounds, planning)?, self.device.clone());
+        let staged = Arc::new(StagedPlan { launches, work, lag, host, device, latest: Mutex::default() });
+        Ok(DeviceWork { plan: staged.clone(), staged: Some(staged) })
+    }
+
+    pub fn launch(&self, work: &DeviceWork, request: &Request, order: StreamOrder, deadline: Time) -> Result<()> {
+        self.streams.launch(&work.plan, request, order, deadline)?;
+        if let Some(staged) = work.staged.as_ref().filter(|staged| !staged.is_all_queued()) {
+            *lock(&self.deferred) = Some(staged.clone());
+            self.has_deferred.store(true, SeqCst);
+        }
+        Ok(())
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        self.has_deferred.load(SeqCst)
+    }
+
+    /// Queues the launches for which the host has moved the rounds.
+    pub fn queue_deferred(&self, deadline: Time) -> Result<()> {
+        let mut deferred = lock(&self.deferred);
+        if let Some(staged) = deferred.as_ref().filter(|staged| staged.can_queue_more()) {
+            self.streams.extend_last(|stream| staged.queue_more(stream, deadline))?;
+            deferred.take_if(|staged| staged.is_all_queued());
+            self.has_deferred.store(deferred.is_some(), SeqCst);
+        }
+        Ok(())
     }
 
     /// Waits until CUDA's queue has room for the plan, or is empty, and no free of ours holds the driver's lock.
     /// Inside CUDA, those waits would have no bound. It is the last chance to say BUSY.
-    pub fn await_room(&self, plan: &dyn DevicePlan, order: StreamOrder, deadline: Time) -> Result<()> {
-        let load = plan.load();
+    pub fn await_room(&self, work: &DeviceWork, order: StreamOrder, deadline: Time) -> Result<()> {
+        let load = work.plan.load();
         let has_room = || {
             let queued = self.streams.queued_load();
             Ok((load == 0 || queued <= MAX_LOAD.saturating_sub(load)) && !self.is_freeing.load(SeqCst))
@@ -149,6 +231,7 @@ impl DeviceQueue {
         self.device.cleanup.clone().run_unattended(move || {
             self.streams.settle();
             self.streams.forget_all();
+            lock(&self.deferred).take();
             self.device.free_if_quiet();
             self.routes.all.iter().for_each(|(_, route)| route.clone().close(deadline));
             Ok(())

@@ -2,7 +2,7 @@
 
 use crate::clock::{self, Time};
 use crate::error::Result;
-use crate::gpu::CudaEvent;
+use crate::gpu::{CudaEvent, Stream};
 use crate::matching::{MAX_UNFINISHED, Request};
 use crate::route::device::{Device, ValidStream};
 use crate::route::{DevicePlan, Footprint};
@@ -124,7 +124,16 @@ impl Streams {
         }
     }
 
-    /// Holds the stream's later work until the operation is done.
+    /// Adds to the last operation, which is on our own stream.
+    pub fn extend_last(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
+        let (_entered, launched) = (self.device.context.enter()?, lock(&self.launched));
+        if self.device.monitor.is_failing() {
+            return Ok(());
+        }
+        enqueue(self.device.own.stream).and(self.ending(launched.last_number).record(self.device.own.stream))
+    }
+
+    /// Holds the stream's later work until the operation is done. All of it must have been queued.
     pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
         if self.device.monitor.progress.done() >= number {
             return Ok(());

@@ -1,9 +1,11 @@
 //! Moves the posted operations, in order, as far as the peers allow. It never waits.
 
 use super::unawaited::Unawaited;
+use super::work::HostWork;
 use crate::matching::MAX_UNFINISHED;
 use crate::model::{Cursor, Memory};
 use crate::monitor::Monitor;
+use crate::os::thread;
 use crate::route::{HostFlow, HostStage, host_copy};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,12 +14,14 @@ use std::sync::Arc;
 const OWN_BYTES_PER_PASS: u64 = 1 << 20;
 
 pub struct Engine {
-    queue: VecDeque<Arc<[HostStage]>>,
+    queue: VecDeque<Arc<HostWork>>,
     stage: usize,
     /// The stage's sends, then its receives. Empty until it begins.
     cursors: Vec<Cursor>,
     /// Which of the stage's own copies is under way, and how many of its bytes are done.
     own_progress: (usize, u64),
+    /// As in `Progress`, but never set back.
+    caller_passes: u64,
     pub unawaited: Unawaited,
 }
 
@@ -25,11 +29,21 @@ impl Engine {
     /// It has room for `flows` at once, so that a post allocates nothing.
     pub fn new(flows: usize) -> Engine {
         let (queue, cursors) = (VecDeque::with_capacity(MAX_UNFINISHED as usize), Vec::with_capacity(flows));
-        Engine { queue, stage: 0, cursors, own_progress: (0, 0), unawaited: Unawaited::new() }
+        Engine { queue, stage: 0, cursors, own_progress: (0, 0), caller_passes: 0, unawaited: Unawaited::new() }
     }
 
-    pub fn push(&mut self, stages: Arc<[HostStage]>) {
-        self.queue.push_back(stages);
+    pub fn push(&mut self, work: Arc<HostWork>) {
+        self.queue.push_back(work);
+    }
+
+    pub fn current(&self) -> Option<&HostWork> {
+        self.queue.front().map(|work| &**work)
+    }
+
+    /// Whether all that can move without the caller has been set going.
+    pub fn is_handed_over(&self) -> bool {
+        self.is_idle()
+            || !self.cursors.is_empty() && self.flows().all(|(flow, cursor)| flow.channel.is_handed_over(cursor))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -37,7 +51,7 @@ impl Engine {
     }
 
     fn flows(&self) -> impl Iterator<Item = (&HostFlow, &Cursor)> {
-        let stage = self.queue.front().map(|stages| &stages[self.stage]);
+        let stage = self.queue.front().map(|work| &work.stages[self.stage]);
         stage.into_iter().flat_map(|stage| stage.sends.iter().chain(&stage.receives)).zip(&self.cursors)
     }
 
@@ -50,7 +64,7 @@ impl Engine {
 
     /// Whether there is work that is worth waking the progress thread for.
     pub fn is_pressing(&self) -> bool {
-        let Some(stages) = self.queue.front() else { return false };
+        let Some(HostWork { stages, .. }) = self.current() else { return false };
         self.queue.len() > 1
             || self.stage + 1 < stages.len()
             || self.own_progress.0 < stages[self.stage].own_copies.len()
@@ -61,10 +75,18 @@ impl Engine {
     /// One pass, of bounded length. Says whether anything moved.
     pub fn advance(&mut self, monitor: &Monitor) -> bool {
         let mut has_moved = false;
-        while let Some(stages) = self.queue.front().filter(|_| !monitor.is_failing()) {
-            let stage = &stages[self.stage];
+        while let Some(work) = self.queue.front().filter(|_| !monitor.is_failing()) {
+            let stage = &work.stages[self.stage];
+            if work.needs_caller && !thread::is_ours() {
+                self.caller_passes += 1;
+                monitor.progress.set_caller_passes(self.caller_passes);
+            }
             if self.cursors.is_empty() {
-                monitor.progress.mark_reached();
+                match work.rounds {
+                    0 => monitor.progress.mark_reached(),
+                    _ if monitor.progress.is_next_round_packed() && !monitor.is_failing() => {}
+                    _ => return has_moved,
+                }
                 self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
             }
             let mut is_complete = true;
@@ -83,15 +105,36 @@ impl Engine {
             if !is_complete || self.own_progress.0 < stage.own_copies.len() {
                 return has_moved || has_copied;
             }
+            stage.summation.iter().for_each(|summation| host_copy::add_partial_sums(summation));
+            if stage.ends_round {
+                monitor.progress.mark_round_moved();
+            }
             has_moved = true;
             self.cursors.clear();
-            (self.stage, self.own_progress) = ((self.stage + 1) % stages.len(), (0, 0));
-            if self.stage == 0 {
-                monitor.progress.mark_done();
-                self.queue.pop_front();
+            (self.stage, self.own_progress) = (self.stage + 1, (0, 0));
+            if self.stage == work.stages.len() {
+                self.end_operation(monitor);
             }
         }
         has_moved
+    }
+
+    /// Marks the first operation as done, however far it has got.
+    pub fn end_operation(&mut self, monitor: &Monitor) {
+        let Some(work) = self.queue.pop_front() else { return };
+        self.cursors.clear();
+        (self.stage, self.own_progress) = (0, (0, 0));
+        if work.needs_caller {
+            monitor.progress.set_caller_passes(0);
+        }
+        if work.rounds == 0 {
+            monitor.progress.mark_done();
+        }
+    }
+
+    /// For a communicator that has ended. Its pinned memory must not be freed on whichever thread is the last here.
+    pub fn forget_all(&mut self) {
+        self.queue.clear();
     }
 }
 

@@ -4,5 +4,7 @@
 mod engine;
 mod queue;
 mod unawaited;
+mod work;
 
 pub use queue::HostQueue;
+pub use work::HostWork;

@@ -49,7 +49,7 @@ impl Unawaited {
 pub fn warning(operation: &str) -> String {
     format!(
         "warning: {operation} receives into the same host memory for the {SUSPECT_POSTS}th time, with no wait in between\n  \
-         on the host transport nothing holds the program until the data is there, so it may be computing on old values\n  \
+         in host memory nothing holds the program until the data is there, so it may be computing on old values\n  \
          call gpuwire_wait or gpuwire_wait_stream before reading what was received"
     )
 }

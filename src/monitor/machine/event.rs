@@ -49,6 +49,18 @@ pub enum Event {
         peer: Rank,
     },
 
+    /// What has come from this peer in this operation bears another signature.
+    WrongSignature {
+        number: u64,
+        peer: Rank,
+    },
+    /// As `Progress::caller_passes`.
+    CallerPasses(u64),
+    /// This rank cannot call MPI for this collective.
+    WithoutMpi(u64),
+    /// Tell this relay that this rank is out of create's last round, as are those that it has heard from.
+    Created(Rank),
+
     /// Create has succeeded. Until then it reports failures itself.
     Opened,
     TimeoutSet(Timeout),

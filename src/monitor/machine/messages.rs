@@ -93,6 +93,8 @@ impl Machine {
                 self.searches.iter_mut().for_each(|search| search.hear_finding(peer, &finding))
             }
             ControlMessage::DelayNews(ago) => self.hear_delay_news(now - ago, now),
+            ControlMessage::Created => drop(self.created.insert(peer)),
+            ControlMessage::WithoutMpi(collective) => self.spread_without_mpi(collective, now),
             ControlMessage::Leaving(sequence) => drop(self.leavers.insert(peer, sequence)),
             ControlMessage::Received => {
                 if let Some(channel) = self.queue.find_channel(peer, Direction::Send) {
@@ -150,6 +152,9 @@ impl Machine {
         }
         if let Some(requested_at) = self.leases.open_request(peer) {
             self.send(peer, ControlMessage::LeaseRequest(requested_at), now);
+        }
+        if let Some(collective) = self.without_mpi_from {
+            self.send(peer, ControlMessage::WithoutMpi(collective), now);
         }
         if let Some(channel) = self.queue.find_channel(peer, Direction::Send).filter(|_| self.is_leaving) {
             self.ask_for_receipt(channel, now);

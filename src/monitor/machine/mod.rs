@@ -4,6 +4,7 @@
 //! other input is the signatures that peers on the host write beside its queue.
 
 mod aftermath;
+mod callers_mpi;
 mod delay;
 mod dispute;
 mod event;

@@ -147,6 +147,7 @@ impl Search {
                 verdict,
                 Verdict::Nobody | Verdict::Root { fault: Fault::Silent | Fault::Gone, .. }
             ),
+            is_all_posted: matches!(verdict, Verdict::Nobody | Verdict::Root { fault: Fault::Away, .. }),
             is_consequence,
             held_up: self.graph.held_up(&verdict),
         })

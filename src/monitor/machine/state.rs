@@ -98,6 +98,15 @@ pub(super) struct Delays {
     pub news_passed_on: Option<Time>,
 }
 
+/// Whether the caller is there to move an exchange that needs it.
+#[derive(Default)]
+pub(super) struct Attendance {
+    /// As in `Progress`, and when that was last seen to change.
+    pub passes: u64,
+    pub last_pass: Time,
+    pub last_away: Option<Time>,
+}
+
 /// What the last tick saw.
 #[derive(Default)]
 pub(super) struct LastTick {
@@ -129,6 +138,7 @@ pub struct Machine {
     pub(super) blocked: Option<BlockedCall>,
     pub(super) blocked_since: Time,
     pub(super) delays: Delays,
+    pub(super) attendance: Attendance,
     /// The last operation whose signatures were announced because it was stuck.
     pub(super) last_stuck: u64,
     pub(super) searches: Vec<Search>,
@@ -149,6 +159,9 @@ pub struct Machine {
     /// Remote peers that wait to hear that this rank has received up to a sequence number.
     pub(super) leavers: BTreeMap<Rank, u64>,
     pub(super) notes: BTreeMap<Rank, VecDeque<Vec<u8>>>,
+    /// The relays that have said that they are out of create's last round.
+    pub(super) created: BTreeSet<Rank>,
+    pub(super) without_mpi_from: Option<u64>,
 }
 
 impl Machine {
@@ -171,6 +184,7 @@ impl Machine {
             blocked: None,
             blocked_since: now.time,
             delays: Delays::default(),
+            attendance: Attendance::default(),
             last_stuck: 0,
             searches: Vec::new(),
             trouble_began: None,
@@ -183,6 +197,8 @@ impl Machine {
             stop_by: None,
             leavers: BTreeMap::new(),
             notes: BTreeMap::new(),
+            created: BTreeSet::new(),
+            without_mpi_from: None,
         }
     }
 
@@ -357,6 +373,7 @@ impl Machine {
             step: self.queue.step,
             held_up: self.held_up(now),
             overrun: self.overrun(now),
+            away: self.away(now),
             earlier_failure: self.earlier_failure(now),
         })
     }

@@ -21,6 +21,10 @@ impl Machine {
             Event::Tick => self.tick(moment),
             Event::Progress(position) => self.observe(position, moment),
             Event::Alarm { number, peer } => self.hear_alarm(number, peer, now),
+            Event::WrongSignature { number, peer } => self.hear_wrong_signature(number, peer, now),
+            Event::CallerPasses(passes) => self.count_caller_passes(passes, now),
+            Event::WithoutMpi(collective) => self.spread_without_mpi(collective, now),
+            Event::Created(relay) => self.send(relay, ControlMessage::Created, now),
 
             Event::Opened => self.life = Life::Open,
             Event::TimeoutSet(timeout) => self.timeout = timeout,

@@ -109,8 +109,14 @@ impl Machine {
     }
 
     pub(super) fn hear_alarm(&mut self, number: u64, peer: Rank, now: Time) {
-        let is_exchange = self.queue.record(number).is_some_and(|record| record.collective.is_none());
-        let checked = self.queue.find_channel(peer, Direction::Receive).filter(|_| is_exchange);
+        match self.queue.record(number).is_some_and(|record| record.collective.is_none()) {
+            true => self.hear_wrong_signature(number, peer, now),
+            false => self.suspect(Suspicion::BadReduction(number), now),
+        }
+    }
+
+    pub(super) fn hear_wrong_signature(&mut self, number: u64, peer: Rank, now: Time) {
+        let checked = self.queue.find_channel(peer, Direction::Receive);
         let post = self.queue.posts_of(number).into_iter().find(|post| Some(post.channel) == checked);
         self.suspect(post.map_or(Suspicion::BadReduction(number), |post| Suspicion::mismatch(post, now)), now);
     }
@@ -177,6 +183,7 @@ impl Machine {
         let doing = self.doing(search.first_hop).unwrap_or_else(|| "an exchange".into());
         let event = match search.reason {
             Reason::Overdue | Reason::Probed if self.excuse(&finding, now) => return,
+            Reason::Overdue if self.excuse_absence(&finding, now) => return,
             Reason::Overdue => self.describe_timeout(search.first_hop),
             Reason::Probed => {
                 finding.lines.splice(..0, search.probe.map(|probe| probe.line));

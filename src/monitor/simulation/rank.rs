@@ -5,7 +5,7 @@ use crate::Rank;
 use crate::clock::{Now, RunningClock, Timeout};
 use crate::error::Error;
 use crate::matching::{Guarantees, Operation, Pairs, Position};
-use crate::model::{Direction, Envelope, Purpose, ReductionStep, Topology};
+use crate::model::{Direction, Envelope, Purpose, Schedule, Topology};
 use crate::monitor::machine::{Event, Machine};
 use crate::os::segment::SharedRange;
 use std::sync::Arc;
@@ -107,7 +107,7 @@ impl SimulatedRank {
                 (Purpose::Exchange, peers.iter().flat_map(|&peer| Direction::BOTH.map(|way| (peer, way))).collect())
             }
             None => {
-                let steps = ReductionStep::schedule(topology.rank, topology.size()).into_iter();
+                let steps = Schedule::new(topology).steps.into_iter();
                 (
                     Purpose::Barrier,
                     steps.flat_map(|step| step.directions().iter().map(move |&way| (step.peer(), way))).collect(),

@@ -12,6 +12,7 @@ use crate::model::{DeviceBuffer, Layout};
 use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
+use crate::route::interface::Released;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -102,6 +103,14 @@ impl Device {
     /// Whether nothing on any stream touches the caller's buffers.
     pub fn is_quiet(&self) -> bool {
         self.has_settled.load(SeqCst) || self.monitor.progress.done() >= self.begun.load(SeqCst)
+    }
+
+    /// Ends the halt of a route that has no thread of its own.
+    pub fn release_in_background(&self, released: Released) {
+        self.cleanup.run_unattended(move || {
+            released();
+            Ok(())
+        });
     }
 
     /// Only for the cleanup thread.

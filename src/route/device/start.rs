@@ -1,7 +1,7 @@
 //! Sets a GPU up in create, on threads that the caller can abandon.
 
 use super::resources::Device;
-use crate::clock::{self, Time};
+use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::gpu::Context;
 use crate::gpu::kernel::{COUNTER_WORDS, first_word_of_signal};
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 /// Waits for a job of create. It gives up early if a peer has failed.
 pub fn await_setup<T>(monitor: &Monitor, what: &str, job: Pending<T>, deadline: Time) -> Result<T> {
-    let result = clock::poll_for(deadline, || job.take().map(Some).or(monitor.is_failing().then_some(None)));
+    let result = monitor.poll_for(deadline, || job.take().map(Some).or(monitor.is_failing().then_some(None)));
     monitor.verdict()?;
     result.flatten().unwrap_or_else(|| {
         Err(Error::new(Code::Timeout, format!("{what} did not finish in time (the timeout is {})", monitor.timeout())))

@@ -4,6 +4,7 @@ use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::{Context, DeviceMemory, PinnedMemory, Plain, Stream};
 use crate::monitor::Monitor;
+use crate::os::bytes::RawBytes;
 use crate::os::thread::Worker;
 use crate::sync::lock;
 use std::collections::HashMap;
@@ -129,6 +130,12 @@ impl Table {
     /// Queues a copy of a part of it to device memory. The context must be current.
     pub fn upload(&self, offset: u64, bytes: u64, to: u64, stream: Stream) -> Result<()> {
         self.pinned.slab.upload(self.pinned.address + offset, to, bytes, stream)
+    }
+
+    /// Its pinned memory, and the allocation that this lies in.
+    pub fn pinned(&self) -> (RawBytes<'_>, Arc<PinnedMemory>) {
+        let Block { slab, address } = &self.pinned;
+        (slab.raw().slice(address - slab.address, self.bytes), slab.clone())
     }
 
     /// Where a kernel reads it.

@@ -72,7 +72,7 @@ impl Route for Direct {
 
     fn capabilities(&self) -> Capabilities {
         // Once its waits are released, a halted sender's launches signal slots that they filled too early.
-        Capabilities { completion_can_lie: true, connects_on_first_use: false }
+        Capabilities { completion_can_lie: true, ..Capabilities::default() }
     }
 
     fn plan(&self, mut stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DevicePart> {
@@ -85,17 +85,14 @@ impl Route for Direct {
         let mappings = single_copies.mappings;
         Ok(DevicePart {
             launches,
-            transfer: None,
             slots: Some(self.counters.clone()),
             resources: if mappings.is_empty() { Vec::new() } else { vec![Box::new(mappings)] },
+            ..DevicePart::default()
         })
     }
 
     fn halt(&self, released: Released) {
         self.counters.release();
-        self.device.cleanup.run_unattended(move || {
-            released();
-            Ok(())
-        });
+        self.device.release_in_background(released);
     }
 }

@@ -82,7 +82,7 @@ impl Route for NcclRoute {
     type Part = DevicePart;
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { completion_can_lie: true, connects_on_first_use: true }
+        Capabilities { completion_can_lie: true, connects_on_first_use: true, needs_mpi: false }
     }
 
     fn plan(
@@ -116,8 +116,8 @@ impl Route for NcclRoute {
                 .map(|copies| LaunchPlan { copies, ..LaunchPlan::default() })
                 .into(),
             transfer: Some(Arc::new(NcclTransfer { session: self.session.clone(), groups, is_committed })),
-            slots: None,
             resources: vec![Box::new(scratch.filter(|_| frames.scratch_bytes > 0))],
+            ..DevicePart::default()
         })
     }
 

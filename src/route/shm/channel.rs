@@ -7,15 +7,13 @@ use crate::Rank;
 use crate::model::{Buffer, Cursor, Flow, LocalRank, Memory};
 use crate::monitor::Monitor;
 use crate::route::host_copy;
-use crate::route::host_part::{HostChannel, HostFlow, HostStage};
+use crate::route::host_part::{HostChannel, HostFlow, HostStage, WORTH_WAKING_BYTES};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// So that one flow does not keep the others waiting.
 const SLOTS_PER_PASS: u64 = SLOTS / 2;
-/// Waking the progress thread takes tens of microseconds on a busy core, which a smaller receive would feel.
-const WORTH_WAKING_BYTES: u64 = 4 << 20;
 
 pub struct Endpoint {
     pub monitor: Arc<Monitor>,
@@ -135,11 +133,11 @@ impl HostChannel for Receiver {
                         single_copy::try_access(ring, &monitor.topology, *peer);
                     }
                     cursor.take_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
-                        let arrived = slot.payload.slice(piece.offset_in_slot, piece.bytes);
-                        match &stage.combine {
-                            Some(how) => host_copy::combine(how, arrived, piece.buffer, piece.skip),
-                            None => host_copy::unpack(arrived, piece.buffer, piece.skip),
-                        }
+                        host_copy::deliver(
+                            slot.payload.slice(piece.offset_in_slot, piece.bytes),
+                            &piece,
+                            &stage.combine,
+                        )
                     });
                 }
             }
@@ -149,11 +147,8 @@ impl HostChannel for Receiver {
         has_moved
     }
 
-    /// A small receive can lie in the ring until someone wants it.
+    /// A small receive can lie in the ring until someone wants it. A sender with work to do wakes its own thread.
     fn is_pressing(&self, flow: &HostFlow, _: &Cursor) -> bool {
         flow.bytes >= WORTH_WAKING_BYTES
     }
-
-    /// A sender with work to do wakes its own.
-    fn wake_peer(&self) {}
 }

@@ -5,9 +5,9 @@ use super::layout::RingMemory;
 use crate::Rank;
 use crate::error::Result;
 use crate::hash::IntegerMap;
-use crate::model::{Buffer, Direction, Flow, Memory, Stage};
+use crate::model::{Buffer, Direction, Stage};
 use crate::monitor::Monitor;
-use crate::route::host_part::{HostChannel, HostFlow, HostPart, HostStage};
+use crate::route::host_part::{HostChannel, HostPart, HostStage};
 use crate::route::interface::{Capabilities, Planning, Route};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex};
@@ -37,15 +37,6 @@ impl Shm {
         channels.insert((peer, direction), channel.clone());
         Ok(channel)
     }
-
-    fn with_channels(&self, flows: Vec<Flow<Buffer>>, direction: Direction) -> Result<Vec<HostFlow>> {
-        let (mut channels, mut ready) = (lock(&self.channels), Vec::with_capacity(flows.len()));
-        for flow in flows {
-            let channel = self.channel(&mut channels, flow.peer, direction)?;
-            ready.push(HostFlow { bytes: flow.buffers.iter().map(Buffer::bytes).sum(), flow, channel });
-        }
-        Ok(ready)
-    }
 }
 
 impl Route for Shm {
@@ -57,11 +48,8 @@ impl Route for Shm {
     }
 
     fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {
-        let plan = |Stage { sends, receives, own_copies, combine, is_exchange }| {
-            let (sends, receives) =
-                (self.with_channels(sends, Direction::Send)?, self.with_channels(receives, Direction::Receive)?);
-            Ok(HostStage { sends, receives, own_copies, combine, is_exchange })
-        };
+        let mut channels = lock(&self.channels);
+        let plan = |stage| HostStage::new(stage, |flow, direction| self.channel(&mut channels, flow.peer, direction));
         stages.into_iter().map(plan).collect()
     }
 }

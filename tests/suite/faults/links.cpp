@@ -167,7 +167,7 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
 } // namespace
 
 void plan_links(Plan &plan) {
-  if (!plan.options.setup.distinct_hosts) return;
+  if (!plan.options.setup.several_hosts()) return;
   const auto add_outage = [&](const char *name, Outage::Kind kind, Activity activity) {
     plan.add(text("link/outage/", name), [=](Rank &rank) { outage_inside_timeout(rank, kind, activity); })
         .with_reports(0);

@@ -211,7 +211,7 @@ void plan_losses(Plan &plan) {
   for (const bool committed : {false, true}) {
     const std::string name = committed ? "loss/aborts/late-receiver/committed" : "loss/aborts/late-receiver";
     plan.add(name, [=](Rank &rank) { abort_before_late_receive(rank, committed, 0); });
-    if (!plan.options.setup.distinct_hosts) continue;
+    if (!plan.options.setup.several_hosts()) continue;
     plan.add(name + "/slow-link", [=](Rank &rank) { abort_before_late_receive(rank, committed, 2); }).with_ranks(2);
   }
 }

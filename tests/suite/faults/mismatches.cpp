@@ -210,7 +210,7 @@ void plan_mismatches(Plan &plan) {
   plan.add("mismatch/only-receiver-commits", [](Rank &rank) { one_end_commits(rank, false); });
   plan.add("mismatch/committed-meets-uncommitted", committed_meets_uncommitted);
   plan.add("mismatch/group-meets-warm-up", group_meets_warm_up);
-  if (!plan.options.setup.distinct_hosts) plan.add("mismatch/then-drain", drain_under_suspicion).with_ranks(3);
+  if (!plan.options.setup.several_hosts()) plan.add("mismatch/then-drain", drain_under_suspicion).with_ranks(3);
   plan.add("mismatch/reduction/group", group_meets_reduction);
 
   const std::pair<const char *, Reduction> oddities[] = {

@@ -263,7 +263,7 @@ void plan_reports(Plan &plan) {
   const Setup &setup = plan.options.setup;
   plan.add("report/names-and-steps", names_in_a_timeout).with_reports(1);
   plan.add("report/bad-labels", bad_labels);
-  if (!setup.distinct_hosts) {
+  if (!setup.several_hosts()) {
     plan.add("report/mismatch-behind-another", mismatch_behind_another_exchange).with_at_least(3);
     plan.add("report/wrong-peer/then-reduction", wrong_peer_then_reduction).with_ranks(4).with_reports(1);
   }

@@ -159,7 +159,7 @@ void plan_starts(Plan &plan) {
              [from_end](Rank &rank) { fault_in_step(rank, StepFault::dies, count_steps(rank) - from_end); });
   }
   plan.add("create/absent", absent_from_create);
-  if (plan.options.setup.distinct_hosts) plan.add("create/no-such-interface", no_such_interface);
+  if (plan.options.setup.several_hosts()) plan.add("create/no-such-interface", no_such_interface);
 }
 
 } // namespace suite

@@ -11,12 +11,16 @@ namespace suite {
 namespace {
 
 constexpr Setup setups[] = {
-    {"host", GPUWIRE_TRANSPORT_HOST, false, false, false, false},
-    {"ipc", GPUWIRE_TRANSPORT_IPC, false, false, false, false},
-    {"nccl-net", GPUWIRE_TRANSPORT_NCCL, true, false, true, false},
-    {"nccl-p2p", GPUWIRE_TRANSPORT_NCCL, false, true, false, false},
-    {"nccl-p2p-hosts", GPUWIRE_TRANSPORT_NCCL, false, true, true, false},
-    {"nccl", GPUWIRE_TRANSPORT_NCCL, false, false, false, true},
+    {"host", GPUWIRE_TRANSPORT_HOST, false, Hosts::one},
+    {"ipc", GPUWIRE_TRANSPORT_IPC, true, Hosts::one},
+    {"nccl-net", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one_for_each_rank, true},
+    {"nccl-p2p", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, true},
+    {"nccl-p2p-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one_for_each_rank, false, true},
+    {"nccl", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, false, true},
+    {"mpi-host", GPUWIRE_TRANSPORT_MPI, false, Hosts::of_growing_size},
+    {"mpi-gpu", GPUWIRE_TRANSPORT_MPI, true, Hosts::two},
+    {"mpi-only-host", GPUWIRE_TRANSPORT_MPI, false, Hosts::one},
+    {"mpi-only-gpu", GPUWIRE_TRANSPORT_MPI, true, Hosts::one},
 };
 
 constexpr char usage[] = R"(usage: gpuwire-suite PART [OPTION ...] [FILTER ...]
@@ -32,8 +36,12 @@ PART
 
 OPTION
   --setup NAME      host (the default); on one GPU: ipc, nccl-net, nccl-p2p, nccl-p2p-hosts
-                    (the last two need NCCL 2.30.3); with a GPU for each rank: nccl
-  --ranks N         4, or 3 on NCCL; some cases have a number of their own
+                    (the last two need NCCL 2.30.3); with a GPU for each rank: nccl;
+                    through MPI: mpi-host, mpi-gpu, mpi-only-host, mpi-only-gpu
+  --mpi NAME        have MPI start the ranks, and give it to gpuwire: built (the default for
+                    the mpi set-ups) or other, which is a second one if the build found one
+  --mpi-threads L   funneled (the default), serialized or multiple
+  --ranks N         4, 3 on NCCL, 6 on mpi-host; some cases have a number of their own
   --jobs N          cases to run side by side
   --seed N          1
   --count N         faults in a soak, or cycles
@@ -73,18 +81,37 @@ Setup find_setup(const std::string &name) {
   reject("there is no set-up called '" + name + "'");
 }
 
-} // namespace
+int32_t find_thread_level(const std::string &name) {
+  if (name == "funneled") return GPUWIRE_THREAD_FUNNELED;
+  if (name == "serialized") return GPUWIRE_THREAD_SERIALIZED;
+  if (name == "multiple") return GPUWIRE_THREAD_MULTIPLE;
+  reject("there is no thread level called '" + name + "'");
+}
 
-bool Setup::host() const { return transport == GPUWIRE_TRANSPORT_HOST; }
+} // namespace
 
 bool Setup::nccl() const { return transport == GPUWIRE_TRANSPORT_NCCL; }
 
-std::vector<std::string> Setup::environment(int rank) const {
-  std::vector<std::string> variables = {text("GPUWIRE_TRANSPORT=", gpuwire_transport_name(transport)),
+bool Setup::mpi() const { return transport == GPUWIRE_TRANSPORT_MPI; }
+
+int32_t Setup::transport_of(int ranks) const {
+  if (!automatic() || ranks > 1) return transport;
+  return on_gpu ? GPUWIRE_TRANSPORT_NCCL : GPUWIRE_TRANSPORT_HOST;
+}
+
+int Setup::host_of(int rank, int ranks) const {
+  if (hosts != Hosts::of_growing_size) return hosts == Hosts::one ? 0 : hosts == Hosts::two ? 2 * rank / ranks : rank;
+  int host = 0;
+  while (rank > host) rank -= ++host;
+  return host;
+}
+
+std::vector<std::string> Setup::environment(int rank, int ranks) const {
+  std::vector<std::string> variables = {text("GPUWIRE_TRANSPORT=", automatic() ? "auto" : gpuwire_transport_name(transport)),
                                         "GPUWIRE_SOCKET_IFNAME=lo", "NCCL_SOCKET_IFNAME=lo"};
   if (nccl_network) variables.push_back(text("NCCL_HOSTID=suite-host-", rank));
   if (nccl_shares) variables.push_back("NCCL_MULTI_RANK_GPU_ENABLE=1");
-  if (distinct_hosts) variables.push_back(text("GPUWIRE_HOST_ID=suite-host-", rank));
+  if (several_hosts()) variables.push_back(text("GPUWIRE_HOST_ID=suite-host-", host_of(rank, ranks)));
   return variables;
 }
 
@@ -110,6 +137,9 @@ Options Options::parse(int argc, char **argv) {
     else if (word == "--slack") options.slack = parse_number(word, value(), 0.0, 600.0);
     else if (word == "--max-failures") options.max_failures = parse_number(word, value(), 1, 1000000);
     else if (word == "--worker") options.worker = parse_number(word, value(), 0, max_ranks - 1);
+    else if (word == "--inherit") options.inherit = value();
+    else if (word == "--mpi") options.mpi = value();
+    else if (word == "--mpi-threads") options.thread_level = find_thread_level(value());
     else if (word == "--quick") options.quick = true;
     else if (word == "--list") options.list = true;
     else if (word == "--verbose") options.verbose = true;
@@ -119,9 +149,13 @@ Options Options::parse(int argc, char **argv) {
     else options.filters.push_back(word);
   }
   if (options.part.empty()) reject("name a part");
-  if (options.ranks == 0) options.ranks = options.setup.nccl() ? 3 : 4;
+  if (options.ranks == 0) options.ranks = options.setup.nccl() ? 3 : options.setup.hosts == Hosts::of_growing_size ? 6 : 4;
+  if (options.mpi.empty() && options.setup.mpi()) options.mpi = "built";
+  if (options.thread_level == 0) options.thread_level = GPUWIRE_THREAD_FUNNELED;
   return options;
 }
+
+bool Options::needs_caller() const { return setup.mpi() && thread_level != GPUWIRE_THREAD_MULTIPLE; }
 
 bool Options::selects(const std::string &name) const {
   bool any_wanted = false, wanted = false;
@@ -137,7 +171,7 @@ bool Options::selects(const std::string &name) const {
 }
 
 int Options::rounds(int on_host, int on_ipc, int on_nccl) const {
-  const int full = setup.host() ? on_host : setup.nccl() ? on_nccl : on_ipc;
+  const int full = setup.host() && !setup.mpi() ? on_host : setup.nccl() ? on_nccl : on_ipc;
   return quick ? std::max(std::min(full, 4), full / 10) : full;
 }
 

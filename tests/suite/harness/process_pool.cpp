@@ -1,6 +1,7 @@
 #include "process_pool.hpp"
 
 #include "util.hpp"
+#include "with_mpi.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -12,6 +13,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <map>
 
 namespace suite {
@@ -43,6 +45,34 @@ std::vector<std::string> environment_with(const std::vector<std::string> &settin
   std::vector<std::string> entries;
   for (const auto &variable : variables) entries.push_back(variable.second);
   return entries;
+}
+
+int output_file() {
+  const int file = memfd_create("suite-output", MFD_CLOEXEC);
+  require_system(file >= 0 && fcntl(file, F_SETFL, O_APPEND) == 0, "make a file for output");
+  return file;
+}
+
+pid_t spawn(std::vector<std::string> arguments, const std::vector<std::string> &settings, int output, int shared) {
+  std::vector<std::string> environment = environment_with(settings);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  if (shared >= 0) posix_spawn_file_actions_adddup2(&actions, shared, shared_descriptor);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  pid_t pid = 0;
+  errno = posix_spawn(&pid, arguments[0].c_str(), &actions, nullptr, null_terminated(arguments).data(),
+                      null_terminated(environment).data());
+  require_system(errno == 0, text("start ", arguments[0]).c_str());
+  posix_spawn_file_actions_destroy(&actions);
+  return pid;
+}
+
+bool is_stopped(pid_t pid) {
+  std::string line;
+  std::getline(std::ifstream(text("/proc/", pid, "/stat")), line);
+  return contains(line, ") T ");
 }
 
 std::string describe_ending(int status) {
@@ -96,43 +126,69 @@ ProcessPool::ProcessPool(const Plan &plan, char **argv) : plan_(plan), argv_(arg
 }
 
 ProcessPool::~ProcessPool() {
-  for (int index = 0; index < max_ranks; ++index) remove(index);
+  remove_all();
   munmap(shared_, sizeof(SharedBlock));
   ::close(descriptor_);
 }
 
-void ProcessPool::start(int index, const Case &test) {
-  Process &process = processes_[index];
-  process.output = memfd_create("suite-output", MFD_CLOEXEC);
-  require_system(process.output >= 0 && fcntl(process.output, F_SETFL, O_APPEND) == 0, "make a file for output");
-  shared_->slots[index].cases_started = 0;
-
-  std::vector<std::string> arguments;
-  for (char **argument = argv_; *argument; ++argument) arguments.push_back(*argument);
-  arguments.insert(arguments.end(), {"--worker", text(index)});
-  std::vector<std::string> settings = plan_.options.setup.environment(index);
-  settings.insert(settings.end(), test.environment.begin(), test.environment.end());
-  std::vector<std::string> environment = environment_with(settings);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, process.output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, process.output, STDERR_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, descriptor_, shared_descriptor);
+std::vector<std::string> ProcessPool::prepare(int index) {
+  processes_[index].output = output_file();
+  RankSlot &slot = shared_->slots[index];
+  slot.cases_started = slot.ending = slot.pid = 0;
   static const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  std::vector<std::string> arguments = {program};
+  for (char **argument = argv_ + 1; *argument; ++argument) arguments.push_back(*argument);
+  arguments.insert(arguments.end(), {"--worker", text(index)});
+  return arguments;
+}
+
+std::vector<std::string> ProcessPool::settings_of(int index, const Case &test) const {
+  std::vector<std::string> settings = plan_.options.setup.environment(index, test.ranks);
+  settings.insert(settings.end(), test.environment.begin(), test.environment.end());
+  return settings;
+}
+
+void ProcessPool::start(int index, const Case &test) {
+  std::vector<std::string> arguments = prepare(index);
   // A personality belongs to the thread, and its children inherit it.
   const int persona = personality(0xffffffff);
   if (test.fixed_addresses) personality(persona | ADDR_NO_RANDOMIZE);
-  errno = posix_spawn(&process.pid, program.c_str(), &actions, nullptr, null_terminated(arguments).data(),
-                      null_terminated(environment).data());
-  require_system(errno == 0, "start a rank");
+  processes_[index].pid = spawn(arguments, settings_of(index, test), processes_[index].output, descriptor_);
   if (test.fixed_addresses) personality(persona);
-  posix_spawn_file_actions_destroy(&actions);
-  shared_->slots[index].pid = process.pid;
+  shared_->slots[index].pid = processes_[index].pid;
 }
 
-/// Leaves a dead rank as a zombie, as a slow launcher would: the library must not take it for alive.
+void ProcessPool::launch_with_mpi(const Case &test) {
+  std::vector<std::string> command = mpi_launcher(plan_.options);
+  const auto append = [&](const std::vector<std::string> &words) { command.insert(command.end(), words.begin(), words.end()); };
+  for (int index = 0; index < test.ranks; ++index) {
+    append({"-n", "1", "env"});
+    append(settings_of(index, test));
+    append(prepare(index));
+    append({"--inherit", text(getpid(), ",", descriptor_, ",", processes_[index].output), ":"});
+  }
+  command.pop_back();
+  launcher_.output = output_file();
+  launcher_.pid = spawn(command, {}, launcher_.output, -1);
+  launched_ = test.ranks;
+  for (int index = 0; index < test.ranks; ++index) {
+    if (!eventually(60, [&] { return (processes_[index].pid = shared_->slots[index].pid) != 0; })) {
+      std::fprintf(stderr, "gpuwire-suite: MPI started no rank %d:\n%s", index, take_output(launcher_).c_str());
+      kill(launcher_.pid, SIGTERM);
+      _exit(1);
+    }
+  }
+}
+
+/// Leaves a dead rank of its own as a zombie, as a slow launcher would: the library must not take it for alive.
 std::optional<int> ProcessPool::ending_of(int index) const {
+  if (const int ending = shared_->slots[index].ending; launcher_.pid) {
+    // The launcher may have killed the parent that would tell.
+    if (ending == 0 && kill(processes_[index].pid, 0) != 0 && !eventually(1, [&] { return shared_->slots[index].ending != 0; })) {
+      shared_->slots[index].ending = 1 + W_EXITCODE(0, SIGKILL);
+    }
+    return ending == 0 ? std::nullopt : std::optional(ending - 1);
+  }
   siginfo_t info{};
   require_system(waitid(P_PID, processes_[index].pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0, "watch a rank");
   if (info.si_pid == 0) return std::nullopt;
@@ -142,11 +198,25 @@ std::optional<int> ProcessPool::ending_of(int index) const {
 void ProcessPool::remove(int index) {
   Process &process = processes_[index];
   if (!process.pid) return;
-  kill(process.pid, SIGKILL);
+  if (!ending_of(index)) kill(process.pid, SIGKILL);
   // A process that is stuck in a driver must not hang the run.
-  eventually(10, [&] { return waitpid(process.pid, nullptr, WNOHANG) != 0; });
+  eventually(10, [&] { return launcher_.pid ? ending_of(index).has_value() : waitpid(process.pid, nullptr, WNOHANG) != 0; });
   ::close(process.output);
   process = {};
+}
+
+void ProcessPool::remove_all() {
+  for (int index = 0; index < max_ranks; ++index) {
+    if (processes_[index].pid && !ending_of(index)) kill(processes_[index].pid, SIGKILL);
+  }
+  for (int index = 0; index < max_ranks; ++index) remove(index);
+  if (!launcher_.pid) return;
+  if (!eventually(1, [&] { return waitpid(launcher_.pid, nullptr, WNOHANG) != 0; })) {
+    kill(launcher_.pid, SIGKILL);
+    waitpid(launcher_.pid, nullptr, 0);
+  }
+  ::close(launcher_.output);
+  launcher_ = {};
 }
 
 void ProcessPool::note_endings(const Case &test) {
@@ -169,19 +239,15 @@ void ProcessPool::note_endings(const Case &test) {
 void ProcessPool::suspend_if_asked(const Case &test) {
   Suspension &request = shared_->suspension;
   if (request.seconds == 0) return;
-  const auto await_state = [&](int index, int states) {
-    eventually(10, [&] {
-      siginfo_t info{};
-      return waitid(P_PID, processes_[index].pid, &info, states | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
-    });
-  };
   for (int index = 0; index < test.ranks; ++index) kill(processes_[index].pid, SIGSTOP);
-  for (int index = 0; index < test.ranks; ++index) await_state(index, WSTOPPED | WEXITED);
+  for (int index = 0; index < test.ranks; ++index) {
+    eventually(10, [&] { return is_stopped(processes_[index].pid) || ending_of(index); });
+  }
   for (int index = 0; index < test.ranks; ++index) {
     if (!(request.killed_ranks >> index & 1)) continue;
     shared_->slots[index].progress.announced_end = 1 + W_EXITCODE(0, SIGKILL);
     kill(processes_[index].pid, SIGKILL);
-    await_state(index, WEXITED);
+    eventually(10, [&] { return ending_of(index).has_value(); });
   }
   sleep_for(request.seconds);
   request.resumed_at = now();
@@ -207,8 +273,8 @@ bool ProcessPool::await_ranks(const Case &test) {
   return in_time;
 }
 
-std::string ProcessPool::take_output(int index) {
-  const int file = processes_[index].output;
+std::string ProcessPool::take_output(const Process &process) {
+  const int file = process.output;
   std::string output(lseek(file, 0, SEEK_END), '\0');
   const ssize_t length = pread(file, output.data(), output.size(), 0);
   require_system(length >= 0 && ftruncate(file, 0) == 0, "read a rank's output");
@@ -220,18 +286,26 @@ Outcome ProcessPool::run(size_t case_index) {
   const Case &test = plan_.cases[case_index];
   const int process_count = test.threads ? 1 : test.ranks;
   const double started = now();
+  Outcome outcome;
+  // MPI can neither add a rank nor replace one.
+  if (launcher_.pid && launched_ != test.ranks) {
+    outcome.details = close();
+    remove_all();
+    shared_->closing = false;
+    if (!outcome.details.empty()) return outcome.state = State::failed, outcome;
+  }
   shared_->case_index = case_index;
   new (&shared_->marks) Marks{};
   new (&shared_->suspension) Suspension{};
   for (int rank = 0; rank < test.ranks; ++rank) {
     store_text((new (&shared_->slots[rank].progress) Progress{})->where, "the start of its process");
   }
+  if (!plan_.options.mpi.empty() && !launcher_.pid) launch_with_mpi(test);
   for (int index = 0; index < process_count; ++index) {
     if (!processes_[index].pid) start(index, test);
   }
   for (int index = 0; index < process_count; ++index) ++shared_->slots[index].cases_started;
 
-  Outcome outcome;
   if (!await_ranks(test)) {
     outcome.state = State::failed;
     outcome.details = "the case hung\n";
@@ -244,7 +318,7 @@ Outcome ProcessPool::run(size_t case_index) {
     outcome.state = std::max(outcome.state, progress.state.load());
     if (progress.state == State::skipped || progress.state == State::unavailable) outcome.remark = progress.message;
   }
-  for (int index = 0; index < process_count; ++index) outcome.output += take_output(index);
+  for (int index = 0; index < process_count; ++index) outcome.output += take_output(processes_[index]);
   for (const Case::Review &review : test.reviews) {
     if (outcome.state != State::passed) break;
     outcome.details = review(*shared_, test.ranks, outcome.output);
@@ -254,12 +328,10 @@ Outcome ProcessPool::run(size_t case_index) {
   }
   if (outcome.state == State::failed) outcome.details += describe_ranks(*shared_, test.ranks);
 
-  const bool spoilt = outcome.state >= State::failed;
-  for (const Process &process : processes_) {
-    if (spoilt && process.pid) kill(process.pid, SIGKILL);
-  }
-  for (int index = 0; index < max_ranks; ++index) {
-    if (spoilt || (index < process_count && shared_->slots[index].progress.gone)) remove(index);
+  if (outcome.state == State::failed && launcher_.pid) outcome.output += take_output(launcher_);
+  if (outcome.state >= State::failed) remove_all();
+  for (int index = 0; index < process_count; ++index) {
+    if (shared_->slots[index].progress.gone) launcher_.pid ? remove_all() : remove(index);
   }
   return outcome;
 }
@@ -277,7 +349,7 @@ std::string ProcessPool::close() {
     const std::string what = progress.state == State::failed ? progress.message
                              : ending                        ? describe_ending(*ending)
                                                              : text("hung at or after ", progress.where);
-    complaints += text("rank ", index, ", on its way out: ", what, "\n", take_output(index));
+    complaints += text("rank ", index, ", on its way out: ", what, "\n", take_output(processes_[index]));
   }
   return complaints;
 }

@@ -34,19 +34,27 @@ private:
     int output = -1;
   };
 
+  /// Makes the file for a rank's output, and gives its command line.
+  std::vector<std::string> prepare(int index);
+  std::vector<std::string> settings_of(int index, const Case &test) const;
   void start(int index, const Case &test);
+  void launch_with_mpi(const Case &test);
+  void remove_all();
   std::optional<int> ending_of(int index) const;
   void remove(int index);
   void note_endings(const Case &test);
   void suspend_if_asked(const Case &test);
   bool await_ranks(const Case &test);
-  std::string take_output(int index);
+  static std::string take_output(const Process &process);
 
   const Plan &plan_;
   char **argv_;
   int descriptor_;
   SharedBlock *shared_;
   Process processes_[max_ranks];
+  /// MPI's launcher, if it has started the processes, and how many.
+  Process launcher_;
+  int launched_ = 0;
 };
 
 } // namespace suite

@@ -1,5 +1,7 @@
 #include "rank.hpp"
 
+#include "with_mpi.hpp"
+
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +14,11 @@ namespace {
 
 /// Waits for other ranks need no bound of their own: the runner watches the whole case.
 constexpr double until_killed = INFINITY;
+
+/// An application would wait for other ranks in MPI.
+template <class Condition> void await_in_mpi(Condition condition) {
+  eventually(until_killed, [&] { return condition() || (progress_mpi(), false); });
+}
 
 /// Like `eventually`, but a long gap between two looks is a suspension, and is not counted, as in the library.
 template <class Condition> void await_in_running_time(double seconds, Condition condition) {
@@ -57,6 +64,7 @@ Creation Rank::creation() const {
   Creation creation;
   creation.config.struct_size = sizeof creation.config;
   creation.config.timeout_s = 2 * patience();
+  creation.config.mpi = mpi_table();
   creation.claimed_rank = index;
   return creation;
 }
@@ -127,12 +135,14 @@ Comm Rank::create(Creation creation) {
   attempt(creation);
   if (creation.status == GPUWIRE_ERR_UNSUPPORTED && setup.nccl()) stop_rank(State::unavailable, gpuwire_last_error());
   EXPECT_OK(creation.status);
-  EXPECT_EQUAL(gpuwire_transport(creation.comm), setup.transport);
+  EXPECT_EQUAL(gpuwire_transport(creation.comm), setup.transport_of(size));
   EXPECT(same_everywhere(creation.calls), "the callback was not called equally often on all ranks");
   return Comm(creation.comm);
 }
 
 Comm Rank::create_alone(gpuwire_config config) {
+  config.mpi = nullptr;
+  if (setup.mpi()) config.transport = setup.gpu() ? GPUWIRE_TRANSPORT_IPC : GPUWIRE_TRANSPORT_HOST;
   const auto sum_of_one = [](uint64_t *, size_t, double, void *) -> int32_t { return 0; };
   Comm alone;
   EXPECT_OK(gpuwire_create(0, 1, sum_of_one, nullptr, &config, &alone.handle));
@@ -153,7 +163,7 @@ void Rank::barrier() {
   const uint64_t number = ++progress_.barriers;
   for (int rank = 0; rank < size; ++rank) {
     const Progress &other = shared_.slots[rank].progress;
-    eventually(until_killed, [&] { return other.barriers >= number || other.gone; });
+    await_in_mpi([&] { return other.barriers >= number || other.gone; });
   }
 }
 
@@ -174,7 +184,7 @@ void Rank::mark(Mark mark) {
 }
 
 double Rank::await(Mark mark, int times) {
-  eventually(until_killed, [&] { return marked(mark, times); });
+  await_in_mpi([&] { return marked(mark, times); });
   return shared_.marks.first_at[static_cast<int>(mark)];
 }
 

@@ -10,8 +10,8 @@
 
 namespace suite {
 
-/// The descriptor on which a rank's process inherits the shared block.
-constexpr int shared_descriptor = 3;
+/// The descriptor on which a rank's process has the shared block.
+inline int shared_descriptor = 3;
 
 enum class State : uint32_t { running, passed, skipped, failed, unavailable };
 
@@ -45,6 +45,7 @@ struct RankSlot {
 
   std::atomic<uint64_t> cases_started; // rises when this process is to run SharedBlock::case_index
   std::atomic<pid_t> pid;
+  std::atomic<int> ending; // of a process that MPI started: 1 + its wait status
   Progress progress;
   uint64_t words[2][max_words];
 };

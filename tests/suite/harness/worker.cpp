@@ -1,5 +1,6 @@
 // The main loop of a rank's process.
 #include "rank.hpp"
+#include "with_mpi.hpp"
 
 #include <execinfo.h>
 #include <sys/prctl.h>
@@ -80,6 +81,7 @@ void run_on_threads(const Plan &plan, SharedBlock &shared) {
 } // namespace
 
 int serve_as_worker(const Plan &plan) {
+  if (!plan.options.mpi.empty()) become_rank_of_launcher(plan.options);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   report_crashes();
   SharedBlock &shared = *SharedBlock::map(shared_descriptor);
@@ -87,12 +89,17 @@ int serve_as_worker(const Plan &plan) {
   const int index = plan.options.worker;
   RankSlot &slot = shared.slots[index];
   report_to(slot.progress);
+  if (!plan.options.mpi.empty()) start_mpi(plan.options);
 
   std::optional<Device> device;
   Comm kept;
   for (uint64_t done = 0;; ++done) {
     eventually(INFINITY, [&] { return slot.cases_started > done || shared.closing; });
-    if (shared.closing) return 0;
+    if (shared.closing) {
+      // The kept communicator outlives MPI.
+      TRACED(end_mpi());
+      return 0;
+    }
     if (plan.cases[shared.case_index].threads) {
       run_on_threads(plan, shared);
       continue;

@@ -33,6 +33,15 @@ fn asking(kind: Transport, mut facts: Vec<Facts>) -> Vec<Facts> {
     facts
 }
 
+fn choose_transport(facts: &[Facts]) -> Result<Transport> {
+    choose_routings(facts).map(|routings| routings[0].transport)
+}
+
+fn with_mpi(level: ThreadLevel, mut facts: Vec<Facts>) -> Vec<Facts> {
+    facts.iter_mut().for_each(|facts| facts.mpi = Some(level));
+    facts
+}
+
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(verdict: Result<T>, culprit: Rank, words: &str) {
     let error = verdict.unwrap_err();
@@ -62,6 +71,33 @@ fn anything_else_is_refused_with_the_rank_and_the_remedy() {
     mixed[1].asked_for = None;
     assert_refused(choose_transport(&mixed), 1, "different transports");
     assert!(choose_transport(&job([(1, 1); 65])).unwrap_err().text.contains("at most 64"));
+}
+
+#[test]
+fn with_mpi_auto_goes_on_where_it_would_refuse() {
+    use {MpiReach::*, Transport::*};
+    let choices = |facts| {
+        let routings = choose_routings(&with_mpi(ThreadLevel::Funneled, facts)).unwrap();
+        Vec::from_iter(routings.iter().map(|routing| (routing.transport, routing.mpi)))
+    };
+    assert_eq!(choices(job([(1, 0), (1, 0)])), [(Host, None)]);
+    assert_eq!(choices(job([(1, 0), (2, 0)])), [(Mpi, OtherHosts)]);
+    assert_eq!(choices(job([(1, 1), (1, 1)])), [(Ipc, None), (Mpi, All)]);
+    assert_eq!(choices(job([(1, 1); 65])), [(Mpi, All)]);
+    assert_eq!(choices(job([(1, 1), (1, 1), (2, 1)])), [(Mpi, OtherHosts), (Mpi, All)]);
+    assert_eq!(choices(job([(1, 1), (2, 1)])), [(Nccl, OtherHosts), (Mpi, OtherHosts), (Mpi, All)]);
+    assert_eq!(choices(asking(Nccl, job([(1, 1), (2, 1)]))), [(Nccl, OtherHosts)]);
+    assert_eq!(choices(asking(Mpi, job([(1, 0), (1, 0)]))), [(Mpi, All)]);
+}
+
+#[test]
+fn mpi_changes_no_refusal_of_a_transport_that_was_asked_for_and_needs_every_rank() {
+    let mut two_hosts = with_mpi(ThreadLevel::Serialized, job([(1, 1), (1, 2), (2, 1)]));
+    assert_eq!(choose_routings(&two_hosts).unwrap()[0].mpi, MpiReach::None);
+    assert_refused(choose_routings(&asking(Transport::Ipc, two_hosts.clone())), 2, "one host");
+    two_hosts[1].mpi = None;
+    assert_eq!(choose_routings(&two_hosts).unwrap().len(), 1);
+    assert_refused(choose_routings(&asking(Transport::Mpi, two_hosts)), 1, "needs MPI callbacks");
 }
 
 #[test]
@@ -99,6 +135,7 @@ fn words_of(value: &impl Serialize, count: usize) -> Vec<u64> {
 #[test]
 fn the_longest_records_survive_their_words() {
     let mut facts = asking(Transport::Ipc, job([(u64::MAX, u32::MAX - 1)])).remove(0);
+    facts.mpi = Some(ThreadLevel::Multiple);
     facts.member = Member {
         identity: Identity { host: u64::MAX, process: u64::MAX, thread: u64::MAX },
         host_name: "œ".repeat(HOST_NAME_BYTES / 2),

@@ -1,0 +1,46 @@
+//! An operation's stages on host memory, with the routes' parts merged.
+
+use crate::error::Result;
+use crate::model::{Buffer, Stage};
+use crate::route::{HostPart, HostStage, OwnMemory, Planning, Routes};
+
+#[derive(Default)]
+pub struct HostWork {
+    pub stages: Vec<HostStage>,
+    pub needs_mpi: bool,
+    /// No thread of ours can move it.
+    pub needs_caller: bool,
+    /// If not 0, it is the host's share of an operation on device memory, and keeps in step with the launches.
+    pub rounds: u64,
+}
+
+impl HostWork {
+    /// Adds stages at the end. `memory` is what they use of our own.
+    pub fn extend(
+        &mut self,
+        routes: &Routes<Buffer, HostPart>,
+        stages: Vec<Stage<Buffer>>,
+        memory: Option<&OwnMemory>,
+        planning: Planning,
+    ) -> Result<()> {
+        let mut merged: Option<HostPart> = None;
+        for (route, share) in routes.split(stages) {
+            let mut part = route.plan(share, planning)?;
+            self.needs_mpi |= route.capabilities().needs_mpi && part.iter().any(HostStage::has_flows);
+            // The last part has all that belongs to no route.
+            for (stage, mut earlier) in part.iter_mut().zip(merged.into_iter().flatten()) {
+                stage.sends.append(&mut earlier.sends);
+                stage.receives.append(&mut earlier.receives);
+            }
+            merged = Some(part);
+        }
+        let mut merged = merged.expect("a queue has a route");
+        merged.iter_mut().for_each(|stage| stage.memory = memory.cloned());
+        if self.stages.is_empty() {
+            self.stages = merged
+        } else {
+            self.stages.append(&mut merged)
+        }
+        Ok(())
+    }
+}

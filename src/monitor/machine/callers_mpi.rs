@@ -1,0 +1,50 @@
+//! What the machine must know because MPI moves data only while the caller is in a call, and only on some threads.
+
+use super::state::Machine;
+use crate::Rank;
+use crate::clock::Time;
+use crate::control::{ControlMessage, Finding};
+use crate::timing::CALLER_AWAY;
+use std::time::Duration;
+
+impl Machine {
+    pub(super) fn count_caller_passes(&mut self, passes: u64, now: Time) {
+        if self.away(now).is_some() {
+            self.attendance.last_away = Some(now);
+        }
+        if std::mem::replace(&mut self.attendance.passes, passes) != passes {
+            self.attendance.last_pass = now;
+        }
+    }
+
+    /// As in `WaitState`.
+    pub(super) fn away(&self, now: Time) -> Option<Duration> {
+        Some(now - self.attendance.last_pass).filter(|&away| self.attendance.passes != 0 && away >= CALLER_AWAY)
+    }
+
+    /// Starts the timeout again, and says so, if this rank's own absence explains an overdue exchange. Computing between
+    /// a post and its wait is no fault unless another rank waits meanwhile, and that rank will say so.
+    pub(super) fn excuse_absence(&mut self, finding: &Finding, now: Time) -> bool {
+        let is_recent = |&at: &Time| now - at < self.timeout.duration();
+        let excused_until = self.attendance.last_away.filter(|at| finding.is_all_posted && is_recent(at));
+        self.delays.excused_until = self.delays.excused_until.max(excused_until);
+        excused_until.is_some()
+    }
+
+    pub fn has_heard_created(&self, relay: Rank) -> bool {
+        self.created.contains(&relay)
+    }
+
+    /// The first collective that cannot use MPI.
+    pub fn without_mpi_from(&self) -> Option<u64> {
+        self.without_mpi_from
+    }
+
+    pub(super) fn spread_without_mpi(&mut self, collective: u64, now: Time) {
+        if self.without_mpi_from.replace(collective).is_none() {
+            for relay in Vec::from_iter(self.topology.relays_above()) {
+                self.send(relay, ControlMessage::WithoutMpi(collective), now);
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Decides whether the calling thread may call MPI now, and closes that door at `MPI_Finalize`.
+
+use super::callbacks::{Callbacks, ThreadLevel};
+use crate::clock::{self, Time, Timeout};
+use crate::error::{Code, Error, Result, catching};
+use crate::os::floating_point::DefaultEnvironment;
+use crate::os::fork::PerProcess;
+use crate::os::library::keep_loaded;
+use crate::os::thread;
+use crate::sync::lock;
+use crate::timing::{MPI_BUSY_CALL, MPI_BUSY_LINGER, MPI_PROGRESS_AFTER};
+use std::ffi::c_void;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+/// What `attach` has given, by the address of that callback.
+static ATTACHMENTS: PerProcess<Vec<(usize, u64)>> = PerProcess::new();
+static LIVE: PerProcess<Vec<Weak<Mpi>>> = PerProcess::new();
+
+type LastWork = Box<dyn FnOnce() + Send>;
+
+/// One communicator's use of MPI.
+pub struct Mpi {
+    pub(super) callbacks: Callbacks,
+    attachment: u64,
+    creator: libc::pthread_t,
+    /// Whether the program serialises its gpuwire calls with its MPI calls. One written for 1.0 does so only in create.
+    counts_as_mpi: AtomicBool,
+    state: Mutex<MpiState>,
+    /// `MPI_Finalize` has begun, and waits for the reservations to end.
+    is_closing: AtomicBool,
+    reservations: AtomicUsize,
+    last_work: Mutex<Option<LastWork>>,
+}
+
+#[derive(Default)]
+pub(super) struct MpiState {
+    is_finalized: bool,
+    pub duplicate: Option<u64>,
+    /// When MPI last seemed to have work.
+    busy_at: Option<Time>,
+}
+
+/// The right to call MPI. One thread at a time has it for a communicator.
+pub struct InMpi<'a> {
+    pub(super) callbacks: &'a Callbacks,
+    pub(super) state: MutexGuard<'a, MpiState>,
+}
+
+/// Holds off an `MPI_Finalize` on another thread, for a call that cannot do without MPI once it has begun.
+pub struct Reservation(Arc<Mpi>);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.0.reservations.fetch_sub(1, SeqCst);
+    }
+}
+
+unsafe extern "C" fn before_finalize() {
+    let _environment = DefaultEnvironment::enter();
+    let outcome = catching(|| {
+        ATTACHMENTS.lock().clear();
+        let live = std::mem::take(&mut *LIVE.lock());
+        live.iter().filter_map(Weak::upgrade).for_each(|mpi| mpi.close());
+        Ok(())
+    });
+    outcome.unwrap_or_else(|bug| log::error!("{}", bug.text));
+}
+
+fn attach(callbacks: &Callbacks) -> Result<u64> {
+    let (mut attachments, key, mut attachment) = (ATTACHMENTS.lock(), callbacks.attach as usize, 0);
+    if let Some(&(_, known)) = attachments.iter().find(|(known, _)| *known == key) {
+        return Ok(known);
+    }
+    // The callbacks may be in a plugin, which the program closes long before MPI calls back into it.
+    keep_loaded(callbacks.attach as *mut c_void);
+    // SAFETY: the table's contract. The library is never unloaded, so the function stays mapped.
+    let status = unsafe { (callbacks.attach)(Some(before_finalize), &mut attachment) };
+    if status != 0 {
+        return Err(Error::new(Code::Callback, format!("attaching to MPI failed: {}", callbacks.explain(status))));
+    }
+    attachments.push((key, attachment));
+    Ok(attachment)
+}
+
+impl Mpi {
+    /// Only in create, whose thread may call MPI.
+    pub fn new(callbacks: Callbacks) -> Result<Arc<Mpi>> {
+        let mpi = Arc::new(Mpi {
+            attachment: attach(&callbacks)?,
+            callbacks,
+            creator: thread::current_handle(),
+            counts_as_mpi: true.into(),
+            state: Mutex::default(),
+            is_closing: false.into(),
+            reservations: 0.into(),
+            last_work: Mutex::default(),
+        });
+        let mut live = LIVE.lock();
+        live.retain(|known| known.strong_count() > 0);
+        live.push(Arc::downgrade(&mpi));
+        Ok(mpi)
+    }
+
+    pub fn thread_level(&self) -> ThreadLevel {
+        self.callbacks.thread_level
+    }
+
+    /// At the end of create, on a transport that 1.0 had.
+    pub fn stop_counting_as_mpi(&self) {
+        self.counts_as_mpi.store(false, SeqCst);
+    }
+
+    /// It runs at the start of `MPI_Finalize`, while MPI still works. `None` calls that off.
+    pub fn set_last_work(&self, work: Option<LastWork>) {
+        let replaced = std::mem::replace(&mut *lock(&self.last_work), work);
+        drop(replaced);
+    }
+
+    fn close(&self) {
+        self.is_closing.store(true, SeqCst);
+        // Every call that holds one is bounded.
+        clock::poll_until(Time::NEVER, || self.reservations.load(SeqCst) == 0);
+        let work = lock(&self.last_work).take();
+        work.into_iter().for_each(|work| work());
+        lock(&self.state).is_finalized = true;
+    }
+
+    pub fn is_finalized(&self) -> bool {
+        lock(&self.state).is_finalized
+    }
+
+    pub fn allows_this_thread(&self) -> bool {
+        match self.thread_level() {
+            ThreadLevel::Funneled => thread::current_handle() == self.creator,
+            ThreadLevel::Serialized => self.counts_as_mpi.load(Relaxed) && !thread::is_ours(),
+            ThreadLevel::Multiple => true,
+        }
+    }
+
+    pub fn enter(&self) -> Option<InMpi<'_>> {
+        let state = self.allows_this_thread().then(|| lock(&self.state))?;
+        (!state.is_finalized).then_some(InMpi { callbacks: &self.callbacks, state })
+    }
+
+    pub fn reserve(self: &Arc<Self>) -> Result<Reservation> {
+        self.reservations.fetch_add(1, SeqCst);
+        let reservation = Reservation(self.clone());
+        let obstacle = match () {
+            () if self.is_closing.load(SeqCst) => "MPI_Finalize has been called; finish exchanging before that",
+            () if !self.allows_this_thread() => {
+                "MPI's thread level keeps it to the thread that created the communicator; make the call there, or ask \
+                 MPI_Init_thread for MPI_THREAD_SERIALIZED or MPI_THREAD_MULTIPLE"
+            }
+            () => return Ok(reservation),
+        };
+        Err(Error::unsupported(format!("this goes through MPI, but {obstacle}")))
+    }
+
+    /// Lets MPI move what is pending, the application's own messages too, in a wait that has lasted so long.
+    /// Says whether it seems to have work, which a sleep would hold up. MPI does not tell, but a call then takes longer.
+    pub fn drive(&self, waited: Duration) -> bool {
+        let Some(InMpi { mut state, .. }) = (waited >= MPI_PROGRESS_AFTER).then(|| self.enter()).flatten() else {
+            return false;
+        };
+        // The first call after a sleep is slow anyway, for want of its cache lines.
+        for is_timed in [false, true] {
+            let began = Time::now();
+            // SAFETY: the table's contract. An error is the application's, and its own calls will get it too.
+            unsafe { (self.callbacks.progress)(self.attachment) };
+            let limit = if is_timed { MPI_BUSY_CALL } else { MPI_BUSY_LINGER };
+            state.busy_at = if began.elapsed() >= limit { Some(Time::now()) } else { state.busy_at };
+        }
+        state.busy_at.is_some_and(|at| at.elapsed() < MPI_BUSY_LINGER)
+    }
+
+    /// `clock::poll_for`, during which MPI moves.
+    pub fn poll_for<T>(mpi: Option<&Mpi>, deadline: Time, poll: impl FnMut() -> Option<T>) -> Option<T> {
+        clock::poll_with(deadline, poll, |waited| {
+            if !mpi.is_some_and(|mpi| mpi.drive(waited)) {
+                clock::pause(waited);
+            }
+        })
+    }
+
+    /// Collective, and only in create.
+    pub fn duplicate(&self, timeout: Timeout) -> Result<()> {
+        let (mut state, mut duplicate) = (lock(&self.state), 0);
+        if state.duplicate.is_some() {
+            return Ok(());
+        }
+        // SAFETY: the table's contract.
+        match unsafe {
+            (self.callbacks.duplicate)(self.callbacks.user as *mut c_void, timeout.seconds(), &mut duplicate)
+        } {
+            0 => state.duplicate = Some(duplicate),
+            status => {
+                let cause = self.callbacks.explain(status);
+                let text = format!(
+                    "duplicating the MPI communicator failed, or another rank did not take part within {timeout}: {cause}"
+                );
+                return Err(Error::new(Code::Callback, text));
+            }
+        }
+        Ok(())
+    }
+}

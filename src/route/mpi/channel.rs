@@ -1,0 +1,165 @@
+//! Moves one flow through MPI.
+
+use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, MAX_PACKET_BYTES, Packets};
+use super::requests::{HeldRequest, Holding, Requests, read_word, write_word};
+use crate::error::Result;
+use crate::model::{Buffer, Cursor, Direction, Flow, Memory};
+use crate::monitor::Monitor;
+use crate::mpi::{InMpi, MAX_TAG, Mpi};
+use crate::route::host_copy;
+use crate::route::host_part::{HostChannel, HostFlow, HostStage, WORTH_WAKING_BYTES};
+use crate::sync::lock;
+use std::sync::{Arc, Mutex};
+
+/// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction stays in the call.
+const REDUCTION_PACKETS_IN_FLIGHT: usize = 4;
+/// One flow in so many waits for its receive. MPI would buffer small messages without limit for a receiver that lags.
+const SYNCHRONOUS_EVERY: u64 = 64;
+
+/// What the route's flows share.
+pub struct MpiEndpoint {
+    pub monitor: Arc<Monitor>,
+    pub mpi: Arc<Mpi>,
+    pub requests: Mutex<Requests>,
+}
+
+pub struct MpiFlow {
+    pub end: Arc<MpiEndpoint>,
+    /// An index into the requests' channels.
+    pub channel: usize,
+    pub direction: Direction,
+    pub packets: Packets,
+}
+
+impl MpiFlow {
+    fn holding(
+        &self,
+        index: usize,
+        flow: &Flow<Buffer>,
+        stage: &HostStage,
+        requests: &mut Requests,
+    ) -> Result<Holding> {
+        let packet = &self.packets.list[index];
+        if let Contents::Alone { message, skip } = packet.contents
+            && flow.buffers[message].layout().is_contiguous()
+        {
+            return Ok(Holding::InPlace(flow.buffers[message].part(skip, packet.bytes), stage.memory.clone()));
+        }
+        let header = if index == 0 { HEADER_BYTES } else { 0 };
+        // Whatever the peer has posted, its first frame fits.
+        let bytes =
+            header + if index == 0 && self.direction == Direction::Receive { FIRST_FRAME_BYTES } else { packet.bytes };
+        let frame = requests.frames.take(bytes)?;
+        if self.direction == Direction::Send {
+            if index == 0 {
+                write_word(frame.raw(), flow.signature);
+            }
+            self.packets.for_each_piece(packet, flow, |piece| {
+                host_copy::pack(piece.buffer, piece.skip, frame.raw().slice(header + piece.offset_in_slot, piece.bytes))
+            });
+        }
+        Ok(Holding::Frame(frame, bytes))
+    }
+
+    /// Gives MPI as many of these packets as one pass may copy.
+    fn start(
+        &self,
+        mpi: &InMpi,
+        flow: &Flow<Buffer>,
+        stage: &HostStage,
+        packets: std::ops::Range<usize>,
+        requests: &mut Requests,
+    ) -> Result<()> {
+        let mut copied = 0;
+        for index in packets {
+            let holding = self.holding(index, flow, stage, requests)?;
+            copied +=
+                if let (Holding::Frame(_, bytes), Direction::Send) = (&holding, self.direction) { *bytes } else { 0 };
+            let channel = &mut requests.channels[self.channel];
+            channel.flows += u64::from(index == 0);
+            // Packets of a mismatched flow do not meet, where MPI would cut them short, or overrun the receive.
+            let tag = if index == 0 { 0 } else { 1 + flow.signature % MAX_TAG as u64 };
+            let is_synchronous = index == 0 && channel.flows.is_multiple_of(SYNCHRONOUS_EVERY);
+            let envelope = [flow.peer as i32, tag as i32];
+            channel.in_flight.push_back(HeldRequest::start(mpi, holding, self.direction, envelope, is_synchronous)?);
+            if copied >= MAX_PACKET_BYTES {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Unpacks what has arrived in a frame. Says whether it is of this flow.
+    fn finish(
+        &self,
+        index: usize,
+        holding: Holding,
+        flow: &Flow<Buffer>,
+        stage: &HostStage,
+        requests: &mut Requests,
+    ) -> bool {
+        let Holding::Frame(frame, _) = holding else { return true };
+        if self.direction == Direction::Receive {
+            if index == 0 && read_word(frame.raw()) != flow.signature {
+                return false;
+            }
+            let header = if index == 0 { HEADER_BYTES } else { 0 };
+            self.packets.for_each_piece(&self.packets.list[index], flow, |piece| {
+                host_copy::deliver(
+                    frame.raw().slice(header + piece.offset_in_slot, piece.bytes),
+                    &piece,
+                    &stage.combine,
+                )
+            });
+        }
+        requests.frames.give_back(frame);
+        true
+    }
+
+    /// Gives how many packets have finished now, or `None` if nothing has moved.
+    fn pass(&self, flow: &Flow<Buffer>, stage: &HostStage, first: usize, limit: u64) -> Result<Option<usize>> {
+        let requests = &mut *lock(&self.end.requests);
+        let Some(mpi) = self.end.mpi.enter() else { return Ok(None) };
+        let (next, total) = (first + requests.channels[self.channel].in_flight.len(), self.packets.list.len());
+        let last = if stage.is_exchange { total } else { total.min(first + REDUCTION_PACKETS_IN_FLIGHT) };
+        // A test is a round of MPI's progress, which the other flows' first packets should not wait for.
+        if next < last {
+            return self.start(&mpi, flow, stage, next..last, requests).map(|()| Some(first));
+        }
+        let (mut finished, mut bytes) = (first, 0);
+        while (finished as u64) < limit && bytes < MAX_PACKET_BYTES {
+            let in_flight = &mut requests.channels[self.channel].in_flight;
+            let Some(outcome) = in_flight.front_mut().and_then(|oldest| oldest.test(&mpi)) else { break };
+            in_flight.pop_front();
+            if !self.finish(finished, outcome?, flow, stage, requests) {
+                self.end.monitor.report_wrong_signature(flow.peer);
+                return Ok(None);
+            }
+            (bytes, finished) = (bytes + self.packets.list[finished].bytes, finished + 1);
+        }
+        Ok((finished > first).then_some(finished))
+    }
+}
+
+impl HostChannel for MpiFlow {
+    fn advance(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, slot_limit: u64) -> bool {
+        if cursor.is_at_end(flow) {
+            return false;
+        }
+        let finished = self.pass(flow, stage, cursor.slots as usize, slot_limit).unwrap_or_else(|error| {
+            let doing = if self.direction == Direction::Send { "a send to" } else { "a receive from" };
+            self.end.monitor.report_error(error.within(format_args!("MPI failed in {doing} rank {}", flow.peer)));
+            None
+        });
+        finished.map(|finished| *cursor = Cursor::of_parts(flow, finished, self.packets.list.len())).is_some()
+    }
+
+    fn is_pressing(&self, HostFlow { flow, bytes, .. }: &HostFlow, cursor: &Cursor) -> bool {
+        *bytes >= WORTH_WAKING_BYTES && !cursor.is_at_end(flow)
+    }
+
+    fn is_handed_over(&self, cursor: &Cursor) -> bool {
+        cursor.slots as usize + lock(&self.end.requests).channels[self.channel].in_flight.len()
+            == self.packets.list.len()
+    }
+}

@@ -1,0 +1,128 @@
+//! Cuts a flow into MPI messages. The two ends may lay their buffers out differently, so only the sizes decide.
+//!
+//! Small messages share frames. The first frame always travels, and starts with the flow's signature.
+
+use crate::error::{Result, try_reserve};
+use crate::model::{Buffer, Cursor, Flow, Memory, Piece};
+
+pub const HEADER_BYTES: u64 = 8;
+/// MPI libraries send up to 64 KiB over TCP with no handshake, their own header included.
+pub const FIRST_FRAME_BYTES: u64 = 63 << 10;
+const FRAME_BYTES: u64 = 1 << 20;
+/// No packet is longer. Counts then fit MPI's int, and packing overlaps the transfer.
+pub const MAX_PACKET_BYTES: u64 = 4 << 20;
+/// From these sizes, copying a message twice costs more than sending it by itself: as one of several, or as the only one.
+const ALONE_FROM_BYTES: u64 = 256 << 10;
+const ONLY_ONE_ALONE_FROM_BYTES: u64 = FIRST_FRAME_BYTES + 1;
+
+pub enum Contents {
+    /// The framed messages from here on.
+    Framed(Cursor),
+    /// A part of a message that travels alone.
+    Alone { message: usize, skip: u64 },
+}
+
+pub struct Packet {
+    pub contents: Contents,
+    /// Without the header.
+    pub bytes: u64,
+}
+
+pub struct Packets {
+    pub list: Vec<Packet>,
+    /// The flow without the messages that travel alone, if there are any.
+    framed: Option<Flow<Buffer>>,
+}
+
+fn take_frame(cursor: &mut Cursor, framed: &Flow<Buffer>, visit: impl FnMut(Piece<Buffer>)) {
+    let capacity = if cursor.slots == 0 { FIRST_FRAME_BYTES } else { FRAME_BYTES };
+    cursor.take_slot(framed, capacity, u64::MAX, visit);
+}
+
+impl Packets {
+    /// Only an exchange has messages that travel alone. A reduction must not leave the caller's memory with MPI, since
+    /// a blocking call has no way to say so.
+    pub fn new(flow: &Flow<Buffer>, is_exchange: bool) -> Result<Packets> {
+        let alone_from = if flow.buffers.len() == 1 { ONLY_ONE_ALONE_FROM_BYTES } else { ALONE_FROM_BYTES };
+        let is_alone = |buffer: &Buffer| is_exchange && buffer.bytes() >= alone_from;
+        let mut packets = Packets { list: Vec::new(), framed: None };
+        if flow.buffers.iter().any(is_alone) {
+            let mut buffers = Vec::new();
+            try_reserve(&mut buffers, flow.buffers.len() - 1)?;
+            buffers.extend(flow.buffers.iter().filter(|buffer| !is_alone(buffer)));
+            packets.framed = Some(Flow { buffers, ..*flow });
+        }
+        let (framed, mut cursor) = (packets.framed.as_ref().unwrap_or(flow), Cursor::default());
+        while !cursor.is_at_end(framed) {
+            let mut frame = Packet { contents: Contents::Framed(cursor), bytes: 0 };
+            take_frame(&mut cursor, framed, |piece| frame.bytes = piece.offset_in_slot + piece.bytes);
+            try_reserve(&mut packets.list, 1)?;
+            packets.list.push(frame);
+        }
+        for (message, buffer) in flow.buffers.iter().enumerate().filter(|(_, buffer)| is_alone(buffer)) {
+            try_reserve(&mut packets.list, buffer.bytes().div_ceil(MAX_PACKET_BYTES) as usize)?;
+            packets.list.extend((0..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| Packet {
+                contents: Contents::Alone { message, skip },
+                bytes: (buffer.bytes() - skip).min(MAX_PACKET_BYTES),
+            }));
+        }
+        Ok(packets)
+    }
+
+    /// Visits the parts of the flow's buffers that a packet holds.
+    pub fn for_each_piece(&self, packet: &Packet, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
+        match packet.contents {
+            Contents::Framed(mut cursor) => take_frame(&mut cursor, self.framed.as_ref().unwrap_or(flow), visit),
+            Contents::Alone { message, skip } => {
+                visit(Piece { buffer: &flow.buffers[message], skip, bytes: packet.bytes, offset_in_slot: 0 })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use super::*;
+    use crate::hash::Random;
+    use crate::model::Layout;
+
+    fn flow(sizes: &[u64]) -> Flow<Buffer> {
+        // SAFETY: no operation holds them, and their addresses are only compared.
+        let buffer = |(index, &bytes)| unsafe { Buffer::new(Layout::contiguous(index, bytes), false) };
+        Flow { peer: 1, buffers: (0..).zip(sizes).map(buffer).collect(), signature: 0 }
+    }
+
+    #[test]
+    fn packets_hold_every_byte_once_and_fit_what_receives_them() {
+        let mut random = Random(8);
+        for round in 0..500 {
+            let size = |random: &mut Random| {
+                let limit = 1 << random.below(25);
+                random.below(3) * random.below(limit)
+            };
+            let sizes = Vec::from_iter((0..1 + random.below(12)).map(|_| size(&mut random)));
+            let (flow, mut covered) = (flow(&sizes), vec![0; sizes.len()]);
+            let packets = Packets::new(&flow, round % 2 == 0).unwrap();
+            assert!(matches!(packets.list[0], Packet { contents: Contents::Framed(_), bytes: ..=FIRST_FRAME_BYTES }));
+            for packet in &packets.list {
+                assert!(packet.bytes <= MAX_PACKET_BYTES);
+                packets.for_each_piece(packet, &flow, |piece| {
+                    let covered = &mut covered[piece.buffer.layout().address as usize];
+                    assert!(piece.skip == *covered && piece.offset_in_slot + piece.bytes <= packet.bytes);
+                    *covered += piece.bytes;
+                });
+            }
+            assert_eq!(covered, sizes);
+        }
+    }
+
+    #[test]
+    fn small_messages_share_frames() {
+        let sizes = |sizes: &[u64]| {
+            Vec::from_iter(Packets::new(&flow(sizes), true).unwrap().list.iter().map(|packet| packet.bytes))
+        };
+        assert_eq!(sizes(&[4096; 26]), [63 << 10, 41 << 10]);
+        assert_eq!(sizes(&[16, 5 << 20, 0, 8]), [24, 4 << 20, 1 << 20]);
+    }
+}

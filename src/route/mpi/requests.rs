@@ -1,0 +1,153 @@
+//! What MPI holds. It cannot be made to let go of a send, so memory of ours is leaked if a request outlives the route.
+
+use super::packets::MAX_PACKET_BYTES;
+use crate::error::{Error, Result};
+use crate::model::{Buffer, Direction, Memory};
+use crate::mpi::{ANY, InMpi, MpiRequest};
+use crate::os::bytes::{HeapBytes, RawBytes};
+use crate::route::host_part::OwnMemory;
+use crate::text;
+use std::collections::VecDeque;
+
+/// Frames that are free, by the logarithm of their size. They are kept, since fresh pages are slow to touch.
+pub struct Frames([Vec<HeapBytes>; MAX_PACKET_BYTES.ilog2() as usize + 1]);
+
+impl Frames {
+    pub fn take(&mut self, bytes: u64) -> Result<HeapBytes> {
+        let size = bytes.next_power_of_two().max(256);
+        let frame = self.0[size.ilog2() as usize].pop().or_else(|| HeapBytes::new(size));
+        let doing = || format!("allocate {} for a message", text::bytes(size));
+        frame.ok_or_else(|| Error::system(&doing(), std::io::Error::from_raw_os_error(libc::ENOMEM)))
+    }
+
+    pub fn give_back(&mut self, frame: HeapBytes) {
+        self.0[frame.raw().bytes().ilog2() as usize].push(frame);
+    }
+}
+
+/// Where a packet lies while it travels.
+pub enum Holding {
+    /// So many bytes at its start.
+    Frame(HeapBytes, u64),
+    /// Contiguous, and the caller's unless it has an owner.
+    InPlace(Buffer, Option<OwnMemory>),
+}
+
+pub struct HeldRequest {
+    request: MpiRequest,
+    /// `None` once MPI has let go.
+    holding: Option<Holding>,
+    can_be_cancelled: bool,
+}
+
+impl HeldRequest {
+    pub fn start(
+        mpi: &InMpi,
+        holding: Holding,
+        direction: Direction,
+        envelope: [i32; 2],
+        is_synchronous: bool,
+    ) -> Result<HeldRequest> {
+        let (address, bytes) = match &holding {
+            Holding::Frame(frame, bytes) => (frame.raw().slice(0, *bytes).address(), *bytes),
+            Holding::InPlace(buffer, _) => {
+                assert!(buffer.layout().is_contiguous() && (direction == Direction::Send || buffer.is_writable()));
+                (buffer.layout().address, buffer.bytes())
+            }
+        };
+        // SAFETY: this holds our memory until the request is over, or else leaks it. The caller keeps its own until its
+        // operation has finished or drain says so, and both wait for the request.
+        let request = unsafe {
+            match direction {
+                Direction::Send => mpi.send(address, bytes as i32, envelope, is_synchronous),
+                Direction::Receive => mpi.receive(address, bytes as i32, envelope),
+            }
+        }?;
+        Ok(HeldRequest { request, holding: Some(holding), can_be_cancelled: direction == Direction::Receive })
+    }
+
+    /// Once it has given an outcome it must be dropped.
+    pub fn test(&mut self, mpi: &InMpi) -> Option<Result<Holding>> {
+        let outcome = mpi.test(&mut self.request)?;
+        let holding = self.holding.take().expect("a request is over only once");
+        Some(outcome.map(|()| holding))
+    }
+
+    /// Says whether it is over.
+    fn give_up(&mut self, mpi: &InMpi) -> bool {
+        if std::mem::take(&mut self.can_be_cancelled) {
+            mpi.cancel(&mut self.request);
+        }
+        self.test(mpi).is_some()
+    }
+}
+
+impl Drop for HeldRequest {
+    fn drop(&mut self) {
+        std::mem::forget(self.holding.take());
+    }
+}
+
+/// One direction with one peer.
+#[derive(Default)]
+pub struct ChannelRequests {
+    pub in_flight: VecDeque<HeldRequest>,
+    /// How many flows it has begun.
+    pub flows: u64,
+}
+
+pub struct Requests {
+    pub channels: Vec<ChannelRequests>,
+    pub frames: Frames,
+    /// Receives whatever still comes after a failure, since nothing else would free its sender's buffer.
+    sink: Option<HeldRequest>,
+    /// Messages may be left that no receive will match.
+    pub is_abandoned: bool,
+}
+
+impl Requests {
+    pub fn new() -> Requests {
+        Requests { channels: Vec::new(), frames: Frames(Default::default()), sink: None, is_abandoned: false }
+    }
+
+    pub fn holds_callers_memory(&self) -> bool {
+        let mut all = self.channels.iter().flat_map(|channel| &channel.in_flight);
+        all.any(|request| matches!(request.holding, Some(Holding::InPlace(_, None))))
+    }
+
+    /// One pass over what is left after a failure. Says whether anything ended.
+    pub fn wind_down(&mut self, mpi: &InMpi) -> bool {
+        let mut has_moved = false;
+        for channel in &mut self.channels {
+            let before = channel.in_flight.len();
+            channel.in_flight.retain_mut(|request| !request.give_up(mpi));
+            has_moved |= channel.in_flight.len() < before;
+        }
+        if let Some(outcome) = self.sink.as_mut().and_then(|sink| sink.test(mpi)) {
+            (self.sink, has_moved) = (None, has_moved || outcome.is_ok());
+            if let Ok(Holding::Frame(frame, _)) = outcome {
+                self.frames.give_back(frame);
+            }
+        }
+        if self.sink.is_none() {
+            let frame = self.frames.take(MAX_PACKET_BYTES).map(|frame| Holding::Frame(frame, MAX_PACKET_BYTES));
+            self.sink =
+                frame.and_then(|frame| HeldRequest::start(mpi, frame, Direction::Receive, [ANY; 2], false)).ok();
+        }
+        has_moved
+    }
+
+    pub fn close_sink(&mut self, mpi: &InMpi) {
+        self.sink.take().into_iter().for_each(|mut sink| _ = sink.give_up(mpi));
+    }
+}
+
+pub fn write_word(to: RawBytes, word: u64) {
+    // SAFETY: the slice has shown that the word fits.
+    unsafe { (to.slice(0, 8).address() as *mut u64).write_unaligned(word) }
+}
+
+pub fn read_word(from: RawBytes) -> u64 {
+    // SAFETY: as above.
+    unsafe { (from.slice(0, 8).address() as *const u64).read_unaligned() }
+}
