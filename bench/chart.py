@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from results import Row, Run
+from results import Row, Run, by_label
 
 WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT = 980, 300, 96
 SOLID, DASHED, DOTTED = "none", "6 3", "2 3"
@@ -134,6 +134,9 @@ def legend(runs: list[Run]) -> Iterator[str]:
 
 
 def svg(runs: list[Run]) -> str:
+    """Of several launches through MPI, the first is drawn."""
+    firsts = [alike[0] for alike in by_label(runs).values()]
+    runs = [run for run in runs if run.transport != "mpi" or run in firsts]
     height = LEGEND_HEIGHT + PANEL_HEIGHT * len(runs)
     size = f'width="{WIDTH}" height="{height}"'
     font = 'font-family="sans-serif" font-size="11"'

@@ -43,8 +43,11 @@ def mpirun() -> None:
         time.sleep(100)
 
     timing = {"median_us": 1, "p99_us": 1, "mean_us": 1, "samples": 1, "correct": True}
-    row = {"name": "halo", "messages": 2, "bytes": 8, "timings": [{"contender": name, **timing} for name in contenders]}
-    run = {"label": flags["--label"], "command": "", "transport": flags["--transport"], "ranks": 2, "machine": {}}
+    transport = flags["--transport"].replace("auto", "mpi")
+    work = "1x16MiB" if transport == "mpi" else "halo"
+    machine = {"gpu": "mock"} if any(word.endswith("-cuda") for word in sys.argv) else {}
+    row = {"name": work, "messages": 2, "bytes": 8, "timings": [{"contender": name, **timing} for name in contenders]}
+    run = {"label": flags["--label"], "command": "", "transport": transport, "ranks": 2, "machine": machine}
     Path(flags["--json"]).write_text(json.dumps({**run, "rows": [row], "costs": {}}))
 
 

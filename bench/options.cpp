@@ -15,7 +15,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
-  --transport NAME  auto (the default), nccl, ipc or host
+  --transport NAME  auto (the default), nccl, ipc, host or mpi
   --rows LIST       what to time, separated by commas; full by default
                       26x4KiB         that many messages to the next rank: B, KiB, MiB or GiB, in multiples of 8 B
                       faces128        the six strided faces of a block of 128^3 doubles
@@ -92,8 +92,10 @@ void add_rows(Options &options, const std::string &list) {
 }
 
 int32_t parse_transport(const std::string &name) {
-  const Names allowed = on_gpu ? Names{"auto", "nccl", "ipc"} : Names{"auto", "host"};
-  if (!holds(allowed, name)) refuse("gpuwire-bench runs on host, and gpuwire-bench-cuda on nccl or ipc: not " + name);
+  const Names allowed = on_gpu ? Names{"auto", "nccl", "ipc", "mpi"} : Names{"auto", "host", "mpi"};
+  if (!holds(allowed, name)) {
+    refuse("gpuwire-bench runs on host or mpi, and gpuwire-bench-cuda on nccl, ipc or mpi: not " + name);
+  }
   int32_t transport = GPUWIRE_TRANSPORT_AUTO;
   while (name != gpuwire_transport_name(transport)) ++transport;
   return transport;

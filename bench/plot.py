@@ -3,7 +3,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple
 from pathlib import Path
 from statistics import median
@@ -60,28 +60,34 @@ def heading(run: Run) -> str:
     return f"### {run.label}\n\n`mpirun -n {run.ranks} {run.command}`\n\n{machine}\n"
 
 
-def loop_targets(launches: list[Run]) -> Iterator[str]:
-    yield "## Targets of the time loops\n"
+def musts_and_goals(
+    subject: str, launches: list[Run], judge: Callable[[list[Run]], list[targets.LaunchOutcome]]
+) -> Iterator[str]:
+    yield f"## Targets of {subject}\n"
     yield "A ratio is gpuwire's time over the peer's in the same launch. Results go by the median of the launches.\n"
     for label, alike in by_label(launches).items():
         yield f"### {label}, {len(alike)} launch{'es' * (len(alike) != 1)}\n"
         header = ["Work", "gpuwire", "Peer", "Ratio", "Worst launch", "Must", "Goal", "Result"]
-        yield from table(header, map(astuple, targets.loop_outcomes(alike)))
-        for subject, fact in alike[0].machine.items():
+        yield from table(header, map(astuple, judge(alike)))
+        for topic, fact in alike[0].machine.items():
             if fact.startswith("not run") or "cannot start" in fact:
-                yield f"{subject}: {fact}\n"
+                yield f"{topic}: {fact}\n"
 
 
 def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ()) -> Iterator[str]:
     """`runs` are of single exchanges, and `launches` of the time loops."""
+    through_mpi = [run for run in runs if run.transport == "mpi"]
+    runs = [run for run in runs if run.transport != "mpi"]
     if runs:
         yield "## Targets\n\nA ratio is gpuwire's median time over the peer's, in the same run.\n"
     for run in runs:
         yield f"### {run.label}\n"
         header = ["Work", "gpuwire", "Peer", "Ratio or value", "Target", "Result"]
         yield from table(header, map(astuple, targets.outcomes(run)))
+    if through_mpi:
+        yield from musts_and_goals("the MPI transport", through_mpi, targets.mpi_outcomes)
     if launches:
-        yield from loop_targets(launches)
+        yield from musts_and_goals("the time loops", launches, targets.loop_outcomes)
     if failures:
         yield "## Failures\n\n" + "".join(f"- {failure}\n" for failure in failures)
     if runs:
@@ -89,11 +95,12 @@ def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ())
     for run in runs:
         yield heading(run)
         yield from times(run)
-    if launches:
-        yield "## Times of the loops\n\nMedian launch (worst launch) in µs a step, on the slowest rank.\n"
-    for alike in by_label(launches).values():
-        yield heading(alike[0])
-        yield from times_of_launches(alike)
+    for subject, unit, repeated in (("the MPI transport", "µs", through_mpi), ("the loops", "µs a step", launches)):
+        if repeated:
+            yield f"## Times of {subject}\n\nMedian launch (worst launch) in {unit}, on the slowest rank.\n"
+        for alike in by_label(repeated).values():
+            yield heading(alike[0])
+            yield from times_of_launches(alike)
 
 
 def main() -> None:

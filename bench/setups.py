@@ -11,6 +11,15 @@ import mps
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The rows and peers of a configuration that has musts and goals for its rows."""
+
+    rows: str
+    quick_rows: str
+    peers: str
+
+
+@dataclass(frozen=True)
 class Setup:
     transport: str
     ranks: int
@@ -19,10 +28,43 @@ class Setup:
     loop_rows: str = "loops"
     variables: tuple[tuple[str, str], ...] = ()
     host_per_rank: bool = False
+    on_gpu: bool = True
+    selection: Selection | None = None
 
     @property
     def program(self) -> str:
-        return "gpuwire-bench" if self.transport == "host" else "gpuwire-bench-cuda"
+        return "gpuwire-bench-cuda" if self.on_gpu else "gpuwire-bench"
+
+
+# Open MPI and MPICH know that the ranks share a machine, and would otherwise use its memory.
+MPI_OVER_LOOPBACK = (
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "self,tcp"),
+    ("OMPI_MCA_btl_tcp_if_include", "lo"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("HYDRA_IFACE", "lo"),
+    ("MPIR_CVAR_NOLOCAL", "1"),
+    ("UCX_TLS", "self,tcp"),
+    ("UCX_NET_DEVICES", "lo"),
+    ("FI_PROVIDER", "tcp"),
+    ("FI_TCP_IFACE", "lo"),
+    ("GPUWIRE_SOCKET_IFNAME", "lo"),
+)
+
+# The sizes are closest where MPI and gpuwire change protocol.
+MPI_SIZES = "16B 256B 1KiB 4KiB 8KiB 16KiB 32KiB 48KiB 64KiB 96KiB 128KiB 256KiB 512KiB 1MiB 4MiB 16MiB 64MiB"
+MPI_ON_HOST = Selection(
+    rows=",".join(f"1x{size}" for size in MPI_SIZES.split()) + ",allreduce,26x4KiB,faces16,faces64,faces128",
+    quick_rows="1x16B,1x64KiB,1x16MiB,allreduce,26x4KiB,faces128",
+    peers="mpi,mpi-persistent,mpi-packed",
+)
+MPI_ON_GPU = Selection(rows="1x16MiB", quick_rows="1x16MiB", peers="staged-mpi,staged-mpi-pipelined")
+
+
+def through_mpi(selection: Selection, on_gpu: bool) -> Setup:
+    return Setup(
+        "mpi", 2, "mpi", ("rows",), variables=MPI_OVER_LOOPBACK, host_per_rank=True, on_gpu=on_gpu, selection=selection
+    )
 
 
 # Only the peers that a target names run the loops by default, since each takes seconds to start.
@@ -33,7 +75,9 @@ SETUPS = {
     "net2": Setup("nccl", 2, "nccl", parts=("loops",), variables=(("NCCL_IB_DISABLE", "1"),), host_per_rank=True),
     "ipc2": Setup("ipc", 2, "flagged,nvshmem,cuda-mpi"),
     "ipc4": Setup("ipc", 4, "flagged,nvshmem,cuda-mpi"),
-    "host2": Setup("host", 2, "mpi,mpi-persistent", loop_rows="1x16B,allreduce,loops"),
+    "host2": Setup("host", 2, "mpi,mpi-persistent", loop_rows="1x16B,allreduce,loops", on_gpu=False),
+    "mpi2": through_mpi(MPI_ON_HOST, on_gpu=False),
+    "mpi2-gpu": through_mpi(MPI_ON_GPU, on_gpu=True),
 }
 
 
@@ -61,11 +105,11 @@ class Machine:
     cuda_mpi_env: Path | None
 
     def shares_gpu(self, setup: Setup) -> bool:
-        return setup.transport == "ipc" or (setup.transport == "nccl" and setup.ranks > self.gpus)
+        return setup.on_gpu and (setup.transport != "nccl" or setup.ranks > self.gpus)
 
     def obstacle(self, setup: Setup) -> str:
         """Why the configuration cannot run here, if it cannot."""
-        if setup.transport == "host":
+        if not setup.on_gpu:
             return ""
         if self.gpus == 0:
             return "there is no GPU"
@@ -84,6 +128,8 @@ class Machine:
         # Settings that suit a test run with more ranks than cores would slow MPI down.
         for name in ("OMPI_MCA_mpi_yield_when_idle", "OMPI_MCA_btl_vader_single_copy_mechanism"):
             variables.pop(name, None)
+        if setup.transport == "mpi":
+            variables.pop("GPUWIRE_TRANSPORT", None)
 
         if self.shares_gpu(setup):
             variables.update(daemon.variables())
@@ -103,7 +149,9 @@ class Machine:
         return {**variables, **{name: value for name, value in defaults.items() if not variables.get(name)}}
 
     def command(self, setup: Setup, binding: str, flags: list[str]) -> list[str]:
-        program = [str(self.programs / setup.program), "--transport", setup.transport, *flags]
+        # The mpi transport is timed as users get it: asking for it would choose other routes.
+        transport = "auto" if setup.transport == "mpi" else setup.transport
+        program = [str(self.programs / setup.program), "--transport", transport, *flags]
         words = [os.environ.get("MPIEXEC") or "mpirun"]
         if setup.host_per_rank:
             words += ["--bind-to", binding]

@@ -12,6 +12,7 @@ MIB = 1 << 20
 BLOCKING_NCCL = ("nccl",)
 CUDA_MPI = ("cuda-mpi", "cuda-mpi-persistent")
 HOST_MPI = ("mpi", "mpi-persistent")
+HOST_MPI_STRIDED = (*HOST_MPI, "mpi-packed")  # the first two use datatypes
 HAND_PACKED = ("nccl-packed", "nccl-packed-graph", "cuda-mpi-packed", "staged-mpi")
 COMMITTED, REBUILT = "gpuwire", "gpuwire-rebuilt"
 
@@ -35,7 +36,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class LoopTarget:
+class LaunchTarget:
     """Judged on the median over launches, of the ratio within each."""
 
     row: str
@@ -46,7 +47,7 @@ class LoopTarget:
 
 
 @dataclass(frozen=True)
-class LoopOutcome:
+class LaunchOutcome:
     work: str
     ours: str
     peer: str
@@ -57,8 +58,8 @@ class LoopOutcome:
     verdict: str
 
 
-def against_nccl(rows: str, contenders: list[str], must: float, goal: float) -> list[LoopTarget]:
-    return [LoopTarget(row, contender, BLOCKING_NCCL, must, goal) for row in rows.split() for contender in contenders]
+def against_nccl(rows: str, contenders: list[str], must: float, goal: float) -> list[LaunchTarget]:
+    return [LaunchTarget(row, contender, BLOCKING_NCCL, must, goal) for row in rows.split() for contender in contenders]
 
 
 LOOP_TARGETS = {
@@ -77,13 +78,14 @@ LOOP_TARGETS = {
         *against_nccl("vary", [REBUILT], 1.25, 1.05),
     ],
     "ipc": [
-        *(LoopTarget(row, COMMITTED, ("flagged",), 1.3, None) for row in ("halo", "cg")),
-        *(LoopTarget(row, COMMITTED, ("nvshmem",), None, 1.0) for row in ("halo", "cg")),
+        *(LaunchTarget(row, COMMITTED, ("flagged",), 1.3, None) for row in ("halo", "cg")),
+        *(LaunchTarget(row, COMMITTED, ("nvshmem",), None, 1.0) for row in ("halo", "cg")),
     ],
     "host": [
-        LoopTarget("1x16B", COMMITTED, HOST_MPI, 1.2, 1.0),
-        LoopTarget("allreduce", COMMITTED, HOST_MPI, 1.3, 1.0),
+        LaunchTarget("1x16B", COMMITTED, HOST_MPI, 1.2, 1.0),
+        LaunchTarget("allreduce", COMMITTED, HOST_MPI, 1.3, 1.0),
     ],
+    "mpi": [],
 }
 
 
@@ -121,6 +123,18 @@ def ipc_targets(_: Run) -> list[Target]:
 
 def host_targets(run: Run) -> list[Target]:
     return [Target((name,), HOST_MPI, 1.0) for name in [*single_messages(run, 16, 64 * MIB), "allreduce"]]
+
+
+def mpi_targets(run: Run) -> list[LaunchTarget]:
+    if "gpu" in run.machine:
+        return [LaunchTarget("1x16MiB", COMMITTED, ("staged-mpi-pipelined",), 1.1, 1.0)]
+    faces = [row.name for row in run.rows if row.name.startswith("faces")] or ["faces128"]
+    return [
+        *(LaunchTarget(name, COMMITTED, HOST_MPI, 1.2, 1.03) for name in single_messages(run, 16, 64 * MIB)),
+        LaunchTarget("allreduce", COMMITTED, HOST_MPI, 1.2, 1.03),
+        LaunchTarget("26x4KiB", COMMITTED, HOST_MPI, 0.6, 0.3),
+        *(LaunchTarget(name, COMMITTED, HOST_MPI_STRIDED, 1.05, 0.9) for name in faces),
+    ]
 
 
 def fastest(rows: list[Row], contenders: tuple[str, ...]) -> Timing | None:
@@ -184,7 +198,7 @@ def outcomes(run: Run) -> list[Outcome]:
     return [*(judge(run, target) for target in targets), *furthest_behind(run), *cost_outcomes(run.costs)]
 
 
-def loop_targets(run: Run) -> list[LoopTarget]:
+def loop_targets(run: Run) -> list[LaunchTarget]:
     if run.transport == "nccl" and run.machine.get("hosts", "1") != "1":
         return LOOP_TARGETS["nccl between hosts"]
     if run.transport == "nccl" and run.machine.get("direct", "").strip().lower() == "off":
@@ -192,7 +206,7 @@ def loop_targets(run: Run) -> list[LoopTarget]:
     return LOOP_TARGETS[run.transport]
 
 
-def judge_launches(launches: list[Run], target: LoopTarget) -> LoopOutcome:
+def judge_launches(launches: list[Run], target: LaunchTarget) -> LaunchOutcome:
     pairs = []
     for run in launches:
         rows = [row for row in run.rows if row.name == target.row]
@@ -201,7 +215,7 @@ def judge_launches(launches: list[Run], target: LoopTarget) -> LoopOutcome:
     work = work_name(target.row, target.contender)
     must, goal = (f"≤ {limit:g}" if limit else "" for limit in (target.must, target.goal))
     if not pairs:
-        return LoopOutcome(work, "", target.peers[0], "", "", must, goal, "not measured")
+        return LaunchOutcome(work, "", target.peers[0], "", "", must, goal, "not measured")
 
     ratios = [ours.median_us / peer.median_us for ours, peer in pairs]
     ratio, worst = median(ratios), max(ratios)
@@ -215,9 +229,15 @@ def judge_launches(launches: list[Run], target: LoopTarget) -> LoopOutcome:
             result += "; **a launch missed the must**"
     our_time, peer_time = (f"{figure(median(pair[side].median_us for pair in pairs))} µs" for side in (0, 1))
     peer_time = f"{pairs[0][1].contender} {peer_time}"
-    return LoopOutcome(work, our_time, peer_time, f"{ratio:.3f}", f"{worst:.3f}", must, goal, result)
+    return LaunchOutcome(work, our_time, peer_time, f"{ratio:.3f}", f"{worst:.3f}", must, goal, result)
 
 
-def loop_outcomes(launches: list[Run]) -> list[LoopOutcome]:
+def loop_outcomes(launches: list[Run]) -> list[LaunchOutcome]:
     """Of one configuration's launches."""
     return [judge_launches(launches, target) for target in loop_targets(launches[0])]
+
+
+def mpi_outcomes(launches: list[Run]) -> list[LaunchOutcome]:
+    """Of one configuration's launches. The last may have been cut short."""
+    fullest = max(launches, key=lambda run: len(run.rows))
+    return [judge_launches(launches, target) for target in mpi_targets(fullest)]

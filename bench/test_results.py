@@ -60,7 +60,7 @@ def launch(rows: list[Row], transport: str = "nccl", **machine: str) -> Run:
     return Run("label", "command", transport, 2, machine, rows, {})
 
 
-def halo_outcome(*times: tuple[float, float], **machine: str) -> targets.LoopOutcome:
+def halo_outcome(*times: tuple[float, float], **machine: str) -> targets.LaunchOutcome:
     launches = [launch([row("halo", {"gpuwire": ours, "nccl": peer})], **machine) for ours, peer in times]
     return next(outcome for outcome in targets.loop_outcomes(launches) if outcome.work == "halo")
 
@@ -97,14 +97,36 @@ class LoopVerdicts(unittest.TestCase):
         self.assertIn("| halo | 1 (1) | **wrong bytes** |", plot.markdown([], launches))
 
 
+class MpiVerdicts(unittest.TestCase):
+    def judged(self, *launches: list[Row]) -> dict[str, str]:
+        outcomes = targets.mpi_outcomes([launch(rows, "mpi") for rows in launches])
+        return {outcome.work: outcome.verdict.strip("*") for outcome in outcomes}
+
+    def test_each_kind_of_row_has_its_must_and_goal(self) -> None:
+        limits = {"1x48KiB": (120, 103), "allreduce": (120, 103), "26x4KiB": (60, 30), "faces64": (105, 90)}
+        for name, (must, goal) in limits.items():
+            times = (goal, goal + 1, must, must + 1)
+            found = [self.judged([row(name, {"gpuwire": time, "mpi-persistent": 100})])[name] for time in times]
+            self.assertEqual(found, ["goal met", "must met", "must met", "must missed"], name)
+
+    def test_faces_meet_the_faster_of_packing_and_datatypes(self) -> None:
+        for faster in ("mpi", "mpi-persistent", "mpi-packed"):
+            times = {"gpuwire": 10.0, "mpi": 20, "mpi-persistent": 20, "mpi-packed": 20, faster: 9}
+            self.assertEqual(self.judged([row("faces128", times)])["faces128"], "must missed")
+
+    def test_launch_that_was_cut_short_hides_no_row(self) -> None:
+        found = self.judged([], [row("1x16B", {"gpuwire": 2, "mpi": 1})])
+        self.assertEqual((found["1x16B"], found["26x4KiB"]), ("must missed", "not measured"))
+
+
 class WholeRun(unittest.TestCase):
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.out = Path(folder.name)
 
-    def bench(self, *flags: str, own: Sequence[str] = ()) -> subprocess.CompletedProcess[str]:
-        command = [HERE / "run", "--bin", os.environ["BENCH_BIN"], "--out", self.out, "host2", *own, "--", *flags]
+    def bench(self, *flags: str, own: Sequence[str] = ("host2",)) -> subprocess.CompletedProcess[str]:
+        command = [HERE / "run", "--bin", os.environ["BENCH_BIN"], "--out", self.out, *own, "--", *flags]
         return subprocess.run([str(word) for word in command], capture_output=True, encoding="utf-8", check=False)
 
     def test_run_writes_json_table_and_plot(self) -> None:
@@ -122,7 +144,7 @@ class WholeRun(unittest.TestCase):
         self.assertIn("26x4KiB", "".join(ElementTree.parse(self.out / "plot.svg").getroot().itertext()))
 
     def test_loops_are_launched_again_and_judged(self) -> None:
-        done = self.bench("--steps", "6", "--seconds", "0.001", own=["--loops", "--quick"])
+        done = self.bench("--steps", "6", "--seconds", "0.001", own=["host2", "--loops", "--quick"])
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         self.assertEqual(len(list(self.out.glob("*.json"))), 2)
         rows = {row.name: row for row in load(self.out / "host2-loops.2.json").rows}
@@ -130,6 +152,15 @@ class WholeRun(unittest.TestCase):
         self.assertEqual([t.contender for t in rows["vary"].timings], ["gpuwire-rebuilt", "mpi"])
         self.assertEqual((rows["halo"].messages, rows["halo"].bytes), (2, 4096))
         self.assertRegex(done.stdout, r"2 launches\n(.*\n)*\| allreduce .*\| ≤ 1.3 \| ≤ 1 \| \**(must|goal)")
+
+    def test_two_hosts_get_the_mpi_transport_and_its_targets(self) -> None:
+        rows = ["1x16B", "1x256KiB", "allreduce", "26x4KiB", "faces16"]
+        done = self.bench("--rows", ",".join(rows), "--seconds", "0.001", own=["mpi2", "--launches", "1"])
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        run = load(self.out / "mpi2.1.json")
+        self.assertEqual((run.transport, run.machine["hosts"]), ("mpi", "2"))
+        for name in rows:
+            self.assertRegex(done.stdout, rf"\| {name} \|.* µs \| mpi.*\| \**(must|goal)")
 
     def test_bad_row_is_named(self) -> None:
         done = self.bench("--rows", "1x12B")

@@ -72,12 +72,23 @@ class MockMachine(unittest.TestCase):
         def having(variable: str) -> dict[str, str]:
             return {name: call.environment[variable] for name, call in launches.items() if variable in call.environment}
 
-        self.assertEqual(len(launches), 11)
+        self.assertEqual(len(launches), 13)
         self.assertEqual(having("GPUWIRE_DIRECT"), {"nccl2-nodirect-loops": "off"})
         self.assertEqual(having("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), {"ipc2-loops": "50", "ipc4-loops": "25"})
         self.assertEqual(set(having("SOURCED")), {"ipc2", "ipc2-loops", "ipc4", "ipc4-loops"})
-        self.assertEqual(set(launches) - set(having("CUDA_MPS_PIPE_DIRECTORY")), {"nccl1", "host2", "host2-loops"})
+        without_mps = set(launches) - set(having("CUDA_MPS_PIPE_DIRECTORY"))
+        self.assertEqual(without_mps, {"nccl1", "host2", "host2-loops", "mpi2"})
+        self.assertEqual(having("OMPI_MCA_btl"), {"mpi2": "self,tcp", "mpi2-gpu": "self,tcp"})
+        self.assertEqual(having("UCX_NET_DEVICES"), {"mpi2": "lo", "mpi2-gpu": "lo"})
         self.assertRegex(str(launches["net2-loops"]), "NCCL_HOSTID=host0 GPUWIRE_HOST_ID=host0 .* : .*ID=host1")
+        self.assert_nothing_is_left()
+
+    def test_device_memory_through_mpi_meets_the_pipeline(self) -> None:
+        output = self.finish(self.start("mpi2-gpu --quick"), 0)
+        rank = "GPUWIRE_HOST_ID=host{} [^ ]*/gpuwire-bench-cuda --transport auto "
+        self.assertRegex(str(self.launches()["mpi2-gpu"]), f"{rank.format(0)}.* : .*{rank.format(1)}")
+        self.assertIn("### mpi2-gpu, 2 launches", output)
+        self.assertIn("| 1x16MiB | 1 µs | staged-mpi-pipelined 1 µs | 1.000 | 1.000 | ≤ 1.1 | ≤ 1 | goal met |", output)
         self.assert_nothing_is_left()
 
     def test_binding_is_a_configuration_of_its_own(self) -> None:
