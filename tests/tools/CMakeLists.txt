@@ -41,8 +41,28 @@ expect(check.standin_broken_gpu 1 "rank 1 on .*: cuInit failed .*run nvidia-smi"
   -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_FAULTS=cuInit ${small})
 expect(check.standin_one_without_gpu 1 "rank 1 on .*: the CUDA driver sees no GPU" "^FAILED: 1 of 2"
   -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_DEVICES=0 ${small})
-expect(check.standin_old_nccl 1 "^FAILED: " "^Remedy: .*2.22 or later"
-  -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 STANDIN_NCCL_VERSION=21805 ${small})
+set(old_nccl ${ranks} 2 ${standin} STANDIN_DEVICES=2 STANDIN_NCCL_VERSION=21805)
+expect(check.standin_old_nccl 1 "^FAILED: " "^Remedy: .*2.22 or later" -- ${old_nccl} GPUWIRE_TRANSPORT=nccl ${small})
+expect(check.standin_falls_back 0 "NCCL.*2.18" "rank 1.*transport mpi" "^Note: .*staged" "^OK: "
+  -- ${old_nccl} ${small})
+
+# The mpi transport, on hosts of 1, 2 and 3 ranks, with TCP on loopback carrying Open MPI's bytes. MPICH keeps its
+# shared memory: over UCX's TCP, 4.0.2 often hangs in MPI_Finalize, in plain MPI programs too.
+set(tcp env OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo GPUWIRE_SOCKET_IFNAME=lo)
+foreach(count 1 2 3)
+  set(host${count} -n ${count} env GPUWIRE_HOST_ID=host${count})
+endforeach()
+set(launcher ${tcp} "${MPIEXEC_EXECUTABLE}")
+expect(check.mpi_hosts 0 "rank 5.*transport mpi .shm on this host, mpi to others" "^  0 -> 1 +between hosts"
+  "^  1 -> 2 +within a host" "^OK: .* 30 of 30 links"
+  -- ${launcher} ${host1} ${small} : ${host2} ${small} : ${host3} ${small})
+expect(check.mpi_wrong_bytes 1 "^  0 -> 2 +between hosts .*WRONG: 2 bytes" "^FAILED: 2 of 6 links"
+  -- ${launcher} ${host2} ${small} ${faulty} GPUWIRE_HOST_ID=host1 FAULT=corrupt ${small})
+expect(check.standin_mpi_hosts 0 "rank 2.*transport mpi .direct on this host, mpi to others., GPU 0"
+  "^  0 -> 1 +between hosts" "^  1 -> 2 +within a host" "^OK: .* 6 of 6 links"
+  -- ${launcher} ${host1} ${standin} ${small} : ${host2} ${standin} ${small})
+expect(check.standin_mpi_only 0 "rank 1.*transport mpi .mpi to all., GPU 0" "^OK: .* 2 of 2 links"
+  -- ${tcp} ${ranks} 2 ${standin} GPUWIRE_TRANSPORT=mpi ${small})
 
 expect(check.help 0 "^usage: " -- ${check} --help)
 expect(check.unknown_flag 2 "unknown argument '--fast'" -- ${check} --fast)

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <gpuwire.hpp>
 #include <string>
 #include <tuple>
@@ -25,7 +27,7 @@ struct Job {
   int rank = 0;
   int size = 0;
   int local_rank = 0;
-  int host = 0;  ///< The lowest rank on this host.
+  std::uint64_t host = 0;  ///< The same for ranks that gpuwire takes to share a host.
 
   Job() {
     MPI_Comm local;
@@ -33,8 +35,11 @@ struct Job {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &local);
     MPI_Comm_rank(local, &local_rank);
-    MPI_Allreduce(&rank, &host, 1, MPI_INT, MPI_MIN, local);
+    int lowest = 0;
+    MPI_Allreduce(&rank, &lowest, 1, MPI_INT, MPI_MIN, local);
     MPI_Comm_free(&local);
+    const char* given = std::getenv("GPUWIRE_HOST_ID");
+    host = given && *given ? std::hash<std::string>()(given) : static_cast<std::uint64_t>(lowest);
   }
 
   /// Prints on rank 0 only.
@@ -122,7 +127,7 @@ bool all_ready(const Job& job, const Options& options, const Local& local) {
 
 /// This rank's links. Pairs run side by side, as in a real job.
 std::vector<Link> measure_links(const Job& job, const Options& options, gpuwire::Communicator& comm, Probe& probe) {
-  std::vector<int> hosts(job.size);
+  std::vector<std::uint64_t> hosts(job.size);
   hosts[job.rank] = job.host;
   comm.allreduce_host(hosts, gpuwire::Op::sum);
 
@@ -172,8 +177,8 @@ const char* remedy_for(gpuwire::Status status) {
     case gpuwire::Status::argument:
       return "correct the setting named above, on every rank";
     case gpuwire::Status::unsupported:
-      return "give every rank the same driver, NCCL (2.22 or later; see GPUWIRE_NCCL_LIBRARY) and gpuwire, and, "
-             "across hosts, a GPU of its own";
+      return "give every rank the same driver, NCCL (2.22 or later; see GPUWIRE_NCCL_LIBRARY) and gpuwire, or "
+             "leave GPUWIRE_TRANSPORT unset, so that MPI can carry the data";
     case gpuwire::Status::callback:
       return "MPI itself could not reach every rank: try a plain MPI program on the same hosts";
     case gpuwire::Status::cuda:
@@ -211,6 +216,10 @@ int run(const Job& job, const Options& options) {
   try {
     comm = gpuwire::Communicator(MPI_COMM_WORLD, config);
     job.say("Ranks:\n" + job.gather("  " + comm.describe() + "\n"));
+    if (comm.transport() == gpuwire::Transport::mpi && local.why_no_gpu.empty()) {
+      job.say("Note: device memory that goes through MPI is staged on the host. NCCL, which avoids that, needs a GPU "
+              "for each rank.\n");
+    }
     const std::vector<Link> mine = measure_links(job, options, comm, *local.probe);
     comm.destroy();
     const std::vector<Link> links = job.gather(mine);

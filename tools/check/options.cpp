@@ -15,7 +15,7 @@ ranks, and measures its latency and bandwidth. Launch it just as you will launch
   --bytes SIZE    the message that is verified and timed, such as 4096, 64K or 1G (default 16M)
   --timeout S     seconds to wait for a rank (default: GPUWIRE_TIMEOUT_S, else 60)
   --all-pairs     measure every pair; the default up to 16 ranks, then log2(RANKS) pairs a rank
-  --require-gpu   fail rather than check the host transport when a rank has no GPU
+  --require-gpu   fail rather than check host memory when a rank has no GPU
   --strict        fail when a link is slow
   --verbose       list every link, however many
   --version, --help
