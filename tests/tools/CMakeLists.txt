@@ -80,6 +80,12 @@ expect(gpu_runner.skip_fails 1 "^FAILED faults ipc 8 .*skipped" "^0 passed, 3 fa
   -- env MOCK=skips ${runner} faults ipc)
 expect(gpu_runner.silence_fails 1 "^FAILED check ipc .*no line matches" -- env MOCK=is-silent ${runner} check ipc)
 expect(gpu_runner.hang_fails 1 "^FAILED check ipc .*timed out" -- env MOCK=hangs ${runner} check ipc --timeout 1)
+expect(gpu_runner.mpi_passes 0 "^ok +check mpi-gpu 4" "^ok +fortran mpi-gpu 4" "^9 passed, 0 failed"
+  -- env GPUWIRE_TRANSPORT=ipc ${runner} examples fortran check mpi-gpu mpi-gpu-multiple)
+expect(gpu_runner.mpi_commands 0 "^check mpi-gpu 4: .*btl=self,tcp .*ID=host0 .*ID=host0 .*ID=host1 .*ID=host1 "
+  "^soak mpi-gpu: .* --setup mpi-gpu$" "^faults mpi-gpu-multiple: .* --setup mpi-gpu --mpi-threads multiple$"
+  -- ${runner} --list)
+expect(gpu_runner.nothing_to_run 1 "none of these set-ups has" -- ${runner} cycles mpi-gpu)
 expect(gpu_runner.unknown_part 2 "'fault' is none of" -- ${runner} fault)
 
 set(need env GPUWIRE_NO_INSTALL=1 "${PROJECT_SOURCE_DIR}/scripts/need")

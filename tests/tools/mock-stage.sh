@@ -16,10 +16,16 @@ case $MOCK in
   is-silent) exit 0 ;;
 esac
 [ "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}" = 0 ] || exit 0
-echo "over ${GPUWIRE_TRANSPORT:-ipc}"
+automatic=${GPUWIRE_HOST_ID:+mpi}
+transport=${GPUWIRE_TRANSPORT:-${automatic:-ipc}}
+echo "over $transport"
+echo "transport $transport"
+echo OK
 echo "checksum 12${GPUWIRE_TRANSPORT:+$MOCK_DIGIT}"
 echo PASSED
 END
 chmod +x "$stage/bin/mock"
-for program in heat3d_cuda statevector_cuda gpuwire-suite gpuwire-check; do ln -s mock "$stage/bin/$program"; done
+for program in heat3d_cuda statevector_cuda fortran_gpu gpuwire-suite gpuwire-check; do
+  ln -s mock "$stage/bin/$program"
+done
 "$stage/run-gpu-tests" "${@:2}"
