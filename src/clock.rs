@@ -152,9 +152,13 @@ impl Timeout {
         Time::now() + self.duration()
     }
 
-    /// For a step of create: early enough to say why before the other ranks' callbacks give up.
+    /// For a step of create: short enough to say why before the other ranks' callbacks give up.
+    pub fn of_a_step(self) -> Timeout {
+        if self.is_never() { self } else { Timeout::from_nanos((self.nanos / 4 * 3).max(1)) }
+    }
+
     pub fn step_deadline(self) -> Time {
-        Time::now() + self.duration() / 4 * 3
+        self.of_a_step().deadline()
     }
 }
 

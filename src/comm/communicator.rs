@@ -119,6 +119,7 @@ impl Communicator {
             holder = backends.holder();
             holder.is_none()
         });
+        backends.linger_after_failure(deadline);
         let cause = match holder {
             None => return Ok(()),
             Some(Holder::Exchanges) => "exchanges still use its buffers",

@@ -56,6 +56,8 @@ pub enum ControlMessage {
     /// This long ago, an announced delay was holding some rank of the job up.
     DelayNews(Duration),
 
+    /// On its way to rank 0, which prints the first.
+    Warning(String),
     /// The speaker is out of create's last round, and has heard the same from its nearer relays.
     Created,
     /// Some rank cannot call MPI for this collective, so it and all later ones pass through the GPU.

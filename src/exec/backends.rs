@@ -224,6 +224,11 @@ impl Backends {
         }
     }
 
+    /// Takes in, for a moment, what peers have sent to this dead communicator, which frees their buffers.
+    pub fn linger_after_failure(&self, deadline: Time) {
+        self.host.iter().for_each(|host| host.linger_after_failure(deadline));
+    }
+
     /// Waits until there is no holder, but only a little for MPI, which may never let go.
     pub fn await_release(&self, deadline: Time) -> Option<Holder> {
         let (mut holder, patience) = (None, Time::now() + MPI_RELEASE_PATIENCE);

@@ -208,6 +208,17 @@ impl WaitForGraph {
         ranks
     }
 
+    /// Whether some rank from which the searcher receives has said that it has not posted its send.
+    pub fn lacks_a_send(&self) -> bool {
+        let receives = self.state(self.start).into_iter().flat_map(|own| &own.edges);
+        receives.filter(|edge| edge.direction == Direction::Receive).any(|edge| match self.answers.get(&edge.peer) {
+            Some(Answer::State(peer)) => {
+                peer.channel(self.start, Direction::Send).is_none_or(|channel| channel.posted < edge.sequence)
+            }
+            _ => false,
+        })
+    }
+
     fn has_heard_own_peers(&self) -> bool {
         self.state(self.start).is_none_or(|own| own.edges.iter().all(|edge| self.answers.contains_key(&edge.peer)))
     }

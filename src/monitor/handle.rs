@@ -116,7 +116,8 @@ impl Locked<'_> {
     #[cold]
     fn act_at_once(&mut self, first_new: usize) {
         self.wakes_thread = true;
-        let is_urgent = |action: &mut Action| matches!(action, Action::Claim(_) | Action::Print { .. });
+        let is_urgent =
+            |action: &mut Action| matches!(action, Action::Claim(_) | Action::Print { .. } | Action::Warn(_));
         for action in self.inner.actions.extract_if(first_new.., is_urgent).collect::<Vec<_>>() {
             match action {
                 Action::Claim(failure) => {
@@ -125,6 +126,7 @@ impl Locked<'_> {
                 }
                 Action::Print { report, is_elected: true, exits } => print_failure(&report, exits),
                 Action::Print { report, .. } => log::info!("{}", report.text),
+                Action::Warn(text) => log::warn!("{text}"),
                 _ => unreachable!("only urgent actions were taken"),
             }
         }
@@ -402,8 +404,9 @@ impl Monitor {
     }
 
     pub fn warn(&self, text: &str) {
-        let heading = self.lock().machine().heading();
-        log::warn!("{heading}: {text}");
+        let mut locked = self.lock();
+        let heading = locked.machine().heading();
+        locked.step(Event::Warning(format!("{heading}: {text}")));
     }
 
     /// The failure's report, or else the state of a live communicator.

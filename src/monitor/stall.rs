@@ -65,7 +65,11 @@ fn chain(path: &[Rank], topology: &Topology) -> Vec<String> {
 }
 
 fn last_post(state: &WaitState) -> String {
-    let post = state.last_post.as_ref().map_or("it has made no exchange yet".into(), |post| post.to_string());
+    let post = match (&state.last_post, state.away) {
+        (None, _) => "it has made no exchange yet".into(),
+        (Some(post), None) => post.to_string(),
+        (Some(post), Some(away)) => format!("its last gpuwire call was {}, in {}", text::ago(away), post.label),
+    };
     match state.step.filter(|&step| state.last_post.as_ref().is_none_or(|post| post.label.step != Some(step))) {
         Some(step) => format!("it is at step {step}, and {post}"),
         None => post,
@@ -97,11 +101,7 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
     let predicate = match fault {
         Fault::NotPosted => format!("is alive but has not posted: {}", last_post(state)),
         Fault::NotReached => format!("has posted, but its stream has not reached the post: {}", last_post(state)),
-        Fault::Away => format!(
-            "has posted, but MPI moves its data only during calls, and it made its last gpuwire call {}: {}",
-            text::ago(state.away.unwrap_or_default()),
-            last_post(state)
-        ),
+        Fault::Away => format!("has posted, but MPI moves its data only during calls: {}", last_post(state)),
         Fault::Stopped => "does not answer: it is stopped, as by SIGSTOP or a debugger".into(),
         Fault::Silent => "does not answer: it is stopped, as by SIGSTOP or a debugger, or gets no CPU time".into(),
         Fault::Unreachable => UNREACHABLE.into(),

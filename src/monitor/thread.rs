@@ -155,7 +155,9 @@ impl MonitorThread<'_> {
     fn carry_out(&mut self, action: Action) {
         let Monitor { topology, block, .. } = self.monitor;
         match action {
-            Action::Claim(_) | Action::Print { .. } => unreachable!("they are carried out under the machine's lock"),
+            Action::Claim(_) | Action::Print { .. } | Action::Warn(_) => {
+                unreachable!("they are carried out under the machine's lock")
+            }
             Action::ConfirmNotices => {
                 self.local.flush(topology);
                 self.events.push(Event::NoticesSent);

@@ -191,16 +191,18 @@ impl Mpi {
         if state.duplicate.is_some() {
             return Ok(());
         }
+        let (user, limit) = (self.callbacks.user as *mut c_void, timeout.of_a_step());
+        let began = clock::monotonic();
         // SAFETY: the table's contract.
-        match unsafe {
-            (self.callbacks.duplicate)(self.callbacks.user as *mut c_void, timeout.seconds(), &mut duplicate)
-        } {
+        match unsafe { (self.callbacks.duplicate)(user, limit.seconds(), &mut duplicate) } {
             0 => state.duplicate = Some(duplicate),
+            _ if clock::monotonic() - began >= limit.duration() / 2 => {
+                let text =
+                    format!("duplicating the MPI communicator did not finish in time (the timeout is {timeout})");
+                return Err(Error::new(Code::Timeout, text));
+            }
             status => {
-                let cause = self.callbacks.explain(status);
-                let text = format!(
-                    "duplicating the MPI communicator failed, or another rank did not take part within {timeout}: {cause}"
-                );
+                let text = format!("duplicating the MPI communicator failed: {}", self.callbacks.explain(status));
                 return Err(Error::new(Code::Callback, text));
             }
         }

@@ -52,6 +52,9 @@ pub trait Route: Send + Sync {
         true
     }
 
+    /// Stays a little after `take_back`, for peers whose buffers this rank's own calls would free.
+    fn linger(&self, _deadline: Time) {}
+
     /// Looks for errors, in the background.
     fn check(&self) {}
 

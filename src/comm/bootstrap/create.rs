@@ -134,11 +134,12 @@ impl Start<'_> {
             (&*self, rounds.rank(), rounds.size(), rounds.timeout);
         let (routing, local, facts) = (*routing, *local, *facts);
         let mut topology = Topology::new(rank, facts.iter().map(|facts| facts.member.clone()).collect(), token);
-        if let Some(mpi) = local.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi)) {
-            rounds.duplicate(mpi)?;
-        }
 
-        let resources = attempt(|| HostResources::new(local, routing, &topology));
+        let resources = attempt(|| {
+            let needed_mpi = local.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi));
+            needed_mpi.into_iter().try_for_each(|mpi| mpi.duplicate(timeout))?;
+            HostResources::new(local, routing, &topology)
+        });
         let (mut resources, words) = rounds
             .agree(resources, size * Readiness::WORDS, |resources, words| {
                 encode(&resources.readiness(), &mut words[rank as usize * Readiness::WORDS..][..Readiness::WORDS]);

@@ -3,7 +3,6 @@
 use super::handshake::{Claim, judge_census};
 use crate::clock::Timeout;
 use crate::error::{Code, Error, Result};
-use crate::mpi::Mpi;
 use crate::os::identity;
 use crate::{Rank, text};
 use serde::Serialize;
@@ -82,11 +81,6 @@ impl<'a> Rounds<'a> {
                  did not take part within {timeout}"
             ),
         ))
-    }
-
-    /// Like a round, a failure here is this rank's alone, and no later round may follow it.
-    pub fn duplicate(&mut self, mpi: &Mpi) -> Result<()> {
-        mpi.duplicate(self.timeout).inspect_err(|_| self.has_callback_failed = true)
     }
 
     pub fn handshake(&mut self) -> Result<()> {

@@ -257,6 +257,11 @@ impl HostQueue {
         !self.monitor.block.has_failure() || self.take_back()
     }
 
+    pub fn linger_after_failure(&self, deadline: Time) {
+        let routes = self.routes.all.iter().filter(|_| self.monitor.block.has_failure());
+        routes.for_each(|(_, route)| route.linger(deadline));
+    }
+
     pub fn close_routes(&self, deadline: Time) {
         self.routes.all.iter().for_each(|(_, route)| route.clone().close(deadline));
     }

@@ -24,9 +24,12 @@ impl Machine {
 
     /// Starts the timeout again, and says so, if this rank's own absence explains an overdue exchange. Computing between
     /// a post and its wait is no fault unless another rank waits meanwhile, and that rank will say so.
-    pub(super) fn excuse_absence(&mut self, finding: &Finding, now: Time) -> bool {
-        let is_recent = |&at: &Time| now - at < self.timeout.duration();
-        let excused_until = self.attendance.last_away.filter(|at| finding.is_all_posted && is_recent(at));
+    pub(super) fn excuse_absence(&mut self, finding: &Finding, lacks_a_send: bool, now: Time) -> bool {
+        let timeout = self.timeout.duration();
+        // Until the caller looks, nobody knows whether MPI has finished: it may have buffered a send.
+        let is_seen_overdue = self.running_since.is_some_and(|(_, since)| self.attendance.last_pass - since >= timeout);
+        let is_stuck = lacks_a_send || is_seen_overdue && !finding.is_all_posted;
+        let excused_until = self.attendance.last_away.filter(|&at| !is_stuck && now - at < timeout);
         self.delays.excused_until = self.delays.excused_until.max(excused_until);
         excused_until.is_some()
     }

@@ -76,6 +76,8 @@ pub enum Event {
     Aborted(String),
     Error(Error),
     Note(Rank, Vec<u8>),
+    /// The communicator prints one warning at most.
+    Warning(String),
     /// The process has called `exit`.
     Exiting,
     /// The same, and it cannot finish its exchanges.
@@ -120,6 +122,7 @@ pub enum Action {
         exits: bool,
     },
     ConfirmNotices,
+    Warn(String),
     /// Operations are stuck: have the routes look for errors.
     CheckRoutes,
     /// Abort the transfers, and so free the streams.

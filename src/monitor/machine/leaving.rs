@@ -26,10 +26,12 @@ impl Machine {
     }
 
     pub(super) fn answer_leavers(&mut self, now: Time) {
-        let queue = &self.queue;
+        // What a leaver has sent through MPI needs nothing more of it, and this rank's caller may be long in looking.
+        let (queue, is_with_mpi) = (&self.queue, self.attendance.passes != 0);
+        let received = queue.position.running.filter(|_| is_with_mpi).unwrap_or(queue.position.done);
         let has_received = |peer, sequence| {
             let channel = queue.find_channel(peer, Direction::Receive);
-            channel.is_some_and(|channel| queue.channels[channel].covered_by(queue.position.done) >= sequence)
+            channel.is_some_and(|channel| queue.channels[channel].covered_by(received) >= sequence)
         };
         let served: Vec<_> =
             self.leavers.iter().filter(|&(&peer, &last)| has_received(peer, last)).map(|(&peer, _)| peer).collect();

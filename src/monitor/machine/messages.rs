@@ -93,6 +93,7 @@ impl Machine {
                 self.searches.iter_mut().for_each(|search| search.hear_finding(peer, &finding))
             }
             ControlMessage::DelayNews(ago) => self.hear_delay_news(now - ago, now),
+            ControlMessage::Warning(text) => self.pass_warning(text, now),
             ControlMessage::Created => drop(self.created.insert(peer)),
             ControlMessage::WithoutMpi(collective) => self.spread_without_mpi(collective, now),
             ControlMessage::Leaving(sequence) => drop(self.leavers.insert(peer, sequence)),
@@ -102,6 +103,15 @@ impl Machine {
                 }
             }
             ControlMessage::Note(note) => self.notes.entry(peer).or_default().push_back(note),
+        }
+    }
+
+    /// Between hosts it goes down the relays, since every host may have the same to say.
+    pub(super) fn pass_warning(&mut self, text: String, now: Time) {
+        match self.topology.rank {
+            _ if std::mem::replace(&mut self.has_warned, true) => {}
+            rank if rank == 0 || self.topology.is_one_host() => self.outbox.act(Action::Warn(text)),
+            rank => self.send(rank & (rank - 1), ControlMessage::Warning(text), now),
         }
     }
 

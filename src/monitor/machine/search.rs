@@ -64,6 +64,10 @@ impl Search {
         (self.graph, self.graph_began) = (graph, now);
     }
 
+    pub fn lacks_a_send(&self) -> bool {
+        self.graph.lacks_a_send()
+    }
+
     pub fn awaits(&self, peer: Rank) -> bool {
         self.asked.contains_key(&peer)
     }

@@ -162,6 +162,7 @@ pub struct Machine {
     /// The relays that have said that they are out of create's last round.
     pub(super) created: BTreeSet<Rank>,
     pub(super) without_mpi_from: Option<u64>,
+    pub(super) has_warned: bool,
 }
 
 impl Machine {
@@ -199,6 +200,7 @@ impl Machine {
             notes: BTreeMap::new(),
             created: BTreeSet::new(),
             without_mpi_from: None,
+            has_warned: false,
         }
     }
 

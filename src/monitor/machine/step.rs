@@ -48,6 +48,7 @@ impl Machine {
             Event::Aborted(reason) => self.fail(Failure::own(rank, &Error::new(Code::Aborted, reason))),
             Event::Error(error) => self.hear_error(error, now),
             Event::Note(peer, note) => self.send(peer, ControlMessage::Note(note), now),
+            Event::Warning(text) => self.pass_warning(text, now),
             Event::Exiting => {
                 let message = ControlMessage::Exiting(self.earlier_failure(now));
                 self.outbox.linked_peers().into_iter().for_each(|peer| self.send(peer, message.clone(), now))

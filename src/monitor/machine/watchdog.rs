@@ -180,10 +180,11 @@ impl Machine {
 
     fn conclude(&mut self, search: Search, mut finding: Finding, now: Time) {
         let rank = self.topology.rank;
+        let lacks_a_send = search.lacks_a_send();
         let doing = self.doing(search.first_hop).unwrap_or_else(|| "an exchange".into());
         let event = match search.reason {
             Reason::Overdue | Reason::Probed if self.excuse(&finding, now) => return,
-            Reason::Overdue if self.excuse_absence(&finding, now) => return,
+            Reason::Overdue if self.excuse_absence(&finding, lacks_a_send, now) => return,
             Reason::Overdue => self.describe_timeout(search.first_hop),
             Reason::Probed => {
                 finding.lines.splice(..0, search.probe.map(|probe| probe.line));

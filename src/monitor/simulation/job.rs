@@ -300,7 +300,9 @@ impl Job {
                 }
             }
             Action::CheckRoutes | Action::ShareDelayNews(_) | Action::ShareFailure(_) => {}
-            Action::Exit { .. } | Action::FollowOn(_) | Action::PassFinding(..) => unreachable!("not in this job"),
+            Action::Exit { .. } | Action::Warn(_) | Action::FollowOn(_) | Action::PassFinding(..) => {
+                unreachable!("not in this job")
+            }
         }
     }
 

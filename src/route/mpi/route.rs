@@ -71,16 +71,20 @@ impl Route for MpiRoute {
         !lock(&self.end.requests).holds_callers_memory() || self.end.mpi.is_finalized()
     }
 
-    fn close(self: Arc<Self>, deadline: Time) {
-        if !self.end.monitor.is_failing() && !lock(&self.end.requests).is_abandoned {
-            return self.end.mpi.enter().into_iter().for_each(|mut mpi| mpi.release_duplicate());
-        }
+    fn linger(&self, deadline: Time) {
         let mut last_move = Time::now();
         clock::poll_until(deadline.min(last_move + MPI_RELEASE_PATIENCE), || {
             let Some(has_moved) = self.wind_down() else { return true };
             last_move = if has_moved { Time::now() } else { last_move };
             last_move.elapsed() >= MPI_SILENCE
         });
+    }
+
+    fn close(self: Arc<Self>, deadline: Time) {
+        if !self.end.monitor.is_failing() && !lock(&self.end.requests).is_abandoned {
+            return self.end.mpi.enter().into_iter().for_each(|mut mpi| mpi.release_duplicate());
+        }
+        self.linger(deadline);
         let mut requests = lock(&self.end.requests);
         self.end.mpi.enter().into_iter().for_each(|mpi| requests.close_sink(&mpi));
     }

@@ -140,6 +140,8 @@ void exact_bits(Rank &rank, Inputs inputs, const std::vector<int32_t> &ops, Mode
   if (!rank.setup.nccl()) sizes.push_back(rank.device.scaled(256 * KiB));
   for (const size_t bytes : sizes) {
     for (const int32_t op : ops) {
+      // Between hosts a large sum takes the order of the hosts.
+      if (op == GPUWIRE_SUM && bytes > exact_bytes && rank.setup.several_hosts()) continue;
       for (const bool on_host : {false, true}) {
         expect_exact<float>(rank, {bytes / sizeof(float), GPUWIRE_FLOAT32, op, on_host}, inputs, mode);
         expect_exact<double>(rank, {bytes / sizeof(double), GPUWIRE_FLOAT64, op, on_host}, inputs, mode);

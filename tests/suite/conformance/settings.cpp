@@ -80,7 +80,14 @@ void wrong_callback_or_ranks(Rank &rank) {
 void impossible_transports(Rank &rank) {
   if (!rank.setup.nccl()) {
     const ScopedVariable host("GPUWIRE_HOST_ID", text("elsewhere-", rank.index).c_str());
-    expect_mention(rank.expect_refusal(rank.creation(), GPUWIRE_ERR_UNSUPPORTED), "host");
+    Creation creation = rank.creation();
+    if (rank.setup.mpi()) creation.config.transport = rank.setup.gpu() ? GPUWIRE_TRANSPORT_IPC : GPUWIRE_TRANSPORT_HOST;
+    expect_mention(rank.expect_refusal(creation, GPUWIRE_ERR_UNSUPPORTED), "host");
+  }
+  if (rank.setup.mpi()) {
+    Creation creation = rank.creation();
+    if (rank.index == 1) creation.config.mpi = nullptr;
+    expect_mention(rank.expect_refusal(creation, GPUWIRE_ERR_UNSUPPORTED), "from an MPI communicator");
   }
   if (rank.setup.nccl()) {
     std::optional<ScopedVariable> missing;
@@ -162,7 +169,7 @@ void plan_settings(Plan &plan) {
   plan.add("settings/misspelt-variables", misspelt_variables);
   plan.add("settings/wrong-callback-or-ranks", wrong_callback_or_ranks);
   plan.add("settings/impossible-transport", impossible_transports);
-  if (!setup.nccl() || setup.own_gpus) plan.add("settings/automatic-transport", automatic_transport);
+  if ((!setup.nccl() && !setup.mpi()) || setup.own_gpus) plan.add("settings/automatic-transport", automatic_transport);
   plan.add("settings/lenient-spelling-and-null-peer", lenient_spelling_and_null_peer);
   plan.add("settings/huge-timeouts", huge_timeouts);
   plan.add("settings/queries", queries);

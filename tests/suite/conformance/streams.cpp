@@ -59,9 +59,10 @@ void work_between_start_and_join(Rank &rank, bool committed) {
     EXPECT_OK(gpuwire_start(ring.group, rank.stream));
     interior.fill(round, rank.stream);
     EXPECT(eventually(rank.patience(), [&] { return rank.device.idle(rank.stream); }), "start holds the stream");
+    if (rank.index == 0 && rank.options.needs_caller()) rank.mark(Mark::posted);
     EXPECT_OK(gpuwire_join(ring.group, joining));
     if (rank.device.gpu) rank.device.copy(later.data(), ring.in.data(), later.size(), joining);
-    if (rank.index == 0) rank.mark(Mark::posted);
+    if (rank.index == 0 && !rank.options.needs_caller()) rank.mark(Mark::posted);
     EXPECT_OK(gpuwire_wait_stream(rank.comm(), joining));
     (rank.device.gpu ? later : ring.in).expect(ring.key_in(round));
     interior.expect(round++);
@@ -74,7 +75,7 @@ void post_waits_for_no_peer(Rank &rank, bool committed) {
     const Transfer ring(rank, rank.comm(), bytes);
     ring.group.commit_if(committed);
     if (rank.index != 0) rank.await(Mark::posted, round + 1);
-    EXPECT_OK(ring.post(round));
+    EXPECT_OK(ring.start(round));
     int32_t done = 1;
     if (rank.index == 0) {
       EXPECT_OK(gpuwire_test(ring.group, &done));
@@ -164,7 +165,7 @@ void many_replays(Rank &rank, bool committed) {
   }
 }
 
-// The others make no call between their post and the end of rank 0's wait.
+// The others make no gpuwire call between their post and the end of rank 0's wait.
 void moves_without_calls(Rank &rank, bool committed) {
   const Transfer ring(rank, rank.comm(), 24 * MiB);
   ring.group.commit_if(committed);
@@ -245,7 +246,7 @@ void drain_while_healthy(Rank &rank) {
   EXPECT_OK(gpuwire_drain(rank.comm(), rank.patience()));
   EXPECT_OK(gpuwire_drain(rank.comm(), 0));
   if (rank.index != 0) rank.await(Mark::posted);
-  EXPECT_OK(ring.post(0));
+  EXPECT_OK(ring.start(0));
   if (rank.index == 0) {
     EXPECT_STATUS(gpuwire_drain(rank.comm(), 0), GPUWIRE_ERR_BUSY);
     const double started = now();
@@ -275,19 +276,24 @@ void plan_streams(Plan &plan) {
     });
     plan.add_both("streams/order/non-blocking",
                   [](Rank &rank, bool committed) { expect_stream_order(rank, rank.stream, committed); });
-    plan.add_both("streams/post-waits-for-no-gpu", post_waits_for_no_gpu);
-    plan.add("streams/repeats-wait-for-no-gpu", repeats_wait_for_no_gpu);
-    plan.add("streams/post-behind-a-free", post_behind_a_free).with_reports(0);
     plan.add_both("streams/replays", many_replays);
   }
   plan.add("streams/wait-stream", wait_stream_covers_all_work);
   plan.add_both("streams/start-and-join", work_between_start_and_join);
   plan.add_both("streams/post-waits-for-no-peer", post_waits_for_no_peer);
-  plan.add_both("streams/moves-without-calls", moves_without_calls);
+  if (plan.options.setup.host() || !plan.options.needs_caller()) {
+    plan.add_both("streams/moves-without-calls", moves_without_calls);
+  }
+  plan.add("streams/drain", drain_while_healthy);
+  // There a post waits for its stream, and for the post before it.
+  if (plan.options.needs_caller()) return;
   plan.add_both("streams/snapshot", post_takes_a_snapshot);
   plan.add_both("streams/unfinished-posts", many_unfinished_posts);
   plan.add("streams/sender-runs-ahead", sender_runs_ahead);
-  plan.add("streams/drain", drain_while_healthy);
+  if (plan.options.setup.host()) return;
+  plan.add_both("streams/post-waits-for-no-gpu", post_waits_for_no_gpu);
+  plan.add("streams/repeats-wait-for-no-gpu", repeats_wait_for_no_gpu);
+  plan.add("streams/post-behind-a-free", post_behind_a_free).with_reports(0);
 }
 
 } // namespace suite

@@ -201,7 +201,7 @@ void expect_known_threads() {
   for (const ThreadInfo &thread : library_threads()) ++counts[thread.name];
   EXPECT(counts["gpuwire-monitor"] > 0, "no thread is named gpuwire-monitor");
   EXPECT(counts["gpuwire-log"] <= 1, counts["gpuwire-log"], " threads are named gpuwire-log");
-  for (const char *role : {"monitor", "nccl", "cleanup", "shm", "log"}) counts.erase(text("gpuwire-", role));
+  for (const char *role : {"monitor", "nccl", "cleanup", "host", "log"}) counts.erase(text("gpuwire-", role));
   EXPECT(counts.empty(), "a thread is named ", counts.begin()->first);
 }
 
@@ -231,11 +231,13 @@ void threads_end_with_last_destroy(Rank &rank) {
 void plan_surroundings(Plan &plan) {
   const Setup &setup = plan.options.setup;
   plan.add("surroundings/caller-state", caller_state_untouched).with_reports(0);
-  plan.add("surroundings/other-threads", calls_from_other_threads);
+  if (!setup.mpi() || plan.options.thread_level != GPUWIRE_THREAD_FUNNELED) {
+    plan.add("surroundings/other-threads", calls_from_other_threads);
+  }
   plan.add("surroundings/many-communicators", many_communicators).with_reports(0);
   plan.add("surroundings/library-threads", threads_end_with_last_destroy).in_own_processes();
   if (setup.nccl()) return;
-  plan.add("surroundings/no-network", silent_and_off_the_network).with_reports(0);
+  if (!setup.mpi()) plan.add("surroundings/no-network", silent_and_off_the_network).with_reports(0);
   plan.add("surroundings/threads-as-ranks", [](Rank &rank) { exercise(rank, rank.comm(), 20); }).on_threads();
   plan.add("surroundings/one-core", all_ranks_on_one_core).with_at_least(setup.host() ? 12 : 0);
   if (setup.gpu()) return;

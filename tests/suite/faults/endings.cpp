@@ -49,7 +49,7 @@ void posts_to_one_that_left(Rank &rank, bool posts_first) {
   const bool needs_victim = rank.left == fixture.victim;
   const Transfer late(rank, fixture.comm, needs_victim && !posts_first ? End{rank.left, KiB} : End{},
                       needs_victim && posts_first ? End{rank.left, KiB} : End{});
-  if (posts_first) EXPECT_OK(late.post(0));
+  if (posts_first) EXPECT_OK(late.start(0));
   rank.barrier();
   if (fixture.is_victim) {
     if (posts_first) rank.mark(Mark::fault);
@@ -78,8 +78,8 @@ void destroy_with_unfinished_posts(Rank &rank, bool peer_dies) {
   EXPECT_OK(gpuwire_group_commit(committed.group));
   fixture.arm();
   if (!fixture.is_victim) {
-    EXPECT_OK(committed.post(0));
-    EXPECT_OK(loose.post(1));
+    EXPECT_OK(committed.start(0));
+    if (!rank.options.needs_caller()) EXPECT_OK(loose.post(1));
   }
   rank.barrier();
   if (fixture.is_victim && peer_dies) rank.die_by_sigkill();
@@ -89,7 +89,7 @@ void destroy_with_unfinished_posts(Rank &rank, bool peer_dies) {
   const gpuwire_status status = TRACED(gpuwire_destroy(&fixture.comm.handle));
   rank.expect_within("destroyed", started, peer_dies ? cleanup_limit : fixture.timeout + one_second);
   rank.mark(Mark::noticed);
-  if (peer_dies || status != GPUWIRE_ERR_TIMEOUT) expect_status(status, GPUWIRE_OK);
+  if ((peer_dies && !fixture.mpi_may_hold_buffers()) || status != GPUWIRE_ERR_TIMEOUT) expect_status(status, GPUWIRE_OK);
   EXPECT(!fixture.comm.handle, "destroy left the handle set");
   EXPECT(eventually(cleanup_limit + rank.options.slack, [&] { return rank.device.idle(rank.stream); }),
          "the stream is still held");
@@ -104,9 +104,10 @@ void drain_gives_buffers_back(Rank &rank) {
   EXPECT_OK(gpuwire_group_commit(ring.group));
   ring.run(0);
   rank.barrier();
-  // The late sender is held back by its stream, or on the host by not posting yet.
-  if (fixture.is_victim && rank.device.gpu) rank.device.hold(rank.stream);
-  if (!fixture.is_victim || rank.device.gpu) EXPECT_OK(ring.post(1));
+  // The late sender is held back by its stream if it can post behind that, and else by not posting yet.
+  const bool holds = rank.device.gpu && !rank.options.needs_caller();
+  if (fixture.is_victim && holds) rank.device.hold(rank.stream);
+  if (!fixture.is_victim || holds) EXPECT_OK(ring.start(1));
   fixture.begin();
   const int aborter = (fixture.victim + 1) % rank.size;
   if (rank.index == aborter) {
@@ -117,8 +118,8 @@ void drain_gives_buffers_back(Rank &rank) {
     rank.mark(Mark::released);
   }
   rank.await(Mark::released);
-  if (fixture.is_victim && rank.device.gpu) rank.device.release();
-  if (fixture.is_victim && !rank.device.gpu) EXPECT(ring.attempt(1) != GPUWIRE_OK, "a post after the abort succeeded");
+  if (fixture.is_victim && holds) rank.device.release();
+  if (fixture.is_victim && !holds) EXPECT(ring.attempt(1) != GPUWIRE_OK, "a post after the abort succeeded");
   EXPECT_STATUS(fixture.await_failure(), rank.index == aborter ? GPUWIRE_ERR_ABORTED : GPUWIRE_ERR_PEER);
   fixture.end();
   rank.barrier();
@@ -130,7 +131,7 @@ void exits_during_abort(Rank &rank) {
   const Transfer stuck(rank, fixture.comm, {}, {rank.left, MiB});
   rank.barrier();
   if (fixture.is_victim) {
-    EXPECT_OK(stuck.post(0));
+    EXPECT_OK(stuck.start(0));
     rank.announce_exit(own_exit_status);
     rank.mark(Mark::fault);
     EXPECT_OK(gpuwire_abort(fixture.comm, "leaving"));
@@ -170,7 +171,8 @@ void *load_copy_of_library() {
   gpuwire_group *group = nullptr;
   EXPECT_OK(FROM(copy, gpuwire_group_create)(creation.comm, &group));
   EXPECT_OK(FROM(copy, gpuwire_group_recv)(group, buffer.data(), buffer.size(), rank.left, 0));
-  EXPECT_OK(FROM(copy, gpuwire_post)(group, rank.stream));
+  const auto post = rank.options.needs_caller() ? FROM(copy, gpuwire_start) : FROM(copy, gpuwire_post);
+  EXPECT_OK(post(group, rank.stream));
   rank.barrier();
   rank.mark(Mark::fault);
   EXPECT_OK(FROM(copy, gpuwire_abort)(creation.comm, "unloading"));
@@ -211,7 +213,7 @@ void exit_on_timeout(Rank &rank) {
   rank.announce_exit(GPUWIRE_EXIT_STATUS);
   fixture.begin();
   if (rank.left == fixture.victim) {
-    EXPECT_OK(stuck.post(0));
+    EXPECT_OK(stuck.start(0));
     rank.device.synchronize(rank.stream);
     EXPECT(!rank.device.gpu, "the stream came free, so work with wrong data could have run");
   }

@@ -47,6 +47,12 @@ void computes_on_stream(Rank &rank) {
   ring.run(0);
   fixture.arm();
   rank.device.spin(timeouts_of_compute * fixture.timeout, rank.stream);
+  if (rank.options.needs_caller()) {
+    EXPECT_STATUS(ring.post(1), GPUWIRE_ERR_BUSY);
+    gpuwire_status status = GPUWIRE_ERR_BUSY;
+    while (status == GPUWIRE_ERR_BUSY) status = TRACED(gpuwire_wait_stream(fixture.comm, rank.stream));
+    return fixture.end_healthy();
+  }
   EXPECT_OK(ring.post(1));
   EXPECT_OK(committed.post(2));
   int calls = 0;
@@ -79,12 +85,26 @@ void slow_but_moving(Rank &rank) {
   fixture.end();
 }
 
+// Through MPI the exchange may stand still meanwhile, with nobody the worse for it.
+void computes_before_its_wait(Rank &rank, size_t bytes) {
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer ring(rank, fixture.comm, bytes);
+  ring.run(0);
+  fixture.arm();
+  EXPECT_OK(ring.start(1));
+  sleep_for(2.9 * fixture.timeout);
+  EXPECT_OK(gpuwire_check(fixture.comm));
+  EXPECT_OK(gpuwire_set_timeout(fixture.comm, rank.patience()));
+  EXPECT_OK(ring.finish(1));
+  fixture.end_healthy();
+}
+
 void long_wait_is_cheap(Rank &rank) {
   Fixture fixture(rank, long_timeout);
   const Transfer ring(rank, fixture.comm, KiB);
   rank.barrier();
   if (fixture.is_victim) sleep_for(0.5);
-  EXPECT_OK(ring.post(0));
+  EXPECT_OK(ring.start(0));
   const std::vector<ThreadInfo> self = {{gettid(), ""}};
   const double started = now(), before = cpu_seconds_of(self);
   EXPECT_OK(gpuwire_wait(ring.group));
@@ -104,6 +124,12 @@ void plan_false_alarms(Plan &plan) {
   if (plan.options.setup.gpu()) plan.add("no-fault/computes-on-stream", computes_on_stream).with_reports(0);
   // Posting to host memory with no wait earns a warning.
   plan.add("no-fault/slow-but-moving", slow_but_moving).with_reports(0, !plan.options.setup.gpu());
+  for (const size_t bytes : {KiB, 6 * MiB}) {
+    if (!plan.options.needs_caller()) break;
+    plan.add(text("no-fault/computes-before-its-wait/", bytes == KiB ? "small" : "large"),
+             [=](Rank &rank) { computes_before_its_wait(rank, bytes); })
+        .with_reports(0);
+  }
   plan.add("no-fault/long-wait", long_wait_is_cheap).with_reports(0);
 }
 

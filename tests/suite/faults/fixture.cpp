@@ -76,14 +76,23 @@ void Fixture::end_healthy() {
   end();
 }
 
+bool Fixture::mpi_may_hold_buffers() const { return rank.setup.mpi() && rank.setup.host() && rank.any_has_ended(); }
+
 void Fixture::end() {
   const double limit = cleanup_limit + rank.options.slack;
-  EXPECT_OK(gpuwire_drain(comm, limit));
+  const gpuwire_status drained = TRACED(gpuwire_drain(comm, mpi_may_hold_buffers() ? 0.2 : limit));
+  const bool is_held = drained == GPUWIRE_ERR_BUSY && mpi_may_hold_buffers();
+  if (is_held) expect_mention(gpuwire_last_error(), "MPI still holds");
+  else expect_status(drained, GPUWIRE_OK);
   EXPECT(eventually(limit, [&] { return rank.device.idle(rank.stream); }), "the stream is still held");
-  rank.barrier();
+  // MPI lets go of a sender's buffer only while its receiver drains.
+  rank.barrier([&] {
+    if (rank.setup.mpi()) gpuwire_drain(comm, 0);
+  });
   // Destroy gives up after one timeout, and cases use shorter ones than NCCL's abort needs.
-  gpuwire_set_timeout(comm, limit);
+  gpuwire_set_timeout(comm, is_held ? 0.1 : limit);
   const double started = now();
+  if (is_held && gpuwire_destroy(&comm.handle) != GPUWIRE_OK) expect_mention(gpuwire_last_error(), "MPI still holds");
   comm.destroy();
   rank.expect_within("destroyed", started, cleanup_limit);
 }

@@ -48,6 +48,8 @@ public:
   void end_healthy();
   /// The stream must come free and the buffers be given back. Then all ranks destroy the communicator.
   void end();
+  /// MPI never lets go of a large message to or from a rank that has died.
+  bool mpi_may_hold_buffers() const;
 
   Rank &rank;
   const double timeout;

@@ -110,7 +110,8 @@ void outage_inside_timeout(Rank &rank, Outage::Kind kind, Activity activity) {
       const Outage outage(kind);
       sleep_for(seconds);
     }
-    sleep_for(1.3 * quiet);
+    // A dial that began in the outage has to run out, before the timeout is made shorter.
+    sleep_for(std::max(1.3 * quiet, time_to_raise_alarm));
     rank.mark(Mark::released);
   });
   for (int round = 1; !rank.true_everywhere(rank.marked(Mark::released, rank.size)); ++round) {

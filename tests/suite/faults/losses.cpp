@@ -119,6 +119,11 @@ void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
     // On a slow link: after the sender has stopped waiting for an answer, and before its notice arrives.
     sleep_for(slow ? 0.7 : 0.01);
     status = huge.group.post_and_wait(rank.stream);
+    // MPI goes on sending what it has been given.
+    if (status == GPUWIRE_OK && rank.setup.mpi()) {
+      huge.expect_arrived(0);
+      status = fixture.await_failure();
+    }
   } else {
     status = fixture.await_failure();
   }

@@ -118,7 +118,7 @@ void watchdog_frees_stream(Rank &rank, Blocker blocker) {
   fixture.begin();
 
   if (rank.left == fixture.victim) {
-    EXPECT_OK(stuck.post(0));
+    EXPECT_OK(stuck.start(0));
     if (blocker == Blocker::context_synchronize) cuda::context_synchronize();
     if (blocker == Blocker::free) spare.reset();
     if (blocker == Blocker::first_launch) {
@@ -128,11 +128,38 @@ void watchdog_frees_stream(Rank &rank, Blocker blocker) {
     if (blocker == Blocker::nothing) sleep_for(fixture.timeout + one_second / 2);
     rank.device.synchronize(rank.stream);
     if (rank.device.gpu) rank.expect_within("stream free", rank.await(Mark::fault), fixture.timeout + one_second);
-    if (rank.device.gpu) EXPECT_STATUS(gpuwire_check(fixture.comm), GPUWIRE_ERR_TIMEOUT);
+    const bool was_held = rank.device.gpu && !rank.options.needs_caller();
+    if (was_held) EXPECT_STATUS(gpuwire_check(fixture.comm), GPUWIRE_ERR_TIMEOUT);
   }
   fixture.expect(fixture.await_failure(), fixture.timed_out_on(fixture.victim), fixture.timeout + one_second);
   fixture.end();
   if (module) cuda::module_unload(module);
+}
+
+// Rank 0 posts, and then makes neither a gpuwire nor an MPI call, so rank 1 never gets all of the message.
+void posts_and_stays_away(Rank &rank) {
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer large = one_way(rank, fixture.comm, 0, 1, 24 * MiB);
+  Verdict verdict = fixture.timed_out_on(0);
+  verdict.mentions.insert(verdict.mentions.end(), {"only during calls", "last gpuwire call"});
+  fixture.begin();
+  if (rank.index == 0) EXPECT_OK(large.start(0));
+  fixture.expect(rank.index == 0 ? fixture.await_failure() : large.attempt(0), verdict, fixture.timeout + one_second);
+  fixture.end();
+}
+
+// A loop that tests seldom is away between its calls, and must time out all the same.
+void tests_seldom(Rank &rank) {
+  Fixture fixture(rank, rank.options.timeout);
+  const Transfer large = one_way(rank, fixture.comm, 0, 1, 24 * MiB);
+  fixture.begin();
+  gpuwire_status status = rank.index == 0 ? large.start(0) : fixture.await_failure();
+  for (int32_t done = 0; status == GPUWIRE_OK && !done;) {
+    sleep_for(0.3);
+    status = TRACED(gpuwire_test(large.group, &done));
+  }
+  fixture.expect(status, fixture.timed_out_on(1), 2 * (fixture.timeout + one_second));
+  fixture.end();
 }
 
 void two_communicators_stuck(Rank &rank) {
@@ -142,8 +169,8 @@ void two_communicators_stuck(Rank &rank) {
   const Transfer on_first(rank, first.comm, {}, from_victim), on_second(rank, second.comm, {}, from_victim);
   second.arm();
   first.begin();
-  EXPECT_OK(on_first.post(0));
-  EXPECT_OK(on_second.post(0, other));
+  EXPECT_OK(on_first.start(0));
+  EXPECT_OK(on_second.start(0, other));
   // The second exchange may be queued behind the first, and its clock then starts later.
   const double limit = 2 * (first.timeout + one_second);
   for (Fixture *fixture : {&first, &second}) {
@@ -189,7 +216,7 @@ void plan_stalls(Plan &plan) {
   add_chain("stopped", Stall::stopped);
   add_chain("never-posts", Stall::never_posts);
   if (plan.options.setup.gpu()) {
-    add_chain("stream-is-behind", Stall::stream_is_behind);
+    if (!plan.options.needs_caller()) add_chain("stream-is-behind", Stall::stream_is_behind);
     add_watchdog("in-stream-synchronize", Blocker::stream_synchronize);
     add_watchdog("in-context-synchronize", Blocker::context_synchronize);
     add_watchdog("in-free", Blocker::free);
@@ -218,6 +245,10 @@ void plan_stalls(Plan &plan) {
   plan.add("stall/too-many-posts", too_many_unfinished_posts);
   plan.add("stall/two-communicators", two_communicators_stuck);
   plan.add("stall/on-another-communicator", wait_on_another_communicator).with_at_least(3);
+  if (plan.options.needs_caller()) {
+    plan.add("stall/posts-and-stays-away", posts_and_stays_away).with_ranks(2).with_reports(1);
+    plan.add("stall/tests-seldom", tests_seldom).with_ranks(2).with_reports(1);
+  }
   if (plan.options.setup.nccl()) {
     plan.add("stall/nccl-comm-blocking", then_a_new_communicator).in_own_processes({"NCCL_COMM_BLOCKING=1"});
   }

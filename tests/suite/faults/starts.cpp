@@ -18,9 +18,9 @@ struct Resources {
   int threads, descriptors, segments;
 };
 
-/// NCCL and the driver keep threads and descriptors of their own, so with them only the library's are counted.
+/// NCCL, MPI and the driver keep threads and descriptors of their own, so with them only the library's are counted.
 Resources resources(const Rank &rank) {
-  if (rank.setup.host()) return {static_cast<int>(all_threads().size()), count_descriptors(), count_library_segments()};
+  if (rank.setup.host() && !rank.setup.mpi()) return {static_cast<int>(all_threads().size()), count_descriptors(), count_library_segments()};
   const std::vector<ThreadInfo> threads = library_threads();
   const auto ours = [&](const ThreadInfo &thread) { return !rank.setup.nccl() || !may_be_nccls(thread); };
   return {static_cast<int>(std::count_if(threads.begin(), threads.end(), ours)), 0, count_library_segments()};
@@ -68,6 +68,15 @@ int32_t inject_step_fault(Rank &rank, StepFault fault, int step, const std::func
   return result;
 }
 
+/// A rank that drops out of create would leave the collectives of MPI_COMM_WORLD out of step for every later case.
+gpuwire_mpi_table with_duplicate_made(Rank &rank, gpuwire_mpi_table table) {
+  static uint64_t made = 0;
+  EXPECT_EQUAL(table.duplicate(table.user, rank.patience(), &made), 0);
+  table.duplicate = [](void *, double, uint64_t *duplicate) { return *duplicate = made, 0; };
+  table.release = [](uint64_t) { return 0; };
+  return table;
+}
+
 void fault_in_step(Rank &rank, StepFault fault, int step) {
   const During during("step ", step);
   const int victim = static_cast<int>((rank.seed % rank.size + step) % rank.size);
@@ -75,6 +84,10 @@ void fault_in_step(Rank &rank, StepFault fault, int step) {
   const Resources before = resources(rank);
   Creation creation = rank.creation();
   creation.config.timeout_s = timeout;
+  gpuwire_mpi_table table;
+  if (creation.config.mpi && fault != StepFault::is_late) {
+    creation.config.mpi = &(table = with_duplicate_made(rank, *creation.config.mpi));
+  }
   double last_step_at = 0;
   creation.intercept = [&](int call, const std::function<int32_t()> &sum) {
     if (call > 0) rank.expect_within("step", last_step_at, timeout + one_second);

@@ -9,13 +9,18 @@
 #define OPTIONS " -iface lo -disable-auto-cleanup"
 #endif
 
-static gpuwire_mpi_table init(int32_t thread_level) {
-  /* TCP on loopback carries every byte, as between hosts. */
-  static const char *const variables[][2] = {
-      {"OMPI_MCA_pml", "ob1"},  {"OMPI_MCA_btl", "self,tcp"}, {"OMPI_MCA_btl_tcp_if_include", "lo"},
-      {"UCX_TLS", "self,tcp"},  {"UCX_NET_DEVICES", "lo"},    {"MPIR_CVAR_NOLOCAL", "1"},
-      {"FI_PROVIDER", "tcp"},   {"FI_TCP_IFACE", "lo"},       {"OMPI_MCA_mpi_yield_when_idle", "0"},
-      {"UCX_ERROR_SIGNALS", ""}, {"OMPI_MCA_opal_signal", ""}};
+static gpuwire_mpi_table init(int32_t thread_level, int over_tcp) {
+  const char *const variables[][2] = {{"OMPI_MCA_pml", "ob1"},
+                                      {"OMPI_MCA_btl", over_tcp ? "self,tcp" : "self,vader"},
+                                      {"OMPI_MCA_btl_tcp_if_include", "lo"},
+                                      {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
+                                      {"OMPI_MCA_mpi_yield_when_idle", "0"},
+                                      {"UCX_TLS", over_tcp ? "self,tcp" : "self,posix"},
+                                      {"UCX_NET_DEVICES", "lo"},
+                                      {"MPIR_CVAR_NOLOCAL", "1"},
+                                      /* The suite has its own handlers. */
+                                      {"OMPI_MCA_opal_signal", ""},
+                                      {"UCX_ERROR_SIGNALS", ""}};
   static MPI_Comm world;
   const int wanted = thread_level == GPUWIRE_THREAD_MULTIPLE     ? MPI_THREAD_MULTIPLE
                      : thread_level == GPUWIRE_THREAD_SERIALIZED ? MPI_THREAD_SERIALIZED

@@ -27,6 +27,7 @@ template <class Condition> void await_in_running_time(double seconds, Condition 
   eventually(until_killed, [&] {
     const double look = now(), gap = look - std::exchange(last_look, look);
     if (gap <= longest_gap) seconds -= gap;
+    progress_mpi();
     return condition() || seconds < 0;
   });
 }
@@ -159,12 +160,16 @@ std::string Rank::expect_refusal(Creation creation, gpuwire_status status) {
   return words;
 }
 
-void Rank::barrier() {
+void Rank::barrier(const std::function<void()> &meanwhile) {
   const uint64_t number = ++progress_.barriers;
   for (int rank = 0; rank < size; ++rank) {
     const Progress &other = shared_.slots[rank].progress;
-    await_in_mpi([&] { return other.barriers >= number || other.gone; });
+    await_in_mpi([&] { return other.barriers >= number || other.gone || (meanwhile(), false); });
   }
+}
+
+bool Rank::any_has_ended() const {
+  return std::any_of(shared_.slots, shared_.slots + size, [](const RankSlot &slot) { return slot.progress.announced_end != 0; });
 }
 
 bool Rank::same_everywhere(uint64_t value) {

@@ -80,7 +80,9 @@ public:
   std::string expect_refusal(Creation creation, gpuwire_status status);
 
   /// Ranks that have ended as announced count as present.
-  void barrier();
+  void barrier(const std::function<void()> &meanwhile = [] {});
+  /// Whether some rank has announced its end.
+  bool any_has_ended() const;
   bool same_everywhere(uint64_t value);
   bool true_everywhere(bool value) { return same_everywhere(value) && value; }
   void mark(Mark mark);

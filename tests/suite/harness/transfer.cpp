@@ -33,6 +33,12 @@ gpuwire_status Transfer::post(int round, Stream stream) const {
   return TRACED(gpuwire_post(group, stream));
 }
 
+gpuwire_status Transfer::start(int round, Stream stream) const {
+  if (!rank_.options.needs_caller()) return post(round, stream);
+  out.fill(key_out(round), stream);
+  return TRACED(gpuwire_start(group, stream));
+}
+
 gpuwire_status Transfer::finish(int round) const {
   const gpuwire_status status = TRACED(gpuwire_wait(group));
   if (status == GPUWIRE_OK) expect_arrived(round);

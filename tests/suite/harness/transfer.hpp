@@ -47,6 +47,9 @@ public:
   /// Writes the round's bytes on the stream, and posts.
   gpuwire_status post(int round, Stream stream) const;
   gpuwire_status post(int round) const { return post(round, rank_.stream); }
+  /// Like `post`, for a case that must not wait for a peer: where a post would, this only starts the exchange.
+  gpuwire_status start(int round, Stream stream) const;
+  gpuwire_status start(int round) const { return start(round, rank_.stream); }
   /// Waits, and checks every byte if the library says OK.
   gpuwire_status finish(int round) const;
   gpuwire_status attempt(int round) const;

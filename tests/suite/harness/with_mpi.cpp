@@ -63,7 +63,8 @@ void become_rank_of_launcher(const Options &options) {
 
 void start_mpi(const Options &options) {
   started_mpi = &load_plugin(options);
-  world_table = started_mpi->init(options.thread_level);
+  // Over TCP, MPI libraries end a rank that sends to a dead one, whatever the error handler.
+  world_table = started_mpi->init(options.thread_level, options.part != "faults" && options.part != "soak");
   mpi_thread = gettid();
   if (world_table.struct_size == 0) stop_rank(State::unavailable, "this MPI does not give that thread level");
 }
