@@ -5,8 +5,8 @@
 //! A thread that holds one of these locks takes only later ones:
 //!
 //! 1. A communicator's calls (`comm::Shared`), held for the whole of a call.
-//! 2. The host engine, or the device's stream order.
-//! 3. A route's own state: slot counts, scratch memory, recorded reductions.
+//! 2. The host engine; or the device's deferred launches, and then its stream order.
+//! 3. A route's own state: slot counts, scratch memory, recorded reductions, MPI's requests; then the right to call MPI.
 //! 4. The monitor's machine. No thread holds two communicators' at once.
 //! 5. Locks under which no other is taken: tables, garbage, graphs, the trace, the log and the process-wide lists.
 //!

@@ -102,11 +102,7 @@ impl Backends {
             if routing.uses(MemoryKind::Host, RouteKind::Mpi) {
                 routes.all.push((RouteKind::Mpi, Arc::new(MpiRoute::new(monitor.clone()))));
             }
-            let host = backends.host.insert(HostQueue::new(monitor, routes));
-            // Otherwise it carries only what the caller stays for, such as barriers and reductions.
-            if routing.memory == MemoryKind::Host || is_staged && host.moves_mpi_by_itself() {
-                threads.push(host.start_progress_thread()?);
-            }
+            backends.host = Some(HostQueue::new(monitor, routes));
         }
         let mut exchanges = Vec::new();
         if let Some(context) = libraries.context {
@@ -139,6 +135,10 @@ impl Backends {
             })?;
             (backends.device, exchanges) = (Some(queue), found);
         }
+        // Last, since only a close ends it. Without it the queue serves what the caller stays for, such as a barrier.
+        let needs_thread =
+            |host: &&Arc<HostQueue>| routing.memory == MemoryKind::Host || is_staged && host.moves_mpi_by_itself();
+        threads.extend(backends.host.as_ref().filter(needs_thread).map(HostQueue::start_progress_thread).transpose()?);
         monitor.supervise(Arc::new(backends.clone()));
         if let Some(mpi) = monitor.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi)) {
             let backends = backends.clone();

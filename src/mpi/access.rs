@@ -197,8 +197,9 @@ impl Mpi {
         match unsafe { (self.callbacks.duplicate)(user, limit.seconds(), &mut duplicate) } {
             0 => state.duplicate = Some(duplicate),
             _ if clock::monotonic() - began >= limit.duration() / 2 => {
-                let text =
-                    format!("duplicating the MPI communicator did not finish in time (the timeout is {timeout})");
+                let text = format!(
+                    "duplicating the MPI communicator, which takes all ranks, did not finish in time (the timeout is {timeout})"
+                );
                 return Err(Error::new(Code::Timeout, text));
             }
             status => {

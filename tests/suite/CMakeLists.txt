@@ -71,7 +71,16 @@ add_suite_test(serial-host faults host ${timed_faults} stall/in-barrier stderr/f
 add_suite_test(serial-host conformance host --slack 1 large-group/post-is-bounded)
 set_tests_properties(suite.serial-host.faults suite.serial-host.conformance PROPERTIES RUN_SERIAL ON)
 
-foreach(setup ipc nccl-net nccl-p2p nccl-p2p-hosts nccl)
+foreach(mpi IN LISTS mpis)
+  add_suite_test(mpi-${mpi} conformance mpi-host --mpi ${mpi} --quick -over-4-gib)
+  add_suite_test(mpi-${mpi} faults mpi-host --mpi ${mpi} --quick --jobs 6)
+  add_suite_test(mpi-${mpi} soak mpi-host --mpi ${mpi} --jobs 4 --count 24)
+endforeach()
+add_suite_test(mpi-multiple conformance mpi-host --mpi-threads multiple --quick -over-4-gib -large-group/ -/on-)
+add_suite_test(mpi-only conformance mpi-only-host --mpi-threads serialized --quick --ranks 3 -over-4-gib -large-group/
+  -/on-)
+
+foreach(setup ipc nccl-net nccl-p2p nccl-p2p-hosts nccl mpi-gpu)
   add_suite_test(${setup} conformance ${setup})
   add_suite_test(${setup} faults ${setup} --jobs 4)
   set_tests_properties(suite.${setup}.conformance suite.${setup}.faults PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
@@ -91,6 +100,10 @@ if(TARGET standin-nccl)
     add_standin_test(standin-${setup} conformance ${setup})
     add_standin_test(standin-${setup} faults ${setup} --jobs 6)
   endforeach()
+  add_standin_test(standin-mpi conformance mpi-gpu -over-4-gib -large-group/)
+  add_standin_test(standin-mpi faults mpi-gpu --jobs 6 loss/ stall/ mismatch/ leave/ no-fault/computes-before)
+  add_standin_test(standin-mpi-multiple conformance mpi-gpu --mpi-threads multiple streams/ reductions/ shapes/large)
+  add_standin_test(standin-mpi-multiple faults mpi-gpu --mpi-threads multiple --jobs 4 stall/watchdog/ leave/drain)
   add_standin_test(serial-standin faults nccl-p2p-hosts ${timed_faults} stall/watchdog/in-stream-synchronize)
   set_tests_properties(suite.serial-standin.faults PROPERTIES RUN_SERIAL ON)
   # Kernels that spin are slow on a CPU, so only some of the cases run that way.

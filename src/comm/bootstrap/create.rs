@@ -135,11 +135,10 @@ impl Start<'_> {
         let (routing, local, facts) = (*routing, *local, *facts);
         let mut topology = Topology::new(rank, facts.iter().map(|facts| facts.member.clone()).collect(), token);
 
-        let resources = attempt(|| {
-            let needed_mpi = local.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi));
-            needed_mpi.into_iter().try_for_each(|mpi| mpi.duplicate(timeout))?;
-            HostResources::new(local, routing, &topology)
-        });
+        let needed_mpi = local.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi));
+        let resources = catching(|| needed_mpi.map_or(Ok(()), |mpi| mpi.duplicate(timeout)))
+            .map_err(|error| StepError { is_secondary: error.code == Code::Timeout, error })
+            .and_then(|()| attempt(|| HostResources::new(local, routing, &topology)));
         let (mut resources, words) = rounds
             .agree(resources, size * Readiness::WORDS, |resources, words| {
                 encode(&resources.readiness(), &mut words[rank as usize * Readiness::WORDS..][..Readiness::WORDS]);

@@ -31,7 +31,7 @@ pub type Allreduce<'a> = &'a mut dyn FnMut(&mut [u64], f64) -> i32;
 /// Why a rank cannot go on.
 pub struct StepError {
     pub error: Error,
-    /// It has only heard of another rank's failure.
+    /// It has only heard of another rank's failure, or has waited in vain for all.
     pub is_secondary: bool,
 }
 
@@ -118,11 +118,13 @@ impl<'a> Rounds<'a> {
     /// Has the first rank at fault tell everyone why.
     fn share_error(&mut self, faulty: &[Rank], own_error: Option<StepError>) -> Result<Error> {
         let mut words = [0; 2 + TEXT_BYTES / 8];
-        if let Some(StepError { error, .. }) = own_error.filter(|_| faulty[0] == self.rank()) {
+        if let Some(StepError { error, is_secondary }) = own_error.filter(|_| faulty[0] == self.rank()) {
             let text =
                 format!("rank {} ({}, pid {}): {}", self.rank(), identity::host_name(), std::process::id(), error.text);
             // Of several ranks that run out of time, none can be told to be the one that the rest waited for.
-            let culprit = error.culprit.or((error.code != Code::Timeout || faulty.len() == 1).then_some(self.rank()));
+            let culprit = error
+                .culprit
+                .or((!is_secondary && (error.code != Code::Timeout || faulty.len() == 1)).then_some(self.rank()));
             encode(&Error { culprit, ..Error::new(error.code, text::clipped(&text, TEXT_BYTES)) }, &mut words);
         }
         self.sum(&mut words)?;

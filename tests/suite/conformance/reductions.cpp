@@ -80,7 +80,9 @@ void in_stream_order(Rank &rank) {
   rank.device.copy_now(staged.data(), in.data(), in.size());
   in.fill_now(Buffer::untouched);
 
-  rank.device.hold(rank.stream);
+  // Where a reduction waits for its stream, nothing could release a hold.
+  if (rank.options.needs_caller()) rank.device.spin(0.02, rank.stream);
+  else rank.device.hold(rank.stream);
   rank.device.copy(in.data(), staged.data(), in.size(), rank.stream);
   EXPECT_OK(reducer.post(rank.stream));
   rank.device.copy(taken.data(), out.data(), out.size(), rank.stream);

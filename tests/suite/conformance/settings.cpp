@@ -18,7 +18,7 @@ void bad_configs(Rank &rank) {
   const std::pair<const char *, void (*)(gpuwire_config &)> spoilers[] = {
       {"timeout", [](gpuwire_config &config) { config.timeout_s = -1; }},
       {"timeout", [](gpuwire_config &config) { config.timeout_s = std::nan(""); }},
-      {"transport", [](gpuwire_config &config) { config.transport = 4; }},
+      {"transport", [](gpuwire_config &config) { config.transport = 99; }},
       {"on_failure", [](gpuwire_config &config) { config.on_failure = 2; }},
       {"device", [](gpuwire_config &config) { config.device_plus_one = -1; }},
       {"null_peer", [](gpuwire_config &config) { config.null_peer = 1; }},

@@ -243,6 +243,8 @@ void plan_surroundings(Plan &plan) {
   if (setup.gpu()) return;
   plan.add("surroundings/tiny-dev-shm", tiny_dev_shm).in_own_processes();
   plan.add("surroundings/equal-pids", equal_pids_without_proc).with_ranks(2).without_aslr();
+  // MPI itself may need those rights.
+  if (setup.mpi()) return;
   plan.add("surroundings/no-ptrace-rights", [](Rank &rank) { no_ptrace_rights(rank, false); }).in_own_processes();
   plan.add("surroundings/ptrace-rights-lost", [](Rank &rank) { no_ptrace_rights(rank, true); }).in_own_processes();
 }

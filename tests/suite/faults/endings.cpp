@@ -213,7 +213,7 @@ void exit_on_timeout(Rank &rank) {
   rank.announce_exit(GPUWIRE_EXIT_STATUS);
   fixture.begin();
   if (rank.left == fixture.victim) {
-    EXPECT_OK(stuck.start(0));
+    EXPECT_OK(stuck.post(0));
     rank.device.synchronize(rank.stream);
     EXPECT(!rank.device.gpu, "the stream came free, so work with wrong data could have run");
   }

@@ -60,11 +60,11 @@ void child_with_unfinished_post(Rank &rank, void (*body)(const Fixture &, const 
   ring.run(0);
   rank.barrier();
   if (fixture.is_victim) {
-    EXPECT_OK(ring.post(1));
+    EXPECT_OK(ring.start(1));
     Child([&] { body(fixture, ring); }).expect_success(child_limit(rank));
   }
   rank.barrier();
-  if (!fixture.is_victim) EXPECT_OK(ring.post(1));
+  if (!fixture.is_victim) EXPECT_OK(ring.start(1));
   EXPECT_OK(ring.finish(1));
   ring.run(2);
   fixture.end_healthy();

@@ -141,7 +141,7 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
 
   Verdict verdict = fixture.lost(sender);
   if (rank.index == sender) {
-    EXPECT_OK(gpuwire_post(huge.group, rank.stream));
+    EXPECT_OK((rank.options.needs_caller() ? gpuwire_start : gpuwire_post)(huge.group, rank.stream));
     sleep_for(0.02);
     const SlowLink black_hole(INFINITY);
     const OneSidedBreak broken;

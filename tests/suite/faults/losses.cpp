@@ -110,7 +110,7 @@ void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
 
   gpuwire_status status = GPUWIRE_OK;
   if (fixture.is_victim) {
-    EXPECT_OK(huge.post(0));
+    EXPECT_OK(huge.start(0));
     sleep_for(0.1);
     inject(fixture, Loss::aborts);
     status = TRACED(gpuwire_wait(huge.group));

@@ -157,12 +157,12 @@ void drain_under_suspicion(Rank &rank) {
   rank.barrier();
 
   if (rank.index == stopped) {
-    EXPECT_OK(wrong.post(0));
+    EXPECT_OK(wrong.start(0));
     rank.mark(Mark::posted);
     kill(getpid(), SIGSTOP);
     rank.mark(Mark::noticed);
   } else if (rank.index == sender) {
-    EXPECT_OK(large.post(2));
+    EXPECT_OK(large.start(2));
     rank.await(Mark::posted);
     sleep_for(0.1);
     std::thread poster([&] { EXPECT_STATUS(wrong.group.post_and_wait(rank.stream), GPUWIRE_ERR_MISMATCH); });

@@ -39,7 +39,7 @@ void abort_several_alone(Rank &rank) {
 void abort_unprinted(Rank &rank) {
   Fixture fixture(rank, long_timeout);
   const Transfer stuck(rank, fixture.comm, {}, fixture.is_victim ? End{rank.left, KiB} : End{});
-  EXPECT_OK(stuck.post(0));
+  EXPECT_OK(stuck.start(0));
   fixture.begin();
   Verdict verdict = fixture.lost(fixture.victim);
   if (fixture.is_victim) {
@@ -56,7 +56,7 @@ void timeout_unprinted(Rank &rank) {
   Fixture fixture(rank, rank.options.timeout);
   const Transfer stuck(rank, fixture.comm, {}, rank.left == fixture.victim ? End{rank.left, MiB} : End{});
   fixture.begin();
-  EXPECT_OK(stuck.post(0));
+  EXPECT_OK(stuck.start(0));
   expect_return_within(rank, "the stream", fixture.timeout + one_second, [&] { rank.device.synchronize(rank.stream); });
   fixture.expect(fixture.await_failure(), fixture.timed_out_on(fixture.victim), fixture.timeout + one_second);
   fixture.end();
@@ -94,7 +94,7 @@ void exit_unprinted(Rank &rank, bool aborts) {
   fixture.begin();
   expect_return_within(rank, "the exit", (aborts ? 0 : fixture.timeout) + cleanup_limit, [&] {
     if (fixture.is_victim && aborts) gpuwire_abort(fixture.comm, "unheard");
-    if (fixture.is_victim && !aborts) EXPECT_OK(stuck.post(0));
+    if (fixture.is_victim && !aborts) EXPECT_OK(stuck.start(0));
     for (;;) pause();
   });
 }

@@ -56,7 +56,7 @@ void mismatch_behind_another_exchange(Rank &rank) {
   EXPECT_OK(gpuwire_group_set_name(wrong.group, "wrong"));
   EXPECT_OK(gpuwire_barrier(fixture.comm));
   fixture.begin();
-  if (rank.index == sender) EXPECT_OK(older.post(0));
+  if (rank.index == sender) EXPECT_OK(older.start(0));
   gpuwire_status status = rank.index == sender || rank.index == receiver ? wrong.attempt(0) : GPUWIRE_OK;
   if (status == GPUWIRE_OK) status = fixture.await_failure();
   fixture.expect(status, {GPUWIRE_ERR_MISMATCH, rank.index == sender ? receiver : sender}, one_second);

@@ -15,8 +15,8 @@ static gpuwire_mpi_table init(int32_t thread_level, int over_tcp) {
                                       {"OMPI_MCA_btl_tcp_if_include", "lo"},
                                       {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
                                       {"OMPI_MCA_mpi_yield_when_idle", "0"},
-                                      {"UCX_TLS", over_tcp ? "self,tcp" : "self,posix"},
-                                      {"UCX_NET_DEVICES", "lo"},
+                                      /* Over TCP, MPICH 4.0 often hangs in MPI_Finalize, in any program. */
+                                      {"UCX_TLS", "self,posix"},
                                       {"MPIR_CVAR_NOLOCAL", "1"},
                                       /* The suite has its own handlers. */
                                       {"OMPI_MCA_opal_signal", ""},

@@ -143,7 +143,7 @@ Comm Rank::create(Creation creation) {
 
 Comm Rank::create_alone(gpuwire_config config) {
   config.mpi = nullptr;
-  if (setup.mpi()) config.transport = setup.gpu() ? GPUWIRE_TRANSPORT_IPC : GPUWIRE_TRANSPORT_HOST;
+  if (setup.mpi() && config.transport == GPUWIRE_TRANSPORT_AUTO) config.transport = setup.gpu() ? GPUWIRE_TRANSPORT_IPC : GPUWIRE_TRANSPORT_HOST;
   const auto sum_of_one = [](uint64_t *, size_t, double, void *) -> int32_t { return 0; };
   Comm alone;
   EXPECT_OK(gpuwire_create(0, 1, sum_of_one, nullptr, &config, &alone.handle));

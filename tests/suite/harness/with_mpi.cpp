@@ -45,6 +45,8 @@ void become_rank_of_launcher(const Options &options) {
   close(output);
   shared_descriptor = shared_file;
 
+  // MPICH's launcher tells the survivors of a death with this signal, which would end them.
+  std::signal(SIGUSR1, SIG_IGN);
   const pid_t rank = fork();
   if (rank == 0) return;
   slot.pid = rank;
@@ -57,8 +59,8 @@ void become_rank_of_launcher(const Options &options) {
     if (kill(std::stoi(inherited[0]), 0) != 0) kill(rank, SIGKILL);
   }
   slot.ending = 1 + status;
-  if (WIFSIGNALED(status)) raise(SIGKILL);
-  _exit(WEXITSTATUS(status));
+  // As a shell does. MPICH's launcher would end the job for a signal, whatever its options.
+  _exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
 }
 
 void start_mpi(const Options &options) {

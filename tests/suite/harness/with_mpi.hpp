@@ -11,8 +11,8 @@ namespace suite {
 /// The launcher and its options. It exits if the plugin cannot be loaded.
 std::vector<std::string> mpi_launcher(const Options &options);
 
-/// Takes the runner's descriptors, and returns in a child. The parent tells the runner how that ends, and then ends
-/// the same way, for the launcher to see.
+/// Takes the runner's descriptors, and returns in a child. The parent tells the runner how that ends, and then exits,
+/// for the launcher to see.
 void become_rank_of_launcher(const Options &options);
 
 void start_mpi(const Options &options);
