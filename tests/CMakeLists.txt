@@ -7,6 +7,7 @@ endif()
 
 add_subdirectory(standin)
 add_subdirectory(suite)
+add_subdirectory(mpi)
 add_subdirectory(abi)
 add_subdirectory(cxx)
 add_subdirectory(tools)

@@ -1,0 +1,61 @@
+/* A communicator's life against that of its MPI communicator, and of MPI itself. */
+#include "cases.h"
+#include "ring.h"
+#include "spy.h"
+
+void freed_communicator(void) {
+  MPI_Comm freed, successor;
+  MPI_Comm_dup(MPI_COMM_WORLD, &freed);
+  Ring ring = make_ring(create_on(freed));
+  PMPI_Comm_free(&freed);
+  /* It is likely to get the freed handle, and numbers the ranks backwards. */
+  MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &successor);
+  exchange_and_verify(&ring);
+  reduce_and_verify(ring.comm);
+  destroy_ring(&ring);
+  PMPI_Comm_free(&successor);
+}
+
+/* MPICH runs out after 2048 leaked communicators. That many cycles are slow, and the count shows the first leak. */
+void cycles(void) {
+  const char *asked = getenv("GPUWIRE_TEST_CYCLES");
+  const int count = asked ? atoi(asked) : 100;
+  const Counts before = spy_counts();
+  for (int cycle = 0; cycle < count; ++cycle) {
+    gpuwire_comm *comm = create_on(MPI_COMM_WORLD);
+    /* A message left on a freed duplicate would reach the next one. */
+    int32_t sum = cycle;
+    EXPECT_OK(gpuwire_allreduce_host(comm, &sum, &sum, 1, GPUWIRE_INT32, GPUWIRE_SUM));
+    EXPECT(sum == cycle * ranks);
+    EXPECT_OK(gpuwire_destroy(&comm));
+  }
+  EXPECT(spy_counts().duplicates - before.duplicates == count);
+  EXPECT(spy_counts().frees - before.frees == count);
+}
+
+void outlives_finalize(void) {
+  Ring idle = make_ring(create_on(MPI_COMM_WORLD)), posted = make_ring(create_on(MPI_COMM_WORLD));
+  exchange_and_verify(&idle);
+  reduce_and_verify(idle.comm);
+  exchange_and_verify(&posted);
+  fill_ring(&posted);
+  /* The others are then inside MPI_Finalize before this rank posts. */
+  if (rank == 0) sleep_ms(50);
+  EXPECT_OK(gpuwire_start(posted.group, NULL));
+  MPI_Finalize();
+
+  EXPECT_OK(gpuwire_wait(posted.group));
+  EXPECT(has_ring_arrived(&posted));
+  if (setup->transport == GPUWIRE_TRANSPORT_MPI) {
+    EXPECT_ERROR(gpuwire_post(idle.group, NULL), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
+    if (is_first_on_host()) EXPECT_ERROR(gpuwire_barrier(idle.comm), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
+  } else {
+    /* The others' waits last long enough to want MPI's progress. */
+    if (rank == 0) sleep_ms(30);
+    exchange_and_verify(&idle);
+    reduce_and_verify(idle.comm);
+  }
+  EXPECT_OK(gpuwire_check(idle.comm));
+  destroy_ring(&posted);
+  destroy_ring(&idle);
+}
