@@ -43,6 +43,13 @@ add_regression_test(forked_child.calls 2 regression_forked_child calls)
 add_regression_program(sub_communicator sub_communicator.c)
 add_regression_test(sub_communicator 4 regression_sub_communicator)
 
+add_regression_program(pending_send pending_send.c)
+foreach(transport host mpi)
+  add_regression_test(pending_send.${transport} 2 regression_pending_send)
+  set_property(TEST regression.pending_send.${transport} APPEND PROPERTY ENVIRONMENT
+    ${GPUWIRE_TCP_ENVIRONMENT} GPUWIRE_TRANSPORT=${transport})
+endforeach()
+
 add_regression_program(exit_handler exit_handler.c)
 add_regression_test(exit_handler 1 regression_exit_handler)
 add_regression_program(static_destructor static_destructor.cpp)
