@@ -32,6 +32,8 @@ function(add_fortran_cases program)
   gpuwire_add_mpi_test(NAME ${program}_posting RANKS 3 COMMAND ${program} posting)
   gpuwire_add_mpi_test(NAME ${program}_reductions RANKS 3 COMMAND ${program} reductions)
   gpuwire_add_mpi_test(NAME ${program}_errors RANKS 2 COMMAND ${program} errors)
+  gpuwire_add_mpi_test(NAME ${program}_two_hosts RANKS 2 ENVIRONMENT ${GPUWIRE_TCP_ENVIRONMENT}
+    COMMAND "${GPUWIRE_OWN_HOST}" $<TARGET_FILE:${program}> two_hosts)
 endfunction()
 
 # The library's own log is off, so what the pattern finds was printed by the module.
@@ -49,7 +51,7 @@ endfunction()
 
 set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_kinds.f90
   test_operations.f90 test_posting.f90 test_reductions.f90 test_reports.f90 test_sections.f90 test_sendrecv.f90
-  main.f90)
+  test_two_hosts.f90 main.f90)
 add_fortran_program(fortran ${cases})
 target_link_libraries(fortran PRIVATE gpuwire::fortran)
 target_compile_options(fortran PRIVATE "$<${is_gfortran}:-O1>")

@@ -11,6 +11,7 @@ program fortran_tests
   use test_reports
   use test_sections
   use test_sendrecv
+  use test_two_hosts
   implicit none
   character(32) :: name
 
@@ -43,6 +44,9 @@ program fortran_tests
     call errors()
   case ('reports')
     call reports()
+  case ('two_hosts')
+    call two_hosts()
+    stop
   case ('stop_on_abort')
     call stop_on_abort()
     stop
