@@ -1,14 +1,14 @@
 # gpuwire on the caller's MPI; see README.md.
 
-# The tests of other folders use these two as well.
+# The tests of other folders use these two variables, and other_mpi.cmake, as well.
 file(STRINGS tcp.env GPUWIRE_TCP_ENVIRONMENT REGEX "^[A-Z]")
 set(GPUWIRE_TCP_ENVIRONMENT ${GPUWIRE_TCP_ENVIRONMENT} PARENT_SCOPE)
 set(GPUWIRE_OWN_HOST "${CMAKE_CURRENT_SOURCE_DIR}/own-host.sh" PARENT_SCOPE)
+include(other_mpi.cmake)
 
-set(sources callbacks.c endless.c fallback.c gpu.c job.c lifetimes.c main.c reductions.c ring.c spy.c threads.c)
-set(headers cases.h gpu.h job.h ring.h spy.h)
-list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/cases/")
-list(TRANSFORM headers PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/cases/")
+set(sources callbacks.c endless.c fallback.c gpu.c job.c lifetimes.c main.c reductions.c ring.c spy.c threads.c
+  cases.h gpu.h job.h ring.h spy.h)
+list(TRANSFORM sources PREPEND cases/)
 
 add_executable(mpi-cases ${sources})
 target_link_libraries(mpi-cases PRIVATE gpuwire::gpuwire MPI::MPI_C Threads::Threads ${CMAKE_DL_LIBS})
@@ -21,20 +21,11 @@ set(built_launcher "${MPIEXEC_EXECUTABLE}")
 set(built_flags ${MPIEXEC_PREFLAGS})
 set(built_program "$<TARGET_FILE:mpi-cases>")
 
-# Debian has Open MPI and MPICH side by side.
-find_program(GPUWIRE_OTHER_MPICC mpicc.${other_mpi})
-find_program(GPUWIRE_OTHER_MPIEXEC mpiexec.${other_mpi})
 if(GPUWIRE_OTHER_MPICC AND GPUWIRE_OTHER_MPIEXEC)
+  gpuwire_add_other_mpi_program(mpi-cases-other ${sources})
   list(APPEND mpis other)
   set(other_launcher "${GPUWIRE_OTHER_MPIEXEC}")
   set(other_program "${CMAKE_CURRENT_BINARY_DIR}/mpi-cases-other")
-  add_custom_command(OUTPUT "${other_program}" VERBATIM
-    COMMAND "${GPUWIRE_OTHER_MPICC}" -O1 -Wall -Wextra -pthread "-I${PROJECT_SOURCE_DIR}/include" ${sources}
-      "${GPUWIRE_LIBRARY_FILE}" "-Wl,-rpath,${GPUWIRE_LIBRARY_DIR}" -ldl -o "${other_program}"
-    DEPENDS ${sources} ${headers} "${PROJECT_SOURCE_DIR}/include/gpuwire_mpi.h"
-      "${PROJECT_SOURCE_DIR}/include/gpuwire.h")
-  add_custom_target(mpi-cases-other-mpi ALL DEPENDS "${other_program}")
-  add_dependencies(mpi-cases-other-mpi mpi-cases)
 endif()
 
 set(standins "${PROJECT_BINARY_DIR}/lib/standin")
@@ -63,7 +54,8 @@ foreach(mpi ${mpis})
   add_cases(cycles ${mpi} 2 single mpi-apart cycles)
   add_cases(callbacks ${mpi} 3 single mpi bad_tables last_round_needs_progress failing_callbacks)
   add_cases(reductions ${mpi} 5 single mpi one_sender_a_host one_host_bits)
-  add_cases(beside-nccl ${mpi} 3 multiple nccl one_sender_a_host no_gpu_work one_rank_after_finalize)
+  add_cases(beside-nccl ${mpi} 3 single nccl one_sender_a_host no_gpu_work)
+  add_cases(one-rank-finalizes ${mpi} 3 single nccl one_rank_after_finalize)
 endforeach()
 
 # add_namespace_test(NAME SCRIPT args...)

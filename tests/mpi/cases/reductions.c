@@ -1,6 +1,4 @@
 /* The way that reductions in host memory take between hosts. */
-#include <pthread.h>
-
 #include "cases.h"
 #include "gpu.h"
 #include "job.h"
@@ -75,27 +73,27 @@ void one_rank_on_second_thread(void) {
   }
 }
 
-static void *reduce_on_thread(void *comm) {
-  select_gpu();
-  /* By then the main thread is most likely in MPI_Finalize. The sums must be right either way. */
-  sleep_ms(50);
-  reduce(comm);
-  return NULL;
+static gpuwire_comm *outliving;
+
+static int reduce_in_finalize(MPI_Comm self, int key, void *attribute, void *state) {
+  (void)self, (void)key, (void)attribute, (void)state;
+  spy_allow(NO_THREAD);
+  reduce(outliving);
+  return MPI_SUCCESS;
 }
 
-/* MPI_Finalize may wait for every rank, so only a second thread can still reduce once one rank has begun it. */
+/* MPI_Finalize may wait for every rank, so rank 0 reduces from within it, once gpuwire has let go of MPI. Attributes
+ * are deleted last first, so this must be the first case of its job. */
 void one_rank_after_finalize(void) {
-  gpuwire_comm *comm = create_on(MPI_COMM_WORLD);
-  pthread_t thread;
-  reduce(comm);
   if (rank == 0) {
-    EXPECT(pthread_create(&thread, NULL, reduce_on_thread, comm) == 0);
-    MPI_Finalize();
-    EXPECT(pthread_join(thread, NULL) == 0);
-  } else {
-    reduce(comm);
-    MPI_Finalize();
+    int key;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, reduce_in_finalize, &key, NULL);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
   }
-  reduce(comm);
-  EXPECT_OK(gpuwire_destroy(&comm));
+  outliving = create_on(MPI_COMM_WORLD);
+  EXPECT((sends_in_reductions(outliving) > 0) == is_first_on_host());
+  if (rank != 0) reduce(outliving);
+  MPI_Finalize();
+  reduce(outliving);
+  EXPECT_OK(gpuwire_destroy(&outliving));
 }
