@@ -57,8 +57,7 @@ int MPI_Finalize(void) {
 WATCH(Iallreduce, NULL, (const void *in, void *out, int n, MPI_Datatype type, MPI_Op op, MPI_Comm on, MPI_Request *r),
       (in, out, n, type, op, on, r))
 WATCH(Comm_group, NULL, (MPI_Comm on, MPI_Group *group), (on, group))
-WATCH(Iprobe, &counts.probes, (int peer, int tag, MPI_Comm on, int *found, MPI_Status *status),
-      (peer, tag, on, found, status))
+WATCH(Iprobe, NULL, (int peer, int tag, MPI_Comm on, int *found, MPI_Status *status), (peer, tag, on, found, status))
 WATCH(Comm_idup, &counts.duplicates, (MPI_Comm on, MPI_Comm *made, MPI_Request *r), (on, made, r))
 WATCH(Comm_free, &counts.frees, (MPI_Comm *freed), (freed))
 WATCH(Isend, &counts.sends,

@@ -8,7 +8,7 @@ typedef enum { NO_THREAD, THIS_THREAD, ANY_THREAD } Callers;
 void spy_allow(Callers callers);
 
 typedef struct {
-  long calls, probes, sends, duplicates, frees;
+  long calls, sends, duplicates, frees;
 } Counts;
 
 Counts spy_counts(void);

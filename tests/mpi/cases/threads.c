@@ -82,18 +82,18 @@ static void wait_for_late_ranks(void *ring) {
 
 static void expect_progress(Ring *ring, int is_on_second_thread, int is_expected) {
   /* On a busy machine rank 0 may be later than the late ranks, and then has no wait. */
-  int has_probed = 0;
-  for (int tries = is_expected ? 100 : 1; tries > 0 && !has_probed; --tries) {
-    const long before = spy_counts().probes;
+  int has_called = 0;
+  for (int tries = is_expected ? 100 : 1; tries > 0 && !has_called; --tries) {
+    const long before = spy_counts().calls;
     if (is_on_second_thread) {
       on_second_thread(wait_for_late_ranks, ring);
     } else {
       wait_for_late_ranks(ring);
     }
-    has_probed = spy_counts().probes > before;
-    MPI_Bcast(&has_probed, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    has_called = spy_counts().calls > before;
+    MPI_Bcast(&has_called, 1, MPI_INT, 0, MPI_COMM_WORLD);
   }
-  EXPECT(has_probed == is_expected);
+  EXPECT(has_called == is_expected);
 }
 
 /* For the transports on which an exchange does not need MPI. */
