@@ -130,17 +130,31 @@ impl Layout {
         let Some(&Axis { extent, stride }) = self.axes().first() else {
             return visit(Row { address: self.address + skip, stride: 0, count: 1, bytes });
         };
-        let (mut at, end) = (skip, skip + bytes);
-        while at < end {
-            let (index, within) = (at / self.run, at % self.run);
-            let address = self.address_of_run(index) + within;
-            let row = if within != 0 || end - at < self.run {
-                Row { address, stride, count: 1, bytes: (self.run - within).min(end - at) }
-            } else {
-                Row { address, stride, count: (extent - index % extent).min((end - at) / self.run), bytes: self.run }
+        // Each axis's index is carried from row to row, since dividing takes as long as copying a short row.
+        let (mut indices, mut runs) = ([0; MAX_DIMS], skip / self.run);
+        let (mut address, mut within, mut left) = (self.address_of_run(runs), skip % self.run, bytes);
+        for (index, axis) in indices.iter_mut().zip(self.axes()) {
+            (*index, runs) = (runs % axis.extent, runs / axis.extent);
+        }
+        while left > 0 {
+            let row = match extent - indices[0] {
+                _ if within != 0 || left < self.run => {
+                    Row { address: address + within, stride, count: 1, bytes: (self.run - within).min(left) }
+                }
+                count if count * self.run <= left => Row { address, stride, count, bytes: self.run },
+                _ => Row { address, stride, count: left / self.run, bytes: self.run },
             };
-            at += row.count * row.bytes;
+            (within, left) = (0, left - row.count * row.bytes);
+            let mut steps = row.count;
             visit(row);
+            for (index, axis) in indices.iter_mut().zip(self.axes()) {
+                let next = if *index + steps < axis.extent { *index + steps } else { 0 };
+                address = address.wrapping_add_signed((next as i64 - *index as i64) * axis.stride);
+                (*index, steps) = (next, 1);
+                if next != 0 {
+                    break;
+                }
+            }
         }
     }
 }
