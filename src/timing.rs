@@ -90,7 +90,7 @@ pub const DELAY_NEWS_LIFE: Duration = seconds(2);
 pub const ELECTION: Duration = millis(100);
 /// How long peers get to acknowledge a notice before NCCL's own errors, or this rank's exit, reach them.
 pub const NOTICE_PATIENCE: Duration = millis(500);
-/// Callers learn of a failure once the notices are out, or after this long.
+/// Callers learn of a failure once their rank has printed it and sent its notices, or else after this long.
 pub const ANNOUNCEMENT_LIMIT: Duration = millis(150);
 /// `gpuwire_abort` returns at once, so it gives the notices only this head start on the caller's exit.
 pub const ABORT_HEAD_START: Duration = millis(3);

@@ -84,7 +84,10 @@ impl Machine {
             let is_elected = is_candidate && !aftermath.failure.is_consequence;
             aftermath.has_printed = Some(is_elected);
             self.outbox.act(Action::Print { report: aftermath.report.clone(), is_elected, exits });
-            self.outbox.act(Action::ConfirmNotices);
+            // The other ranks' callers wait out the election, since an exit makes the launcher kill the one that prints.
+            if is_candidate || self.topology.is_one_host() {
+                self.outbox.act(Action::ConfirmNotices);
+            }
         }
         aftermath.is_announced |= self.topology.is_one_host() || now - aftermath.failed_at >= ANNOUNCEMENT_LIMIT;
 
