@@ -9,8 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const TEXT_BYTES: usize = 2048;
+/// Marks the code of a rank that cannot link to another, which may only be waiting for a third.
+const UNLINKED: u64 = 1 << 8;
 /// Marks the code of a rank that has only heard of a failure.
-const SECONDARY: u64 = 1 << 8;
+const SECONDARY: u64 = 2 << 8;
 
 /// Writes a value into words that every other rank leaves zero, so that the sum carries it to all.
 pub fn encode(value: &impl Serialize, words: &mut [u64]) {
@@ -103,7 +105,12 @@ impl<'a> Rounds<'a> {
         match &outcome {
             Ok(value) => fill(value, &mut words[..count]),
             Err(StepError { error, is_secondary }) => {
-                words[count + self.rank() as usize] = error.code as u64 | if *is_secondary { SECONDARY } else { 0 };
+                let mark = match error.code {
+                    _ if *is_secondary => SECONDARY,
+                    Code::System if error.culprit.is_some() => UNLINKED,
+                    _ => 0,
+                };
+                words[count + self.rank() as usize] = error.code as u64 | mark;
             }
         }
         self.sum(&mut words)?;
@@ -138,12 +145,9 @@ impl<'a> Rounds<'a> {
     }
 }
 
-/// The ranks that have failed, without those that only heard of it, unless there are no others.
+/// Of the ranks that have failed, those that are nearest to the cause.
 pub fn at_fault(codes: &[u64]) -> Vec<Rank> {
-    let is_all_secondary = codes.iter().all(|&code| code == 0 || code & SECONDARY != 0);
-    (0..)
-        .zip(codes)
-        .filter(|&(_, &code)| code != 0 && (is_all_secondary || code & SECONDARY == 0))
-        .map(|(rank, _)| rank)
-        .collect()
+    let mark = |code: u64| (code != 0).then_some(code & (UNLINKED | SECONDARY));
+    let least = codes.iter().filter_map(|&code| mark(code)).min();
+    (0..).zip(codes).filter(|&(_, &code)| code != 0 && mark(code) == least).map(|(rank, _)| rank).collect()
 }

@@ -154,7 +154,9 @@ fn the_longest_records_survive_their_words() {
 
 #[test]
 fn ranks_that_only_heard_of_a_failure_are_not_at_fault() {
-    let heard = Code::Peer as u64 | 1 << 8;
+    let (unlinked, heard) = (Code::System as u64 | 1 << 8, Code::Peer as u64 | 2 << 8);
+    assert_eq!(at_fault(&[unlinked, heard, Code::Timeout as u64]), [2]);
+    assert_eq!(at_fault(&[heard, unlinked]), [1]);
     assert_eq!(at_fault(&[heard, 0, Code::Nccl as u64, heard]), [2]);
     assert_eq!(at_fault(&[0, heard]), [1]);
 }
