@@ -109,6 +109,7 @@ module gpuwire
   type, bind(c), public :: gpuwire_mpi_table
     integer(c_size_t) :: struct_size = 0
     type(c_ptr) :: user = c_null_ptr
+    type(c_ptr) :: context = c_null_ptr
     integer(c_int64_t) :: thread_level = 0
     type(c_funptr) :: attach = c_null_funptr
     type(c_funptr) :: progress = c_null_funptr
@@ -170,7 +171,9 @@ module gpuwire
       integer(c_int32_t) :: status
     end function gpuwire_allreduce_fn
 
-    subroutine finalizing_fn() bind(c)
+    subroutine finalizing_fn(token) bind(c)
+      import :: c_ptr
+      type(c_ptr), value :: token
     end subroutine finalizing_fn
   end interface
 

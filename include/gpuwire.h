@@ -107,10 +107,14 @@ typedef int32_t gpuwire_status;
 typedef int32_t (*gpuwire_allreduce_fn)(uint64_t *words, size_t count, double timeout_s, void *user);
 
 // Called when MPI begins to finalize, while it still works.
-typedef void (*gpuwire_mpi_finalizing_fn)(void);
+typedef void (*gpuwire_mpi_finalizing_fn)(void *token);
 
-// Called once in a process. It arranges for the call of `finalizing`, and gives a handle for `progress`.
-typedef int32_t (*gpuwire_mpi_attach_fn)(gpuwire_mpi_finalizing_fn finalizing, uint64_t *attachment);
+// Arranges for the call of `finalizing(token)`, and gives a handle for `progress`. Until that call, tables with the
+// same `attach` and `context` share the handle, and are not attached again.
+typedef int32_t (*gpuwire_mpi_attach_fn)(void *context,
+                                         gpuwire_mpi_finalizing_fn finalizing,
+                                         void *token,
+                                         uint64_t *attachment);
 
 // Lets every pending message move, the application's too.
 typedef int32_t (*gpuwire_mpi_progress_fn)(uint64_t attachment);
@@ -119,7 +123,7 @@ typedef int32_t (*gpuwire_mpi_progress_fn)(uint64_t attachment);
 // only if data is to go through MPI. It should give up after `timeout_s`.
 typedef int32_t (*gpuwire_mpi_duplicate_fn)(void *user, double timeout_s, uint64_t *duplicate);
 
-// Frees it, without waiting for other ranks. After a failure it is not called.
+// Frees it, without waiting for other ranks: in a later `gpuwire_create` or in `finalizing`, and never after a failure.
 typedef int32_t (*gpuwire_mpi_release_fn)(uint64_t duplicate);
 
 // As MPI_Isend, or MPI_Issend if `synchronous` is not 0. Tags are from 0 to 32767.
@@ -139,23 +143,26 @@ typedef int32_t (*gpuwire_mpi_recv_fn)(uint64_t duplicate,
                                        int32_t tag,
                                        uint64_t *request);
 
-// As MPI_Test. A request that is done, or has given an error, is not passed again.
-typedef int32_t (*gpuwire_mpi_test_fn)(uint64_t *request, int32_t *done);
+// As MPI_Test. A request that is done, or has given an error, is not passed again. After an error it must not touch
+// its data any more, unless it is a receive from any peer.
+typedef int32_t (*gpuwire_mpi_test_fn)(uint64_t duplicate, uint64_t *request, int32_t *done);
 
 // As MPI_Cancel, and only for a receive.
-typedef int32_t (*gpuwire_mpi_cancel_fn)(uint64_t *request);
+typedef int32_t (*gpuwire_mpi_cancel_fn)(uint64_t duplicate, uint64_t *request);
 
 // Writes up to `capacity` bytes on what another callback's result means. `text` is all zero before.
-typedef int32_t (*gpuwire_mpi_describe_fn)(int32_t error, char *text, size_t capacity);
+typedef int32_t (*gpuwire_mpi_describe_fn)(void *context, int32_t error, char *text, size_t capacity);
 
 // The caller's MPI, or anything that matches messages as it does. `gpuwire_create_mpi` supplies one, so only another
 // launcher need fill it in. Every callback is needed, returns 0 unless it fails, and must not wait for another rank
-// unless it says so. They are called only as `thread_level` allows, and never once `finalizing` has returned.
+// unless it says so. They are called only as `thread_level` allows, and must last until `finalizing` returns.
 typedef struct gpuwire_mpi_table {
   // `sizeof(gpuwire_mpi_table)`.
   size_t struct_size;
-  // For `duplicate`.
+  // For `duplicate`, and so needed only in `gpuwire_create`.
   void *user;
+  // For `attach` and `describe`. It may be null.
+  void *context;
   // A `GPUWIRE_THREAD_` number.
   int64_t thread_level;
   gpuwire_mpi_attach_fn attach;

@@ -91,7 +91,7 @@ typedef union gpuwire_detail_handle {
   uint64_t word;
   MPI_Comm comm;
   MPI_Request request;
-  void *attribute;
+  void *state;
   gpuwire_mpi_finalizing_fn finalizing;
 } gpuwire_detail_handle;
 
@@ -101,35 +101,31 @@ static inline gpuwire_detail_handle gpuwire_detail_handle_of(uint64_t word) {
   return handle;
 }
 
-static inline int gpuwire_detail_mpi_on_delete(MPI_Comm self, int key, void *attribute, void *state) {
-  gpuwire_detail_handle handle;
-  (void)self, (void)key, (void)state;
-  handle.attribute = attribute;
-  handle.finalizing();
+static inline int gpuwire_detail_mpi_on_delete(MPI_Comm self, int key, void *token, void *state) {
+  gpuwire_detail_handle hook;
+  (void)self, (void)key;
+  hook.state = state;
+  hook.finalizing(token);
   return MPI_SUCCESS;
 }
 
-/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. */
-static inline int32_t gpuwire_detail_mpi_attach(gpuwire_mpi_finalizing_fn finalizing, uint64_t *attachment) {
-  gpuwire_detail_handle hook, alone = gpuwire_detail_handle_of(0);
-  MPI_Group group;
-  int key = MPI_KEYVAL_INVALID, error = MPI_Comm_group(MPI_COMM_SELF, &group);
-  if (error) return error;
-  /* Unlike a duplicate, this is no collective of MPI_COMM_SELF, in which another thread may be. */
-  error = MPI_Comm_create_group(MPI_COMM_SELF, group, 32767, &alone.comm);
-  (void)MPI_Group_free(&group);
-  if (!error) error = MPI_Comm_set_errhandler(alone.comm, MPI_ERRORS_RETURN);
-  if (!error) {
-    error = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, gpuwire_detail_mpi_on_delete, &key, GPUWIRE_DETAIL_NULL);
-  }
+/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. The attachment is this process's world rank. */
+static inline int32_t gpuwire_detail_mpi_attach(void *context, gpuwire_mpi_finalizing_fn finalizing, void *token,
+                                                uint64_t *attachment) {
+  gpuwire_detail_handle hook;
+  int key = MPI_KEYVAL_INVALID, rank = 0, error = MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  (void)context;
   hook.finalizing = finalizing;
-  *attachment = alone.word;
-  return error ? error : MPI_Comm_set_attr(MPI_COMM_SELF, key, hook.attribute);
+  if (!error) error = MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, gpuwire_detail_mpi_on_delete, &key, hook.state);
+  *attachment = GPUWIRE_DETAIL_CAST(uint64_t, rank);
+  return error ? error : MPI_Comm_set_attr(MPI_COMM_SELF, key, token);
 }
 
+/* MPICH makes no progress in a communicator of one rank. A probe for this rank's own messages cannot fail for a peer's
+ * death, and one that finds a message would return early, hence the unusual tag. */
 static inline int32_t gpuwire_detail_mpi_progress(uint64_t attachment) {
   int found = 0;
-  return MPI_Iprobe(MPI_ANY_SOURCE, 0, gpuwire_detail_handle_of(attachment).comm, &found, MPI_STATUS_IGNORE);
+  return MPI_Iprobe(GPUWIRE_DETAIL_CAST(int, attachment), 32749, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
 }
 
 static inline int32_t gpuwire_detail_mpi_duplicate(void *user, double timeout_s, uint64_t *duplicate) {
@@ -168,23 +164,26 @@ static inline int32_t gpuwire_detail_mpi_recv(uint64_t duplicate, void *data, in
   return error;
 }
 
-static inline int32_t gpuwire_detail_mpi_test(uint64_t *request, int32_t *done) {
+static inline int32_t gpuwire_detail_mpi_test(uint64_t duplicate, uint64_t *request, int32_t *done) {
   gpuwire_detail_handle handle = gpuwire_detail_handle_of(*request);
   int flag = 0;
   const int error = MPI_Test(&handle.request, &flag, MPI_STATUS_IGNORE);
+  (void)duplicate;
   *done = flag;
   return error;
 }
 
-static inline int32_t gpuwire_detail_mpi_cancel(uint64_t *request) {
+static inline int32_t gpuwire_detail_mpi_cancel(uint64_t duplicate, uint64_t *request) {
   gpuwire_detail_handle handle = gpuwire_detail_handle_of(*request);
+  (void)duplicate;
   return MPI_Cancel(&handle.request);
 }
 
-static inline int32_t gpuwire_detail_mpi_describe(int32_t error, char *text, size_t capacity) {
+static inline int32_t gpuwire_detail_mpi_describe(void *context, int32_t error, char *text, size_t capacity) {
   char whole[MPI_MAX_ERROR_STRING + 1] = {0};
   int length = 0;
   const int status = MPI_Error_string(error, whole, &length);
+  (void)context;
   memcpy(text, whole, strlen(whole) < capacity ? strlen(whole) : capacity);
   return status;
 }
@@ -192,8 +191,11 @@ static inline int32_t gpuwire_detail_mpi_describe(int32_t error, char *text, siz
 /* The table for gpuwire_config.mpi, for a program that calls gpuwire_create itself. `*mpi` must last until then. */
 static inline gpuwire_mpi_table gpuwire_mpi_table_of(MPI_Comm *mpi) {
   gpuwire_mpi_table table;
-  int level = MPI_THREAD_SINGLE;
+  int level = MPI_THREAD_SINGLE, is_main = 1;
   (void)MPI_Query_thread(&level);
+  (void)MPI_Is_thread_main(&is_main);
+  /* A program that calls MPI here, whatever its level, may do so on its main thread later. */
+  if (!is_main && level < MPI_THREAD_SERIALIZED) level = MPI_THREAD_SERIALIZED;
   memset(&table, 0, sizeof table);
   table.struct_size = sizeof table;
   table.user = mpi;

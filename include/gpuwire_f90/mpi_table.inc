@@ -6,8 +6,12 @@ subroutine fill_mpi_table(table, user)
   type(gpuwire_mpi_table), intent(out) :: table
   type(c_ptr), intent(in) :: user
   integer(mpi_integer_kind) :: level, error
+  logical(kind(mpi_logical)) :: is_main
 
   call MPI_Query_thread(level, error)
+  call MPI_Is_thread_main(is_main, error)
+  ! A program that calls MPI here, whatever its level, may do so on its main thread later.
+  if (.not. is_main .and. level < MPI_THREAD_SERIALIZED) level = MPI_THREAD_SERIALIZED
   table%struct_size = c_sizeof(table)
   table%user = user
   table%thread_level = GPUWIRE_THREAD_FUNNELED
@@ -24,40 +28,36 @@ subroutine fill_mpi_table(table, user)
   table%describe = c_funloc(table_describe)
 end subroutine fill_mpi_table
 
-!> MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
-function table_attach(finalizing, attachment) result(status) bind(c, name='')
+!> MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF. The attachment is this process's world rank.
+function table_attach(context, finalizing, token, attachment) result(status) bind(c, name='')
   use mpi
+  type(c_ptr), value :: context, token
   type(c_funptr), value :: finalizing
   integer(c_int64_t), intent(out) :: attachment
   integer(c_int32_t) :: status
-  integer(mpi_integer_kind), parameter :: tag = 32767
-  integer(MPI_ADDRESS_KIND), parameter :: no_state = 0
-  integer(mpi_integer_kind) :: group, alone, key, error, ignored
+  integer(MPI_ADDRESS_KIND), parameter :: address = 0
+  integer(mpi_integer_kind) :: rank, key, error
 
-  alone = MPI_COMM_NULL
-  call MPI_Comm_group(MPI_COMM_SELF, group, error)
+  ! Here and below, only so that no compiler warns of unused arguments.
+  if (.false.) context = token
+  call MPI_Comm_rank(MPI_COMM_WORLD, rank, error)
   if (error == MPI_SUCCESS) then
-    ! Unlike a duplicate, this is no collective of MPI_COMM_SELF, in which another thread may be.
-    call MPI_Comm_create_group(MPI_COMM_SELF, group, tag, alone, error)
-    call MPI_Group_free(group, ignored)
+    call MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, key, transfer(finalizing, address), error)
   end if
-  if (error == MPI_SUCCESS) call MPI_Comm_set_errhandler(alone, MPI_ERRORS_RETURN, error)
-  if (error == MPI_SUCCESS) call MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, key, no_state, error)
-  if (error == MPI_SUCCESS) call MPI_Comm_set_attr(MPI_COMM_SELF, key, transfer(finalizing, no_state), error)
-  attachment = alone
+  if (error == MPI_SUCCESS) call MPI_Comm_set_attr(MPI_COMM_SELF, key, transfer(token, address), error)
+  attachment = rank
   status = int(error, c_int32_t)
 end function table_attach
 
-subroutine on_delete(self, key, attribute, state, error)
+subroutine on_delete(self, key, token, hook, error)
   use mpi
   integer(mpi_integer_kind) :: self, key, error
-  integer(MPI_ADDRESS_KIND) :: attribute, state
+  integer(MPI_ADDRESS_KIND) :: token, hook
   procedure(finalizing_fn), pointer :: finalizing
 
-  ! Only so that no compiler warns of unused arguments.
-  if (.false.) state = self + key
-  call c_f_procpointer(transfer(attribute, c_null_funptr), finalizing)
-  call finalizing()
+  if (.false.) error = self + key
+  call c_f_procpointer(transfer(hook, c_null_funptr), finalizing)
+  call finalizing(transfer(token, c_null_ptr))
   error = MPI_SUCCESS
 end subroutine on_delete
 
@@ -65,10 +65,11 @@ recursive function table_progress(attachment) result(status) bind(c, name='')
   use mpi
   integer(c_int64_t), value :: attachment
   integer(c_int32_t) :: status
+  integer(mpi_integer_kind), parameter :: unusual_tag = 32749
   logical(kind(mpi_logical)) :: found
   integer(mpi_integer_kind) :: outcome(MPI_STATUS_SIZE), error
 
-  call MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, int(attachment, mpi_integer_kind), found, outcome, error)
+  call MPI_Iprobe(int(attachment, mpi_integer_kind), unusual_tag, MPI_COMM_WORLD, found, outcome, error)
   status = int(error, c_int32_t)
 end function table_progress
 
@@ -151,14 +152,16 @@ recursive function table_recv(duplicate, data, bytes, peer, tag, request) result
   status = int(error, c_int32_t)
 end function table_recv
 
-recursive function table_test(request, done) result(status) bind(c, name='')
+recursive function table_test(duplicate, request, done) result(status) bind(c, name='')
   use mpi
+  integer(c_int64_t), value :: duplicate
   integer(c_int64_t), intent(inout) :: request
   integer(c_int32_t), intent(out) :: done
   integer(c_int32_t) :: status
   logical(kind(mpi_logical)) :: is_done
   integer(mpi_integer_kind) :: pending, outcome(MPI_STATUS_SIZE), error
 
+  if (.false.) duplicate = 0
   pending = int(request, mpi_integer_kind)
   is_done = .false.
   call MPI_Test(pending, is_done, outcome, error)
@@ -166,19 +169,22 @@ recursive function table_test(request, done) result(status) bind(c, name='')
   status = int(error, c_int32_t)
 end function table_test
 
-recursive function table_cancel(request) result(status) bind(c, name='')
+recursive function table_cancel(duplicate, request) result(status) bind(c, name='')
   use mpi
+  integer(c_int64_t), value :: duplicate
   integer(c_int64_t), intent(inout) :: request
   integer(c_int32_t) :: status
   integer(mpi_integer_kind) :: pending, error
 
+  if (.false.) duplicate = 0
   pending = int(request, mpi_integer_kind)
   call MPI_Cancel(pending, error)
   status = int(error, c_int32_t)
 end function table_cancel
 
-recursive function table_describe(error, text, capacity) result(status) bind(c, name='')
+recursive function table_describe(context, error, text, capacity) result(status) bind(c, name='')
   use mpi
+  type(c_ptr), value :: context
   integer(c_int32_t), value :: error
   integer(c_size_t), value :: capacity
   character(kind=c_char), intent(inout) :: text(capacity)
@@ -187,6 +193,7 @@ recursive function table_describe(error, text, capacity) result(status) bind(c, 
   integer(mpi_integer_kind) :: length, failure
   integer(c_size_t) :: at
 
+  if (.false.) context = c_null_ptr
   length = 0
   call MPI_Error_string(int(error, mpi_integer_kind), whole, length, failure)
   do at = 1, min(int(length, c_size_t), capacity)

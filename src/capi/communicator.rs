@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-/// That of gpuwire 1.0, which ended with `null_peer`.
-const FIRST_CONFIG_BYTES: usize = 32;
+/// Its size in each release that changed it. That of 1.0 ended with `null_peer`.
+const CONFIG_SIZES: [usize; 2] = [32, 48];
 
 /// Replaces each word with its wrapping sum over all ranks, and returns 0. It should give up after `timeout_s`,
 /// which may be INFINITY, and return anything else. gpuwire_mpi.h has one for MPI.
@@ -45,7 +45,7 @@ unsafe fn read_config(config: *const gpuwire_config) -> Result<Config> {
     // SAFETY: it starts with its size, and its fields are numbers and a pointer.
     let gpuwire_config {
         timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, mpi, ..
-    } = unsafe { growing_struct(config, ["config.", "gpuwire_config"], FIRST_CONFIG_BYTES) }?;
+    } = unsafe { growing_struct(config, ["config.", "gpuwire_config"], &CONFIG_SIZES) }?;
     // SAFETY: the header's contract.
     let mpi = (!mpi.is_null()).then(|| unsafe { read_table(mpi) }).transpose()?;
     Ok(Config { timeout_s, transport, on_failure, device_plus_one, null_peer, world_rank_plus_one, mpi })

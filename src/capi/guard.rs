@@ -84,16 +84,17 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: usize, name: &str) -> Resul
 }
 
 /// Reads a struct that starts with its size and grows from release to release. Fields that it lacks are zero.
-/// `first_size` is its size in the first release, and `prefix` leads to its fields in an error.
+/// `sizes` are those that it has had, and `prefix` leads to its fields in an error.
 ///
 /// # Safety
 /// It is as long as it says, and any bytes are a `T`.
-pub unsafe fn growing_struct<T>(pointer: *const T, [prefix, name]: [&str; 2], first_size: usize) -> Result<T> {
+pub unsafe fn growing_struct<T>(pointer: *const T, [prefix, name]: [&str; 2], sizes: &[usize]) -> Result<T> {
     /// None will ever be longer, so a larger size is an uninitialised one.
     const MAX_BYTES: usize = 4096;
     // SAFETY: every version starts with its size.
     let (size, known) = (unsafe { pointer.cast::<usize>().read() }, size_of::<T>());
-    if size != first_size && !(known..=MAX_BYTES).contains(&size) {
+    assert_eq!(sizes.last(), Some(&known), "a struct that grows adds its size to the list");
+    if !sizes.contains(&size) && !(known..=MAX_BYTES).contains(&size) {
         return Err(Error::argument(format!(
             "{prefix}struct_size is {size}; set it to sizeof({name}), which is {known}"
         )));

@@ -35,8 +35,13 @@ fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Reduction> 
     Ok(Reduction { count: count as u64, element, operator })
 }
 
+fn addresses(input: *const c_void, output: *mut c_void) -> [u64; 2] {
+    [input.expose_provenance(), output.expose_provenance()].map(|address| address as u64)
+}
+
 unsafe fn operands_of(reduction: Reduction, input: *const c_void, output: *mut c_void) -> Result<[Buffer; 2]> {
-    let [input, output] = reduction.layouts(input.expose_provenance() as u64, output.expose_provenance() as u64)?;
+    let [input, output] = addresses(input, output);
+    let [input, output] = reduction.layouts(input, output)?;
     // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
     Ok(unsafe { [Buffer::new(input, false), Buffer::new(output, true)] })
 }
@@ -62,7 +67,7 @@ pub unsafe extern "C" fn gpuwire_allreduce(
         // SAFETY: the header's contract.
         unsafe {
             let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
-            comm.allreduce(reduction, || operands_of(reduction, r#in, out), stream_of(stream))
+            comm.allreduce(reduction, addresses(r#in, out), || operands_of(reduction, r#in, out), stream_of(stream))
         }
     })
 }
@@ -86,7 +91,7 @@ pub unsafe extern "C" fn gpuwire_allreduce_host(
         // SAFETY: the header's contract.
         unsafe {
             let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
-            comm.allreduce_host(reduction, || operands_of(reduction, r#in, out))
+            comm.allreduce_host(reduction, addresses(r#in, out), || operands_of(reduction, r#in, out))
         }
     })
 }

@@ -5,11 +5,11 @@ use super::state::CallState;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, Operands, Plan, StreamOrder};
-use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
+use crate::gpu::{Driver, Stream};
 use crate::model::{Buffer, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
 use crate::os::bytes::HeapBytes;
-use crate::route::device::{Device, validate_host_memory};
+use crate::route::device::{Device, ValidStream, validate_host_memory};
 use crate::route::host_copy;
 
 /// A time loop repeats the same few reductions, which are then planned only once.
@@ -20,31 +20,46 @@ impl Communicator {
     pub fn allreduce(
         &self,
         reduction: Reduction,
+        addresses: [u64; 2],
         operands: impl FnOnce() -> Result<[Buffer; 2]>,
         stream: Stream,
     ) -> Result<()> {
         self.shared.call(|state| {
+            let purpose = Purpose::Reduction { reduction, host_part: None };
+            if let Some(plan) = state.send_ahead(reduction, purpose, addresses, stream) {
+                let (CallState { executor, reductions, .. }, order) =
+                    (state, StreamOrder::Within(ValidStream { stream, id: 0 }));
+                return executor.post(&reductions[plan].1, Origin::Call, order, executor.begin()?).map(drop);
+            }
             let times = state.executor.begin()?;
             let operands = state.executor.backends.validate_operands(operands()?)?;
             let order = StreamOrder::Within(state.executor.validate_stream(stream)?);
-            let purpose = Purpose::Reduction { reduction, host_part: None };
             let (executor, plan) = state.plan_reduction(reduction, &operands, purpose, times.deadline)?;
             executor.post(plan, Origin::Call, order, times).map(drop)
         })
     }
 
-    pub fn allreduce_host(&self, reduction: Reduction, operands: impl Fn() -> Result<[Buffer; 2]>) -> Result<()> {
+    pub fn allreduce_host(
+        &self,
+        reduction: Reduction,
+        addresses: [u64; 2],
+        operands: impl Fn() -> Result<[Buffer; 2]>,
+    ) -> Result<()> {
         let validate = |buffers: &[Buffer; 2]| {
             let remedy = "but this call takes host memory; use gpuwire_allreduce";
             buffers.iter().try_for_each(|buffer| validate_host_memory(buffer.layout(), remedy))
         };
         let outcome = self.shared.call(|state| {
+            let purpose = |part| Purpose::Reduction { reduction, host_part: Some(part) };
+            if let Some(plan) = state.send_ahead(reduction, purpose(0), addresses, Stream::NULL) {
+                let CallState { executor, reductions, .. } = state;
+                return executor.post_and_finish(&reductions[plan].1, Origin::Call, executor.begin()?.deadline);
+            }
             let deadline = state.executor.begin()?.deadline;
             // Buffers are large, so they are borrowed where they lie.
             let operands = operands();
             let buffers = operands.as_ref().map_err(Error::clone)?;
             validate(buffers)?;
-            let purpose = |part| Purpose::Reduction { reduction, host_part: Some(part) };
             state.reduce_host_memory(reduction, buffers, purpose, Origin::Call, deadline)
         });
         outcome.inspect_err(|error| {
@@ -93,6 +108,22 @@ impl Communicator {
 }
 
 impl CallState {
+    /// Begins a reduction in host memory whose plan is remembered, and gives that plan's index. Its arguments have passed
+    /// their checks before, and the addresses cannot be a GPU's by now while CUDA is not even loaded.
+    #[inline]
+    fn send_ahead(
+        &mut self,
+        reduction: Reduction,
+        purpose: Purpose,
+        addresses: [u64; 2],
+        stream: Stream,
+    ) -> Option<usize> {
+        let key = (reduction, purpose, (MemoryKind::Host, addresses));
+        let index = self.reductions.iter().rposition(|(known, _)| *known == key)?;
+        let is_checked = stream == Stream::NULL && matches!(Driver::in_use(), Ok(None));
+        (is_checked && self.executor.send_ahead(&self.reductions[index].1)).then_some(index)
+    }
+
     fn plan_reduction(
         &mut self,
         reduction: Reduction,

@@ -14,8 +14,8 @@ use crate::{Rank, text};
 
 /// Longer reasons for an abort are cut.
 const MAX_REASON_BYTES: usize = 4096;
-const HELD_BY_MPI: &str = "MPI still holds the buffer of a large message, and cannot be made to let go; it does once the \
-                           peer has called gpuwire_drain or gpuwire_destroy, but never if the peer is dead";
+const HELD_BY_MPI: &str = "MPI still holds the buffer of a large message, and cannot be made to let go; only a peer that \
+                           is in gpuwire_drain or gpuwire_destroy can release it";
 
 pub struct Communicator {
     pub(super) shared: Shared,
@@ -125,6 +125,7 @@ impl Communicator {
             Some(Holder::Exchanges) => "exchanges still use its buffers",
             Some(Holder::Mpi) => HELD_BY_MPI,
         };
+        backends.monitor.mpi.iter().for_each(|mpi| mpi.drive_once());
         Err(Error::new(Code::Busy, format!("rank {}: {cause}", self.rank())))
     }
 

@@ -196,6 +196,12 @@ impl Group {
 
     fn launch(&self, stream: Stream, order: fn(ValidStream) -> StreamOrder) -> Result<()> {
         self.call(|contents, executor| {
+            // Nothing below refuses a plan on host memory that has the null stream.
+            if let (Preparation::Planned(plan) | Preparation::Committed(plan), Stream::NULL) =
+                (&contents.preparation, stream)
+            {
+                executor.send_ahead(plan);
+            }
             let (times, order) = (executor.begin()?, order(executor.validate_stream(stream)?));
             let planned = contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
             planned.map_err(|error| contents.explain(error))?;

@@ -142,7 +142,7 @@ impl Backends {
         monitor.supervise(Arc::new(backends.clone()));
         if let Some(mpi) = monitor.mpi.as_ref().filter(|_| routing.uses(MemoryKind::Host, RouteKind::Mpi)) {
             let backends = backends.clone();
-            mpi.set_last_work(Some(Box::new(move || backends.finish_with_mpi())));
+            mpi.set_finalize_hook(Some(Box::new(move || backends.finish_with_mpi())));
         }
         Ok((backends, exchanges))
     }
@@ -245,7 +245,7 @@ impl Backends {
 
     /// Lets go of everything, in the background. The monitor must have stopped.
     pub fn close(self, deadline: Time) {
-        self.monitor.mpi.iter().for_each(|mpi| mpi.set_last_work(None));
+        self.monitor.mpi.iter().for_each(|mpi| mpi.set_finalize_hook(None));
         self.host.into_iter().for_each(|host| host.close(deadline));
         self.device.into_iter().for_each(|queue| queue.close(deadline));
     }

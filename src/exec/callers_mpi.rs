@@ -27,7 +27,7 @@ impl Executor {
 
     /// Moves the operation for as long as it needs the caller. `expected` is as for `Monitor::await_operation`.
     #[inline]
-    pub(super) fn attend(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
+    pub(super) fn drive_if_needed(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
         let Some(_reservation) = self.reserve_for(number)? else { return Ok(()) };
         self.backends.drive(expected, deadline, || !self.backends.needs_caller())
     }
@@ -53,7 +53,7 @@ impl Executor {
         // The caller may next wait for its stream, where nothing would move MPI. A reduction has several steps.
         let joined = held.filter(|_| matches!(order, StreamOrder::Within(_)));
         let moved = if joined.is_some() || plan.operation.purpose.is_collective() {
-            self.attend(number, Some(number), deadline)
+            self.drive_if_needed(number, Some(number), deadline)
         } else {
             self.hand_over(deadline)
         };

@@ -62,7 +62,7 @@ impl Executor {
     pub fn begin(&self) -> Result<CallTimes> {
         let times = self.times();
         self.monitor().verdict()?;
-        self.attend(self.last_posted, None, times.deadline)?;
+        self.drive_if_needed(self.last_posted, None, times.deadline)?;
         self.await_planners(times.deadline).map(|()| times)
     }
 
@@ -106,6 +106,15 @@ impl Executor {
         })
     }
 
+    /// Sends what it can of a plan on host memory, so that the checks and records of its post are made while that is on
+    /// its way. If it says that it has, the plan must be posted next, or the communicator fail.
+    #[inline]
+    pub fn send_ahead(&self, plan: &Plan) -> bool {
+        let Work::Host(work) = &plan.work else { return false };
+        let may_go = self.backends.device.is_none() && !work.needs_mpi && Arc::strong_count(&self.planners) == 1;
+        may_go && !self.monitor().is_failing() && self.backends.host_queue().send_ahead(work)
+    }
+
     /// Gives the operation's number.
     #[inline]
     pub fn post(&mut self, plan: &Plan, origin: Origin, order: StreamOrder, times: CallTimes) -> Result<u64> {
@@ -147,6 +156,9 @@ impl Executor {
     /// Posts an operation and waits for it. Calling again would post it twice, so running out of time is a failure.
     pub fn post_and_finish(&mut self, plan: &Plan, origin: Origin, deadline: Time) -> Result<()> {
         let number = self.post(plan, origin, StreamOrder::Alone, self.part_of_call(deadline))?;
+        if self.finishes_at_once(number) {
+            return Ok(());
+        }
         let memory = if matches!(plan.work, Work::Host(_)) { MemoryKind::Host } else { MemoryKind::Device };
         let times = self.part_of_call(deadline);
         self.confirm("wait", times, self.await_done(memory, number, Some(number), deadline))
@@ -164,7 +176,7 @@ impl Executor {
         expected: Option<u64>,
         deadline: Time,
     ) -> Result<()> {
-        self.attend(number, expected, deadline)?;
+        self.drive_if_needed(number, expected, deadline)?;
         match memory {
             MemoryKind::Host => self.backends.host_queue().wait(number, expected, deadline),
             MemoryKind::Device => self.backends.device_queue().wait(number, expected, deadline),
@@ -215,6 +227,9 @@ impl Executor {
         let _reservation = self.reserve_for(number)?;
         self.backends.poll();
         let done = self.monitor().progress.done();
+        if done < number {
+            self.monitor().mpi.iter().for_each(|mpi| mpi.drive_once());
+        }
         let is_confirmed = self.monitor().is_confirmed(&mut None);
         self.backends.trace.iter().for_each(|trace| trace.saw_done(done));
         self.backends.note_awaited(number);
@@ -238,7 +253,7 @@ impl Executor {
     pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
         let Some(queue) = &self.backends.device else { return Ok(()) };
         if queue.has_deferred() {
-            self.attend(number, None, self.times().deadline)?;
+            self.drive_if_needed(number, None, self.times().deadline)?;
         }
         queue.streams.join(number, stream)
     }

@@ -84,10 +84,13 @@ fn sign<M>(stage: &mut Stage<M>, operation: &Operation) {
 
 impl Backends {
     fn guarantees(&self, memory: MemoryKind, peer: Rank, direction: Direction) -> Guarantees {
-        match memory {
+        let guarantees = match memory {
             MemoryKind::Host => self.host_queue().routes.guarantees(peer, direction),
             MemoryKind::Device => self.device_queue().routes.guarantees(peer, direction),
-        }
+        };
+        // Beside a GPU the peer may post on another route, which would never meet this one. A trace shows who came last.
+        let may_leave_check = self.routing.memory == MemoryKind::Host && self.trace.is_none();
+        Guarantees { is_checked_by_route: guarantees.is_checked_by_route && may_leave_check, ..guarantees }
     }
 
     fn open_channels<M: Memory + Default>(

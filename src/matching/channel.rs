@@ -144,6 +144,11 @@ impl Channel {
     }
 
     pub fn peer_has_posted(&mut self, sequence: u64) -> bool {
+        // The peer is seldom far behind, and reading all its entries would take their cache lines from it.
+        let recent = self.posted.saturating_sub(1);
+        if self.peer_posted < sequence && sequence <= recent && self.local_peer_agrees(recent, 0).is_some() {
+            self.peer_posted = recent;
+        }
         while self.peer_posted < sequence && self.local_peer_agrees(self.peer_posted + 1, 0).is_some() {
             self.peer_posted += 1;
         }

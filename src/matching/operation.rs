@@ -11,6 +11,8 @@ pub struct Guarantees {
     pub needs_lease: bool,
     /// The channel's first post must wait until the peer has made its own.
     pub connects_on_first_use: bool,
+    /// A post need not look at the signature of its peer on this host, which takes longer than a small message.
+    pub is_checked_by_route: bool,
 }
 
 /// What an operation does on one channel.

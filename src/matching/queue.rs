@@ -169,11 +169,15 @@ impl Queue {
         }
         // Each store misses the cache. With no atomic count between them, the misses overlap.
         operation.legs.iter().for_each(|leg| self.channels[leg.channel].sign(leg.envelope.signature));
-        signatures::finish_signing();
+        let is_rendezvous = matches!(purpose, Purpose::Commit | Purpose::WarmUp);
+        let compares = |leg: &Leg| is_rendezvous || !leg.guarantees.is_checked_by_route;
+        if operation.legs.iter().any(compares) {
+            signatures::finish_signing();
+        }
         for leg in &operation.legs {
             let channel = &mut self.channels[leg.channel];
             let post = Post { channel: leg.channel, sequence: channel.posted };
-            match channel.peer_agrees(leg.envelope.signature) {
+            match compares(leg).then(|| channel.peer_agrees(leg.envelope.signature)).flatten() {
                 Some(true) => {}
                 Some(false) => request.mismatch = Some(post),
                 None if channel.is_abandoned() => request.abandoned_by = Some(channel.peer),
@@ -181,7 +185,7 @@ impl Queue {
             }
             let connects = leg.guarantees.connects_on_first_use
                 && !std::mem::replace(&mut channel.is_connected[usize::from(purpose.is_collective())], true);
-            if connects || matches!(purpose, Purpose::Commit | Purpose::WarmUp) {
+            if connects || is_rendezvous {
                 request.rendezvous.push(post);
             }
         }

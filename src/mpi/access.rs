@@ -1,38 +1,32 @@
 //! Decides whether the calling thread may call MPI now, and closes that door at `MPI_Finalize`.
 
+use super::attachment::Attachment;
 use super::callbacks::{Callbacks, ThreadLevel};
 use crate::clock::{self, Time, Timeout};
-use crate::error::{Code, Error, Result, catching};
-use crate::os::floating_point::DefaultEnvironment;
-use crate::os::fork::PerProcess;
-use crate::os::library::keep_loaded;
+use crate::error::{Code, Error, Result};
 use crate::os::thread;
 use crate::sync::lock;
 use crate::timing::{MPI_BUSY_CALL, MPI_BUSY_LINGER, MPI_PROGRESS_AFTER};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-/// What `attach` has given, by the address of that callback.
-static ATTACHMENTS: PerProcess<Vec<(usize, u64)>> = PerProcess::new();
-static LIVE: PerProcess<Vec<Weak<Mpi>>> = PerProcess::new();
-
-type LastWork = Box<dyn FnOnce() + Send>;
+type FinalizeHook = Box<dyn FnOnce() + Send>;
 
 /// One communicator's use of MPI.
 pub struct Mpi {
     pub(super) callbacks: Callbacks,
-    attachment: u64,
+    attachment: Arc<Attachment>,
     creator: libc::pthread_t,
     /// Whether the program serialises its gpuwire calls with its MPI calls. One written for 1.0 does so only in create.
-    counts_as_mpi: AtomicBool,
+    is_serialized_by_caller: AtomicBool,
     state: Mutex<MpiState>,
     /// `MPI_Finalize` has begun, and waits for the reservations to end.
     is_closing: AtomicBool,
     reservations: AtomicUsize,
-    last_work: Mutex<Option<LastWork>>,
+    finalize_hook: Mutex<Option<FinalizeHook>>,
 }
 
 #[derive(Default)]
@@ -58,49 +52,20 @@ impl Drop for Reservation {
     }
 }
 
-unsafe extern "C" fn before_finalize() {
-    let _environment = DefaultEnvironment::enter();
-    let outcome = catching(|| {
-        ATTACHMENTS.lock().clear();
-        let live = std::mem::take(&mut *LIVE.lock());
-        live.iter().filter_map(Weak::upgrade).for_each(|mpi| mpi.close());
-        Ok(())
-    });
-    outcome.unwrap_or_else(|bug| log::error!("{}", bug.text));
-}
-
-fn attach(callbacks: &Callbacks) -> Result<u64> {
-    let (mut attachments, key, mut attachment) = (ATTACHMENTS.lock(), callbacks.attach as usize, 0);
-    if let Some(&(_, known)) = attachments.iter().find(|(known, _)| *known == key) {
-        return Ok(known);
-    }
-    // The callbacks may be in a plugin, which the program closes long before MPI calls back into it.
-    keep_loaded(callbacks.attach as *mut c_void);
-    // SAFETY: the table's contract. The library is never unloaded, so the function stays mapped.
-    let status = unsafe { (callbacks.attach)(Some(before_finalize), &mut attachment) };
-    if status != 0 {
-        return Err(Error::new(Code::Callback, format!("attaching to MPI failed: {}", callbacks.explain(status))));
-    }
-    attachments.push((key, attachment));
-    Ok(attachment)
-}
-
 impl Mpi {
     /// Only in create, whose thread may call MPI.
     pub fn new(callbacks: Callbacks) -> Result<Arc<Mpi>> {
         let mpi = Arc::new(Mpi {
-            attachment: attach(&callbacks)?,
+            attachment: Attachment::of(&callbacks)?,
             callbacks,
             creator: thread::current_handle(),
-            counts_as_mpi: true.into(),
+            is_serialized_by_caller: true.into(),
             state: Mutex::default(),
             is_closing: false.into(),
             reservations: 0.into(),
-            last_work: Mutex::default(),
+            finalize_hook: Mutex::default(),
         });
-        let mut live = LIVE.lock();
-        live.retain(|known| known.strong_count() > 0);
-        live.push(Arc::downgrade(&mpi));
+        mpi.attachment.add_user(&mpi);
         Ok(mpi)
     }
 
@@ -109,21 +74,21 @@ impl Mpi {
     }
 
     /// At the end of create, on a transport that 1.0 had.
-    pub fn stop_counting_as_mpi(&self) {
-        self.counts_as_mpi.store(false, SeqCst);
+    pub fn stop_relying_on_serialization(&self) {
+        self.is_serialized_by_caller.store(false, SeqCst);
     }
 
     /// It runs at the start of `MPI_Finalize`, while MPI still works. `None` calls that off.
-    pub fn set_last_work(&self, work: Option<LastWork>) {
-        let replaced = std::mem::replace(&mut *lock(&self.last_work), work);
+    pub fn set_finalize_hook(&self, work: Option<FinalizeHook>) {
+        let replaced = std::mem::replace(&mut *lock(&self.finalize_hook), work);
         drop(replaced);
     }
 
-    fn close(&self) {
+    pub(super) fn close(&self) {
         self.is_closing.store(true, SeqCst);
         // Every call that holds one is bounded.
         clock::poll_until(Time::NEVER, || self.reservations.load(SeqCst) == 0);
-        let work = lock(&self.last_work).take();
+        let work = lock(&self.finalize_hook).take();
         work.into_iter().for_each(|work| work());
         lock(&self.state).is_finalized = true;
     }
@@ -135,7 +100,7 @@ impl Mpi {
     pub fn allows_this_thread(&self) -> bool {
         match self.thread_level() {
             ThreadLevel::Funneled => thread::current_handle() == self.creator,
-            ThreadLevel::Serialized => self.counts_as_mpi.load(Relaxed) && !thread::is_ours(),
+            ThreadLevel::Serialized => self.is_serialized_by_caller.load(Relaxed) && !thread::is_ours(),
             ThreadLevel::Multiple => true,
         }
     }
@@ -159,6 +124,16 @@ impl Mpi {
         Err(Error::unsupported(format!("this goes through MPI, but {obstacle}")))
     }
 
+    fn call_progress(&self) {
+        // SAFETY: the table's contract. An error is the application's, and its own calls will get it too.
+        unsafe { (self.callbacks.progress)(self.attachment.handle) };
+    }
+
+    /// For a call that does not wait, but that the application may repeat in place of a wait.
+    pub fn drive_once(&self) {
+        self.enter().into_iter().for_each(|_right| self.call_progress());
+    }
+
     /// Lets MPI move what is pending, the application's own messages too, in a wait that has lasted so long.
     /// Says whether it seems to have work, which a sleep would hold up. MPI does not tell, but a call then takes longer.
     pub fn drive(&self, waited: Duration) -> bool {
@@ -168,8 +143,7 @@ impl Mpi {
         // The first call after a sleep is slow anyway, for want of its cache lines.
         for is_timed in [false, true] {
             let began = Time::now();
-            // SAFETY: the table's contract. An error is the application's, and its own calls will get it too.
-            unsafe { (self.callbacks.progress)(self.attachment) };
+            self.call_progress();
             let limit = if is_timed { MPI_BUSY_CALL } else { MPI_BUSY_LINGER };
             state.busy_at = if began.elapsed() >= limit { Some(Time::now()) } else { state.busy_at };
         }
@@ -185,12 +159,21 @@ impl Mpi {
         })
     }
 
+    /// Only if no request is left on it. It is freed in a later create, or at `MPI_Finalize`.
+    pub fn retire_duplicate(&self) {
+        let mut state = lock(&self.state);
+        if let Some(duplicate) = state.duplicate.take().filter(|_| !state.is_finalized) {
+            self.attachment.retire(self.callbacks, duplicate);
+        }
+    }
+
     /// Collective, and only in create.
     pub fn duplicate(&self, timeout: Timeout) -> Result<()> {
         let (mut state, mut duplicate) = (lock(&self.state), 0);
         if state.duplicate.is_some() {
             return Ok(());
         }
+        self.attachment.release_old_duplicates();
         let (user, limit) = (self.callbacks.user as *mut c_void, timeout.of_a_step());
         let began = clock::monotonic();
         // SAFETY: the table's contract.

@@ -14,6 +14,8 @@ pub struct Capabilities {
     pub connects_on_first_use: bool,
     /// It moves data only on a thread that may call MPI.
     pub needs_mpi: bool,
+    /// Its receivers compare the sender's signature with their own before they take anything.
+    pub carries_signatures: bool,
 }
 
 #[derive(Clone, Copy)]

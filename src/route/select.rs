@@ -103,6 +103,7 @@ impl<M: Memory + Default, P> Routes<M, P> {
         Guarantees {
             needs_lease: capabilities.completion_can_lie && is_unseen,
             connects_on_first_use: capabilities.connects_on_first_use,
+            is_checked_by_route: capabilities.carries_signatures && is_local,
         }
     }
 

@@ -101,7 +101,7 @@ fn bring_up(rounds: &mut Rounds, config: Result<Config>) -> Result<Communicator>
         token = token.renewed();
     }
     if !rounds.has_callback_failed {
-        local.mpi.iter().filter_map(|mpi| mpi.enter()).for_each(|mut mpi| mpi.release_duplicate());
+        local.mpi.iter().for_each(|mpi| mpi.retire_duplicate());
     }
     Err(setbacks.pop().expect("there is a routing to try").1)
 }
@@ -195,7 +195,11 @@ impl Start<'_> {
         if facts.iter().all(|facts| facts.mpi.is_some()) {
             backends.monitor.await_last_round();
         }
-        local.mpi.iter().filter(|_| routing.transport != Transport::Mpi).for_each(|mpi| mpi.stop_counting_as_mpi());
+        local
+            .mpi
+            .iter()
+            .filter(|_| routing.transport != Transport::Mpi)
+            .for_each(|mpi| mpi.stop_relying_on_serialization());
         log::info!("{description}");
         let device = local.context.as_ref().map(|context| context.facts.ordinal);
         Ok(Communicator::new(

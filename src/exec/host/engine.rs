@@ -18,6 +18,7 @@ pub struct Engine {
     stage: usize,
     /// The stage's sends, then its receives. Empty until it begins.
     cursors: Vec<Cursor>,
+    has_begun: bool,
     /// Which of the stage's own copies is under way, and how many of its bytes are done.
     own_progress: (usize, u64),
     /// As in `Progress`, but never set back.
@@ -29,11 +30,31 @@ impl Engine {
     /// It has room for `flows` at once, so that a post allocates nothing.
     pub fn new(flows: usize) -> Engine {
         let (queue, cursors) = (VecDeque::with_capacity(MAX_UNFINISHED as usize), Vec::with_capacity(flows));
-        Engine { queue, stage: 0, cursors, own_progress: (0, 0), caller_passes: 0, unawaited: Unawaited::new() }
+        Engine {
+            queue,
+            stage: 0,
+            cursors,
+            has_begun: false,
+            own_progress: (0, 0),
+            caller_passes: 0,
+            unawaited: Unawaited::new(),
+        }
     }
 
     pub fn push(&mut self, work: Arc<HostWork>) {
         self.queue.push_back(work);
+    }
+
+    /// Makes the first sends of the operation that is to be pushed next, unless another is ahead of it.
+    pub fn send_ahead(&mut self, work: &HostWork) -> bool {
+        let (stage, is_next) = (&work.stages[0], self.is_idle() && self.cursors.is_empty());
+        if is_next {
+            self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
+            for (HostFlow { flow, channel, .. }, cursor) in stage.sends.iter().zip(&mut self.cursors) {
+                channel.advance(flow, cursor, stage, 1);
+            }
+        }
+        is_next
     }
 
     pub fn current(&self) -> Option<&HostWork> {
@@ -42,8 +63,7 @@ impl Engine {
 
     /// Whether all that can move without the caller has been set going.
     pub fn is_handed_over(&self) -> bool {
-        self.is_idle()
-            || !self.cursors.is_empty() && self.flows().all(|(flow, cursor)| flow.channel.is_handed_over(cursor))
+        self.is_idle() || self.has_begun && self.flows().all(|(flow, cursor)| flow.channel.is_handed_over(cursor))
     }
 
     pub fn is_idle(&self) -> bool {
@@ -68,7 +88,7 @@ impl Engine {
         self.queue.len() > 1
             || self.stage + 1 < stages.len()
             || self.own_progress.0 < stages[self.stage].own_copies.len()
-            || self.cursors.is_empty()
+            || !self.has_begun
             || self.flows().any(|(flow, cursor)| flow.channel.is_pressing(flow, cursor))
     }
 
@@ -81,18 +101,19 @@ impl Engine {
                 self.caller_passes += 1;
                 monitor.progress.set_caller_passes(self.caller_passes);
             }
-            if self.cursors.is_empty() {
+            if !self.has_begun {
                 match work.rounds {
                     0 => monitor.progress.mark_reached(),
                     _ if monitor.progress.is_next_round_packed() && !monitor.is_failing() => {}
                     _ => return has_moved,
                 }
                 self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
+                self.has_begun = true;
             }
             let mut is_complete = true;
             let mut advance = |flows: &[HostFlow], cursors: &mut [Cursor], slot_limit| {
                 for (HostFlow { flow, channel, .. }, cursor) in flows.iter().zip(cursors) {
-                    has_moved |= channel.advance(flow, cursor, stage, slot_limit);
+                    has_moved |= !cursor.is_at_end(flow) && channel.advance(flow, cursor, stage, slot_limit);
                     is_complete &= cursor.is_at_end(flow);
                 }
             };
@@ -111,7 +132,7 @@ impl Engine {
             }
             has_moved = true;
             self.cursors.clear();
-            (self.stage, self.own_progress) = (self.stage + 1, (0, 0));
+            (self.stage, self.own_progress, self.has_begun) = (self.stage + 1, (0, 0), false);
             if self.stage == work.stages.len() {
                 self.end_operation(monitor);
             }
@@ -123,7 +144,7 @@ impl Engine {
     pub fn end_operation(&mut self, monitor: &Monitor) {
         let Some(work) = self.queue.pop_front() else { return };
         self.cursors.clear();
-        (self.stage, self.own_progress) = (0, (0, 0));
+        (self.stage, self.own_progress, self.has_begun) = (0, (0, 0), false);
         if work.needs_caller {
             monitor.progress.set_caller_passes(0);
         }

@@ -20,6 +20,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+const UNTIMED_PASSES: usize = 64;
+
 pub struct HostQueue {
     monitor: Arc<Monitor>,
     pub routes: Routes<Buffer, HostPart>,
@@ -88,6 +90,11 @@ impl HostQueue {
             work.stages.last_mut().expect("a round has a stage").ends_round = true;
         }
         Ok(Arc::new(work))
+    }
+
+    /// As `Engine::send_ahead`.
+    pub fn send_ahead(&self, work: &HostWork) -> bool {
+        lock(&self.engine).send_ahead(work)
     }
 
     /// With `is_awaited` the caller waits for it at once.
@@ -196,11 +203,17 @@ impl HostQueue {
         }
     }
 
-    /// Whether the operation is done, after at most one pass.
+    /// Whether the operation is done, after a few passes that read no clock.
     pub fn try_finish(&self, number: u64) -> bool {
         let is_done = || self.monitor.progress.done() >= number;
         is_done() || {
-            self.poll();
+            let Ok(mut engine) = self.engine.try_lock() else { return false };
+            // A pass that moves data may be long, and is then followed by no other.
+            let mut passes = 0..UNTIMED_PASSES;
+            while !engine.advance(&self.monitor) && passes.next().is_some() {}
+            if engine.is_pressing() {
+                self.wake_progress_thread();
+            }
             is_done()
         }
     }

@@ -10,16 +10,17 @@ use std::time::Duration;
 impl Machine {
     pub(super) fn count_caller_passes(&mut self, passes: u64, now: Time) {
         if self.away(now).is_some() {
-            self.attendance.last_away = Some(now);
+            self.caller_activity.last_away = Some(now);
         }
-        if std::mem::replace(&mut self.attendance.passes, passes) != passes {
-            self.attendance.last_pass = now;
+        if std::mem::replace(&mut self.caller_activity.passes, passes) != passes {
+            self.caller_activity.last_pass = now;
         }
     }
 
     /// As in `WaitState`.
     pub(super) fn away(&self, now: Time) -> Option<Duration> {
-        Some(now - self.attendance.last_pass).filter(|&away| self.attendance.passes != 0 && away >= CALLER_AWAY)
+        Some(now - self.caller_activity.last_pass)
+            .filter(|&away| self.caller_activity.passes != 0 && away >= CALLER_AWAY)
     }
 
     /// Starts the timeout again, and says so, if this rank's own absence explains an overdue exchange. Computing between
@@ -27,9 +28,10 @@ impl Machine {
     pub(super) fn excuse_absence(&mut self, finding: &Finding, lacks_a_send: bool, now: Time) -> bool {
         let timeout = self.timeout.duration();
         // Until the caller looks, nobody knows whether MPI has finished: it may have buffered a send.
-        let is_seen_overdue = self.running_since.is_some_and(|(_, since)| self.attendance.last_pass - since >= timeout);
+        let is_seen_overdue =
+            self.running_since.is_some_and(|(_, since)| self.caller_activity.last_pass - since >= timeout);
         let is_stuck = lacks_a_send || is_seen_overdue && !finding.is_all_posted;
-        let excused_until = self.attendance.last_away.filter(|&at| !is_stuck && now - at < timeout);
+        let excused_until = self.caller_activity.last_away.filter(|&at| !is_stuck && now - at < timeout);
         self.delays.excused_until = self.delays.excused_until.max(excused_until);
         excused_until.is_some()
     }

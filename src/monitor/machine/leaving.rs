@@ -27,7 +27,7 @@ impl Machine {
 
     pub(super) fn answer_leavers(&mut self, now: Time) {
         // What a leaver has sent through MPI needs nothing more of it, and this rank's caller may be long in looking.
-        let (queue, is_with_mpi) = (&self.queue, self.attendance.passes != 0);
+        let (queue, is_with_mpi) = (&self.queue, self.caller_activity.passes != 0);
         let received = queue.position.running.filter(|_| is_with_mpi).unwrap_or(queue.position.done);
         let has_received = |peer, sequence| {
             let channel = queue.find_channel(peer, Direction::Receive);

@@ -100,7 +100,7 @@ pub(super) struct Delays {
 
 /// Whether the caller is there to move an exchange that needs it.
 #[derive(Default)]
-pub(super) struct Attendance {
+pub(super) struct CallerActivity {
     /// As in `Progress`, and when that was last seen to change.
     pub passes: u64,
     pub last_pass: Time,
@@ -138,7 +138,7 @@ pub struct Machine {
     pub(super) blocked: Option<BlockedCall>,
     pub(super) blocked_since: Time,
     pub(super) delays: Delays,
-    pub(super) attendance: Attendance,
+    pub(super) caller_activity: CallerActivity,
     /// The last operation whose signatures were announced because it was stuck.
     pub(super) last_stuck: u64,
     pub(super) searches: Vec<Search>,
@@ -185,7 +185,7 @@ impl Machine {
             blocked: None,
             blocked_since: now.time,
             delays: Delays::default(),
-            attendance: Attendance::default(),
+            caller_activity: CallerActivity::default(),
             last_stuck: 0,
             searches: Vec::new(),
             trouble_began: None,

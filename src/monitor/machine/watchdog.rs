@@ -7,7 +7,7 @@ use crate::Rank;
 use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, Failure, Finding, Probe};
 use crate::error::{Code, Error};
-use crate::matching::Position;
+use crate::matching::{Position, Post};
 use crate::model::Direction;
 use crate::monitor::diagnosis::WaitForGraph;
 use crate::timing::{ANNOUNCE_STUCK_AFTER, LINKING_LIMIT, LOSS_HOLD, SUSPICION_HOLD};
@@ -53,6 +53,7 @@ impl Machine {
         {
             self.fail(Failure::left(&self.topology, peer));
         }
+        self.compare_signatures(now);
         self.watch_operations(now);
         self.watch_suspicion(now);
         self.advance_searches(now);
@@ -68,6 +69,17 @@ impl Machine {
             None => self.life = Life::Linked,
             Some(relay) if now - since > limit => self.fail(Failure::unlinkable(&self.topology, relay, "no answer")),
             Some(_) => {}
+        }
+    }
+
+    /// A route that checks signatures sees none while an operation waits its turn, nor of a commit, which sends no data.
+    fn compare_signatures(&mut self, now: Time) {
+        let (queue, done) = (&self.queue, self.queue.position.done);
+        let stalled = (done + 1..=queue.posted).filter(|_| self.last_tick.seen.1.done == done);
+        let blocked = self.blocked.iter().flat_map(|call| call.posts.iter().copied());
+        let differs = |post: &Post| queue.channels[post.channel].comparison(post.sequence) == Some(false);
+        if let Some(post) = stalled.flat_map(|number| queue.posts_of(number)).chain(blocked).find(differs) {
+            self.suspect(Suspicion::mismatch(post, now), now);
         }
     }
 

@@ -118,7 +118,13 @@ impl SimulatedRank {
             let needs_lease = neighbours.is_some() && direction == Direction::Receive && !topology.is_local(peer);
             let pair = topology.local(peer).map(|local| self.pairs.with(local).unwrap());
             let envelope = Envelope::new(purpose, vec![(0, if direction == self.errs_in { bytes } else { 8 })]);
-            (peer, direction, envelope, Guarantees { needs_lease, connects_on_first_use: true }, pair)
+            (
+                peer,
+                direction,
+                envelope,
+                Guarantees { needs_lease, connects_on_first_use: true, is_checked_by_route: false },
+                pair,
+            )
         };
         self.machine.queue.operation(purpose, legs.into_iter().map(leg))
     }

@@ -1,26 +1,32 @@
 //! Moves one flow through MPI.
 
-use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, MAX_PACKET_BYTES, Packets};
+use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, Packets};
 use super::requests::{HeldRequest, Holding, Requests, read_word, write_word};
 use crate::error::Result;
 use crate::model::{Buffer, Cursor, Direction, Flow, Memory};
 use crate::monitor::Monitor;
-use crate::mpi::{InMpi, MAX_TAG, Mpi};
+use crate::mpi::{InMpi, MAX_PACKET_BYTES, MAX_TAG, Mpi, ThreadLevel};
 use crate::route::host_copy;
-use crate::route::host_part::{HostChannel, HostFlow, HostStage, WORTH_WAKING_BYTES};
+use crate::route::host_part::{HostChannel, HostFlow, HostStage};
 use crate::sync::lock;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::fence;
 use std::sync::{Arc, Mutex};
 
 /// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction stays in the call.
 const REDUCTION_PACKETS_IN_FLIGHT: usize = 4;
 /// One flow in so many waits for its receive. MPI would buffer small messages without limit for a receiver that lags.
 const SYNCHRONOUS_EVERY: u64 = 64;
+/// From here on some MPI libraries shake hands first, which takes calls at both ends.
+const HANDSHAKE_FROM_BYTES: u64 = 4000;
 
 /// What the route's flows share.
 pub struct MpiEndpoint {
     pub monitor: Arc<Monitor>,
     pub mpi: Arc<Mpi>,
     pub requests: Mutex<Requests>,
+    /// Goes into tags and signatures, so that a message of an earlier communicator cannot pass for one of this.
+    pub salt: u64,
 }
 
 pub struct MpiFlow {
@@ -52,7 +58,7 @@ impl MpiFlow {
         let frame = requests.frames.take(bytes)?;
         if self.direction == Direction::Send {
             if index == 0 {
-                write_word(frame.raw(), flow.signature);
+                write_word(frame.raw(), flow.signature ^ self.end.salt);
             }
             self.packets.for_each_piece(packet, flow, |piece| {
                 host_copy::pack(piece.buffer, piece.skip, frame.raw().slice(header + piece.offset_in_slot, piece.bytes))
@@ -73,15 +79,27 @@ impl MpiFlow {
         let mut copied = 0;
         for index in packets {
             let holding = self.holding(index, flow, stage, requests)?;
+            // After a failure the GPU no longer waits for its pinned slots, and may have written one while it was packed.
+            fence(Acquire);
+            if self.end.monitor.is_failing() {
+                break;
+            }
             copied +=
                 if let (Holding::Frame(_, bytes), Direction::Send) = (&holding, self.direction) { *bytes } else { 0 };
             let channel = &mut requests.channels[self.channel];
             channel.flows += u64::from(index == 0);
-            // Packets of a mismatched flow do not meet, where MPI would cut them short, or overrun the receive.
-            let tag = if index == 0 { 0 } else { 1 + flow.signature % MAX_TAG as u64 };
+            // Packets of a mismatched flow seldom meet, where MPI would cut them short, or overrun the receive.
+            let offset = if index == 0 { 0 } else { 1 + flow.signature % MAX_TAG as u64 };
+            let tag = self.end.salt.wrapping_add(offset) % (MAX_TAG as u64 + 1);
             let is_synchronous = index == 0 && channel.flows.is_multiple_of(SYNCHRONOUS_EVERY);
-            let envelope = [flow.peer as i32, tag as i32];
-            channel.in_flight.push_back(HeldRequest::start(mpi, holding, self.direction, envelope, is_synchronous)?);
+            let peer_and_tag = [flow.peer as i32, tag as i32];
+            channel.in_flight.push_back(HeldRequest::start(
+                mpi,
+                holding,
+                self.direction,
+                peer_and_tag,
+                is_synchronous,
+            )?);
             if copied >= MAX_PACKET_BYTES {
                 break;
             }
@@ -100,7 +118,7 @@ impl MpiFlow {
     ) -> bool {
         let Holding::Frame(frame, _) = holding else { return true };
         if self.direction == Direction::Receive {
-            if index == 0 && read_word(frame.raw()) != flow.signature {
+            if index == 0 && read_word(frame.raw()) != flow.signature ^ self.end.salt {
                 return false;
             }
             let header = if index == 0 { HEADER_BYTES } else { 0 };
@@ -143,9 +161,6 @@ impl MpiFlow {
 
 impl HostChannel for MpiFlow {
     fn advance(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, slot_limit: u64) -> bool {
-        if cursor.is_at_end(flow) {
-            return false;
-        }
         let finished = self.pass(flow, stage, cursor.slots as usize, slot_limit).unwrap_or_else(|error| {
             let doing = if self.direction == Direction::Send { "a send to" } else { "a receive from" };
             self.end.monitor.report_error(error.within(format_args!("MPI failed in {doing} rank {}", flow.peer)));
@@ -155,7 +170,10 @@ impl HostChannel for MpiFlow {
     }
 
     fn is_pressing(&self, HostFlow { flow, bytes, .. }: &HostFlow, cursor: &Cursor) -> bool {
-        *bytes >= WORTH_WAKING_BYTES && !cursor.is_at_end(flow)
+        // A peer that waits for this rank's part of a handshake has no doorbell to ring.
+        *bytes >= HANDSHAKE_FROM_BYTES
+            && self.end.mpi.thread_level() == ThreadLevel::Multiple
+            && !cursor.is_at_end(flow)
     }
 
     fn is_handed_over(&self, cursor: &Cursor) -> bool {

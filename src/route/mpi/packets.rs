@@ -4,13 +4,12 @@
 
 use crate::error::{Result, try_reserve};
 use crate::model::{Buffer, Cursor, Flow, Memory, Piece};
+use crate::mpi::MAX_PACKET_BYTES;
 
 pub const HEADER_BYTES: u64 = 8;
 /// MPI libraries send up to 64 KiB over TCP with no handshake, their own header included.
 pub const FIRST_FRAME_BYTES: u64 = 63 << 10;
 const FRAME_BYTES: u64 = 1 << 20;
-/// No packet is longer. Counts then fit MPI's int, and packing overlaps the transfer.
-pub const MAX_PACKET_BYTES: u64 = 4 << 20;
 /// From these sizes, copying a message twice costs more than sending it by itself: as one of several, or as the only one.
 const ALONE_FROM_BYTES: u64 = 256 << 10;
 const ONLY_ONE_ALONE_FROM_BYTES: u64 = FIRST_FRAME_BYTES + 1;

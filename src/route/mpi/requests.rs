@@ -1,9 +1,8 @@
 //! What MPI holds. It cannot be made to let go of a send, so memory of ours is leaked if a request outlives the route.
 
-use super::packets::MAX_PACKET_BYTES;
 use crate::error::{Error, Result};
 use crate::model::{Buffer, Direction, Memory};
-use crate::mpi::{ANY, InMpi, MpiRequest};
+use crate::mpi::{ANY, InMpi, MAX_PACKET_BYTES, MpiRequest};
 use crate::os::bytes::{HeapBytes, RawBytes};
 use crate::route::host_part::OwnMemory;
 use crate::text;
@@ -45,7 +44,7 @@ impl HeldRequest {
         mpi: &InMpi,
         holding: Holding,
         direction: Direction,
-        envelope: [i32; 2],
+        peer_and_tag: [i32; 2],
         is_synchronous: bool,
     ) -> Result<HeldRequest> {
         let (address, bytes) = match &holding {
@@ -59,18 +58,17 @@ impl HeldRequest {
         // operation has finished or drain says so, and both wait for the request.
         let request = unsafe {
             match direction {
-                Direction::Send => mpi.send(address, bytes as i32, envelope, is_synchronous),
-                Direction::Receive => mpi.receive(address, bytes as i32, envelope),
+                Direction::Send => mpi.send(address, bytes as i32, peer_and_tag, is_synchronous),
+                Direction::Receive => mpi.receive(address, bytes as i32, peer_and_tag),
             }
         }?;
         Ok(HeldRequest { request, holding: Some(holding), can_be_cancelled: direction == Direction::Receive })
     }
 
-    /// Once it has given an outcome it must be dropped.
+    /// Once it has given an outcome it must be dropped. After an error MPI may still hold the memory.
     pub fn test(&mut self, mpi: &InMpi) -> Option<Result<Holding>> {
         let outcome = mpi.test(&mut self.request)?;
-        let holding = self.holding.take().expect("a request is over only once");
-        Some(outcome.map(|()| holding))
+        Some(outcome.map(|()| self.holding.take().expect("a request is over only once")))
     }
 
     /// Says whether it is over.
@@ -101,13 +99,21 @@ pub struct Requests {
     pub frames: Frames,
     /// Receives whatever still comes after a failure, since nothing else would free its sender's buffer.
     sink: Option<HeldRequest>,
+    /// A fault-tolerant MPI fails every receive from any peer once one is dead, and leaves it posted.
+    has_sink_failed: bool,
     /// Messages may be left that no receive will match.
     pub is_abandoned: bool,
 }
 
 impl Requests {
     pub fn new() -> Requests {
-        Requests { channels: Vec::new(), frames: Frames(Default::default()), sink: None, is_abandoned: false }
+        Requests {
+            channels: Vec::new(),
+            frames: Frames(Default::default()),
+            sink: None,
+            has_sink_failed: false,
+            is_abandoned: false,
+        }
     }
 
     pub fn holds_callers_memory(&self) -> bool {
@@ -124,12 +130,12 @@ impl Requests {
             has_moved |= channel.in_flight.len() < before;
         }
         if let Some(outcome) = self.sink.as_mut().and_then(|sink| sink.test(mpi)) {
-            (self.sink, has_moved) = (None, has_moved || outcome.is_ok());
+            (self.sink, self.has_sink_failed, has_moved) = (None, outcome.is_err(), has_moved || outcome.is_ok());
             if let Ok(Holding::Frame(frame, _)) = outcome {
                 self.frames.give_back(frame);
             }
         }
-        if self.sink.is_none() {
+        if self.sink.is_none() && !self.has_sink_failed {
             let frame = self.frames.take(MAX_PACKET_BYTES).map(|frame| Holding::Frame(frame, MAX_PACKET_BYTES));
             self.sink =
                 frame.and_then(|frame| HeldRequest::start(mpi, frame, Direction::Receive, [ANY; 2], false)).ok();

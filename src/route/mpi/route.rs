@@ -24,7 +24,8 @@ pub struct MpiRoute {
 impl MpiRoute {
     pub fn new(monitor: Arc<Monitor>) -> MpiRoute {
         let mpi = monitor.mpi.clone().expect("this route is selected only if every rank has MPI");
-        let end = Arc::new(MpiEndpoint { monitor, mpi, requests: Mutex::new(Requests::new()) });
+        let salt = monitor.topology.token.id();
+        let end = Arc::new(MpiEndpoint { monitor, mpi, requests: Mutex::new(Requests::new()), salt });
         MpiRoute { end, channels: Mutex::default() }
     }
 
@@ -51,7 +52,7 @@ impl Route for MpiRoute {
     type Part = HostPart;
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { needs_mpi: true, ..Capabilities::default() }
+        Capabilities { needs_mpi: true, carries_signatures: true, ..Capabilities::default() }
     }
 
     fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {
@@ -82,7 +83,7 @@ impl Route for MpiRoute {
 
     fn close(self: Arc<Self>, deadline: Time) {
         if !self.end.monitor.is_failing() && !lock(&self.end.requests).is_abandoned {
-            return self.end.mpi.enter().into_iter().for_each(|mut mpi| mpi.release_duplicate());
+            return self.end.mpi.retire_duplicate();
         }
         self.linger(deadline);
         let mut requests = lock(&self.end.requests);

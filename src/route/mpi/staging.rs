@@ -129,8 +129,9 @@ impl Route for Staging {
     type Memory = DeviceBuffer;
     type Part = DevicePart;
 
+    /// A halt frees the stream, whose later launches then overwrite slots that MPI may still be sending.
     fn capabilities(&self) -> Capabilities {
-        Capabilities { needs_mpi: true, ..Capabilities::default() }
+        Capabilities { needs_mpi: true, completion_can_lie: true, ..Capabilities::default() }
     }
 
     fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DevicePart> {

@@ -82,7 +82,7 @@ impl Route for NcclRoute {
     type Part = DevicePart;
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { completion_can_lie: true, connects_on_first_use: true, needs_mpi: false }
+        Capabilities { completion_can_lie: true, connects_on_first_use: true, ..Capabilities::default() }
     }
 
     fn plan(

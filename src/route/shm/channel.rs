@@ -75,6 +75,7 @@ impl HostChannel for Sender {
                 }),
             }
             slot.source.store(source.map_or(0, |layout| layout.address), Relaxed);
+            slot.signature.store(flow.signature, Relaxed);
             self.writer.publish(slot.number);
             self.end.ring_doorbell();
         }
@@ -110,6 +111,10 @@ impl HostChannel for Receiver {
         while !cursor.is_at_end(flow) && cursor.slots < slot_limit {
             let slot = ring.slot(self.reader.received());
             if !self.reader.is_filled(slot.number) {
+                break;
+            }
+            if slot.signature.load(Relaxed) != flow.signature {
+                monitor.report_wrong_signature(*peer);
                 break;
             }
             has_moved = true;

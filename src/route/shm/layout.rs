@@ -7,8 +7,8 @@ use crate::sync::AtomicU64;
 
 pub const SLOTS: u64 = 16;
 const HEAD_BYTES: usize = 128;
-/// A slot starts with two words, so that a small message arrives in the same cache line as the news of it.
-const SLOT_HEAD_BYTES: usize = ALIGNMENT as usize;
+/// A slot starts with three words, so that a small message arrives in the same cache line as the news of it.
+const SLOT_HEAD_BYTES: usize = 2 * ALIGNMENT as usize;
 
 /// Rings shrink as the ranks of a host grow in number.
 fn slot_bytes(local_size: usize) -> usize {
@@ -33,6 +33,8 @@ pub struct Slot<'a> {
     pub number: &'a AtomicU64,
     /// If not 0, the slot is empty, and this is the address of a whole message in the sender's memory.
     pub source: &'a AtomicU64,
+    /// Of the flow that it belongs to.
+    pub signature: &'a AtomicU64,
     pub payload: RawBytes<'a>,
 }
 
@@ -61,6 +63,6 @@ impl RingMemory {
         let offset = self.offset + HEAD_BYTES + (count % SLOTS) as usize * slot_stride(self.slot_bytes);
         let segment = self.pair.segment();
         let payload = segment.raw(offset + SLOT_HEAD_BYTES, self.slot_bytes);
-        Slot { number: segment.at(offset), source: segment.at(offset + 8), payload }
+        Slot { number: segment.at(offset), source: segment.at(offset + 8), signature: segment.at(offset + 16), payload }
     }
 }

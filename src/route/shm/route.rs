@@ -44,7 +44,7 @@ impl Route for Shm {
     type Part = HostPart;
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default()
+        Capabilities { carries_signatures: true, ..Capabilities::default() }
     }
 
     fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {

@@ -31,8 +31,8 @@ static void expect_refused(const gpuwire_mpi_table *bad, gpuwire_status status, 
     expect_refused(&bad, GPUWIRE_ERR_ARGUMENT, "mpi->" #field); \
   } while (0)
 
-static int32_t failing_attach(gpuwire_mpi_finalizing_fn finalizing, uint64_t *attachment) {
-  (void)finalizing, (void)attachment;
+static int32_t failing_attach(void *context, gpuwire_mpi_finalizing_fn finalizing, void *token, uint64_t *attachment) {
+  (void)context, (void)finalizing, (void)token, (void)attachment;
   return MPI_ERR_OTHER;
 }
 
@@ -56,6 +56,37 @@ void bad_tables(void) {
   gpuwire_mpi_table unattached = good_table();
   unattached.attach = failing_attach;
   expect_refused(&unattached, GPUWIRE_ERR_CALLBACK, "attaching to MPI");
+}
+
+/* An MPI that the test ends by itself, as a session would be. */
+typedef struct {
+  gpuwire_mpi_finalizing_fn finalizing;
+  void *token;
+} Session;
+
+static int32_t attach_to_session(void *context, gpuwire_mpi_finalizing_fn finalizing, void *token, uint64_t *attachment) {
+  *(Session *)context = (Session){finalizing, token};
+  *attachment = (uint64_t)rank;
+  return 0;
+}
+
+void sessions_end_apart(void) {
+  static Session sessions[2];
+  Ring rings[2];
+  for (int at = 0; at < 2; ++at) {
+    gpuwire_mpi_table table = good_table();
+    gpuwire_comm *comm;
+    table.attach = attach_to_session;
+    table.context = &sessions[at];
+    EXPECT_OK(create_with(&table, gpuwire_mpi_allreduce, &comm));
+    rings[at] = make_ring(comm);
+  }
+  for (int at = 0; at < 2; ++at) {
+    exchange_and_verify(&rings[at]);
+    sessions[at].finalizing(sessions[at].token);
+    EXPECT_ERROR(gpuwire_post(rings[at].group, NULL), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
+    destroy_ring(&rings[at]);
+  }
 }
 
 /* The sums reach rank 1 only once rank 0, whose own callback has returned, lets MPI move again. */

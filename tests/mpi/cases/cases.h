@@ -10,6 +10,7 @@
   /* lifetimes.c */            \
   X(freed_communicator)        \
   X(cycles)                    \
+  X(stray_message)             \
   X(outlives_finalize)         \
   /* reductions.c */           \
   X(one_sender_a_host)         \
@@ -23,6 +24,7 @@
   X(nccl_is_refused)           \
   /* callbacks.c */            \
   X(bad_tables)                \
+  X(sessions_end_apart)        \
   X(last_round_needs_progress) \
   X(failing_callbacks)         \
   /* endless.c */              \

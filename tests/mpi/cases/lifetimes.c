@@ -30,7 +30,42 @@ void cycles(void) {
     EXPECT_OK(gpuwire_destroy(&comm));
   }
   EXPECT(spy_counts().duplicates - before.duplicates == count);
-  EXPECT(spy_counts().frees - before.frees == count);
+  /* The last 17 are freed in MPI_Finalize. */
+  EXPECT(spy_counts().frees - before.frees == count - 17);
+}
+
+static void transfer(gpuwire_comm *comm, int64_t *word, int peer, int sends) {
+  gpuwire_group *group;
+  EXPECT_OK(gpuwire_group_create(comm, &group));
+  if (sends) EXPECT_OK(gpuwire_group_send(group, word, sizeof *word, peer, 0));
+  if (!sends) EXPECT_OK(gpuwire_group_recv(group, word, sizeof *word, peer, 0));
+  EXPECT_OK(gpuwire_post(group, NULL));
+  EXPECT_OK(gpuwire_wait(group));
+  EXPECT_OK(gpuwire_group_destroy(&group));
+}
+
+/* Rank 0 sends what rank 2 never receives. No later communicator of ranks 1 and 2 may get it, gpuwire's or MPI's. */
+void stray_message(void) {
+  MPI_Comm rest, copy;
+  MPI_Comm_split(MPI_COMM_WORLD, rank > 0, rank, &rest);
+  gpuwire_comm *comm = create_on(MPI_COMM_WORLD);
+  int64_t word = -1;
+  if (rank == 0) transfer(comm, &word, 2, 1);
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT_OK(gpuwire_destroy(&comm));
+  for (int cycle = 0; rank > 0 && cycle < 20; ++cycle) {
+    int found;
+    MPI_Comm_dup(rest, &copy);
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, copy, &found, MPI_STATUS_IGNORE);
+    EXPECT(!found);
+    PMPI_Comm_free(&copy);
+    comm = create_on(rest);
+    word = rank == 1 ? cycle : -2;
+    transfer(comm, &word, 2 - rank, rank == 1);
+    EXPECT(word == cycle);
+    EXPECT_OK(gpuwire_destroy(&comm));
+  }
+  PMPI_Comm_free(&rest);
 }
 
 void outlives_finalize(void) {

@@ -56,7 +56,7 @@ int MPI_Finalize(void) {
 /* Every callback of gpuwire_mpi.h makes one of these calls. */
 WATCH(Iallreduce, NULL, (const void *in, void *out, int n, MPI_Datatype type, MPI_Op op, MPI_Comm on, MPI_Request *r),
       (in, out, n, type, op, on, r))
-WATCH(Comm_group, NULL, (MPI_Comm on, MPI_Group *group), (on, group))
+WATCH(Comm_set_attr, NULL, (MPI_Comm on, int key, void *value), (on, key, value))
 WATCH(Iprobe, NULL, (int peer, int tag, MPI_Comm on, int *found, MPI_Status *status), (peer, tag, on, found, status))
 WATCH(Comm_idup, &counts.duplicates, (MPI_Comm on, MPI_Comm *made, MPI_Request *r), (on, made, r))
 WATCH(Comm_free, &counts.frees, (MPI_Comm *freed), (freed))

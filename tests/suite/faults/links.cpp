@@ -165,6 +165,35 @@ void abort_behind_broken_link(Rank &rank, bool committed) {
   huge.expect_guards();
 }
 
+// An abort frees the sender's stream, on which the second exchange may overwrite a buffer that the first is sent from.
+void abort_with_exchanges_queued(Rank &rank) {
+  constexpr int sender = 0, receiver = 1;
+  Fixture fixture(rank, long_timeout);
+  const Transfer first = one_way(rank, fixture.comm, sender, receiver, MiB);
+  const Transfer second = one_way(rank, fixture.comm, sender, receiver, MiB);
+  first.run(0);
+  second.run(0);
+  first.out.fill_now(first.key_out(1));
+  second.out.fill_now(second.key_out(2));
+  rank.barrier();
+
+  if (rank.index == sender) {
+    EXPECT_OK(gpuwire_post(first.group, rank.stream));
+    EXPECT_OK(gpuwire_post(second.group, rank.stream));
+    sleep_for(0.1);
+    const SlowLink black_hole(INFINITY);
+    EXPECT_OK(gpuwire_abort(fixture.comm, "with exchanges queued"));
+    sleep_for(0.7);
+    rank.mark(Mark::fault);
+    for (const double end = now() + 0.3; now() < end;) gpuwire_drain(fixture.comm, 0.01);
+  } else {
+    rank.await(Mark::fault);
+    if (first.group.post_and_wait(rank.stream) == GPUWIRE_OK) first.expect_arrived(1);
+  }
+  EXPECT(fixture.await_failure() != GPUWIRE_OK, "the abort went unnoticed");
+  fixture.end();
+}
+
 } // namespace
 
 void plan_links(Plan &plan) {
@@ -199,6 +228,9 @@ void plan_links(Plan &plan) {
     plan.add(text("link/broken-under-lease", committed ? "/committed" : ""),
              [=](Rank &rank) { abort_behind_broken_link(rank, committed); })
         .with_ranks(2);
+  }
+  if (plan.options.setup.mpi() && !plan.options.needs_caller()) {
+    plan.add("link/silent-with-exchanges-queued", abort_with_exchanges_queued).with_ranks(2);
   }
 }
 
