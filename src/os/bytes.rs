@@ -55,7 +55,9 @@ pub struct HeapBytes {
 impl HeapBytes {
     /// `None` if memory has run out.
     pub fn new(bytes: u64) -> Option<HeapBytes> {
-        let layout = Layout::from_size_align(bytes.max(1) as usize, 64).ok()?;
+        // The kernel's copies on AMD CPUs are slow from some offsets just past the start of a page.
+        let alignment = if bytes < 4096 { 64 } else { 4096 };
+        let layout = Layout::from_size_align(bytes.max(1) as usize, alignment).ok()?;
         // SAFETY: the size is not zero.
         let address = unsafe { alloc::alloc(layout) }.expose_provenance() as u64;
         (address != 0).then(|| HeapBytes { address, layout })

@@ -62,6 +62,11 @@ impl HostStage {
         Ok(HostStage { sends, receives, own_copies, combine, summation, is_exchange, memory: None, ends_round: false })
     }
 
+    pub fn bytes(&self) -> u64 {
+        let flows = self.sends.iter().chain(&self.receives).map(|flow| flow.bytes);
+        flows.chain(self.own_copies.iter().map(|(from, _)| from.bytes())).sum()
+    }
+
     pub fn has_flows(&self) -> bool {
         !(self.sends.is_empty() && self.receives.is_empty())
     }

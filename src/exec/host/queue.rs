@@ -208,9 +208,12 @@ impl HostQueue {
         let is_done = || self.monitor.progress.done() >= number;
         is_done() || {
             let Ok(mut engine) = self.engine.try_lock() else { return false };
-            // A pass that moves data may be long, and is then followed by no other.
-            let mut passes = 0..UNTIMED_PASSES;
-            while !engine.advance(&self.monitor) && passes.next().is_some() {}
+            for _ in 0..UNTIMED_PASSES {
+                // A pass that moves much data is long, and is followed by no other.
+                if engine.advance(&self.monitor) && !engine.current().is_some_and(|work| work.is_small) {
+                    break;
+                }
+            }
             if engine.is_pressing() {
                 self.wake_progress_thread();
             }

@@ -4,6 +4,8 @@ use crate::error::Result;
 use crate::model::{Buffer, Stage};
 use crate::route::{HostPart, HostStage, OwnMemory, Planning, Routes};
 
+const SMALL_BYTES: u64 = 1 << 20;
+
 #[derive(Default)]
 pub struct HostWork {
     pub stages: Vec<HostStage>,
@@ -12,6 +14,8 @@ pub struct HostWork {
     pub needs_caller: bool,
     /// If not 0, it is the host's share of an operation on device memory, and keeps in step with the launches.
     pub rounds: u64,
+    /// It is a single stage that takes well under a millisecond to copy.
+    pub is_small: bool,
 }
 
 impl HostWork {
@@ -41,6 +45,7 @@ impl HostWork {
         } else {
             self.stages.append(&mut merged)
         }
+        self.is_small = matches!(&self.stages[..], [only] if only.bytes() <= SMALL_BYTES);
         Ok(())
     }
 }

@@ -47,6 +47,7 @@ impl MpiFlow {
     ) -> Result<Holding> {
         let packet = &self.packets.list[index];
         if let Contents::Alone { message, skip } = packet.contents
+            && index > 0
             && flow.buffers[message].layout().is_contiguous()
         {
             return Ok(Holding::InPlace(flow.buffers[message].part(skip, packet.bytes), stage.memory.clone()));

@@ -9,10 +9,15 @@ use crate::mpi::MAX_PACKET_BYTES;
 pub const HEADER_BYTES: u64 = 8;
 /// MPI libraries send up to 64 KiB over TCP with no handshake, their own header included.
 pub const FIRST_FRAME_BYTES: u64 = 63 << 10;
+/// Frames up to this in all are as small as the first. Beyond it, one handshake costs less than many messages.
+const SMALL_FRAMES_UP_TO_BYTES: u64 = 4 * FIRST_FRAME_BYTES;
 const FRAME_BYTES: u64 = 1 << 20;
 /// From these sizes, copying a message twice costs more than sending it by itself: as one of several, or as the only one.
 const ALONE_FROM_BYTES: u64 = 256 << 10;
 const ONLY_ONE_ALONE_FROM_BYTES: u64 = FIRST_FRAME_BYTES + 1;
+/// So much of an only one goes in the first frame. The rest then starts in mid-page: large buffers start just past the
+/// start of one, and from there the kernel's copy into a TCP socket can take five times as long on AMD CPUs.
+const LEAD_BYTES: u64 = 2 << 10;
 
 pub enum Contents {
     /// The framed messages from here on.
@@ -31,11 +36,8 @@ pub struct Packets {
     pub list: Vec<Packet>,
     /// The flow without the messages that travel alone, if there are any.
     framed: Option<Flow<Buffer>>,
-}
-
-fn take_frame(cursor: &mut Cursor, framed: &Flow<Buffer>, visit: impl FnMut(Piece<Buffer>)) {
-    let capacity = if cursor.slots == 0 { FIRST_FRAME_BYTES } else { FRAME_BYTES };
-    cursor.take_slot(framed, capacity, u64::MAX, visit);
+    /// Of each frame but the first.
+    capacity: u64,
 }
 
 impl Packets {
@@ -44,7 +46,7 @@ impl Packets {
     pub fn new(flow: &Flow<Buffer>, is_exchange: bool) -> Result<Packets> {
         let alone_from = if flow.buffers.len() == 1 { ONLY_ONE_ALONE_FROM_BYTES } else { ALONE_FROM_BYTES };
         let is_alone = |buffer: &Buffer| is_exchange && buffer.bytes() >= alone_from;
-        let mut packets = Packets { list: Vec::new(), framed: None };
+        let mut packets = Packets { list: Vec::new(), framed: None, capacity: FIRST_FRAME_BYTES };
         if flow.buffers.iter().any(is_alone) {
             let mut buffers = Vec::new();
             try_reserve(&mut buffers, flow.buffers.len() - 1)?;
@@ -52,15 +54,23 @@ impl Packets {
             packets.framed = Some(Flow { buffers, ..*flow });
         }
         let (framed, mut cursor) = (packets.framed.as_ref().unwrap_or(flow), Cursor::default());
+        if framed.buffers.iter().map(Buffer::bytes).sum::<u64>() > SMALL_FRAMES_UP_TO_BYTES {
+            packets.capacity = FRAME_BYTES;
+        }
         while !cursor.is_at_end(framed) {
             let mut frame = Packet { contents: Contents::Framed(cursor), bytes: 0 };
-            take_frame(&mut cursor, framed, |piece| frame.bytes = piece.offset_in_slot + piece.bytes);
+            packets.take_frame(&mut cursor, flow, |piece| frame.bytes = piece.offset_in_slot + piece.bytes);
             try_reserve(&mut packets.list, 1)?;
             packets.list.push(frame);
         }
+        let mut lead = 0;
+        if matches!(&flow.buffers[..], [only] if is_alone(only)) {
+            lead = LEAD_BYTES;
+            packets.list[0] = Packet { contents: Contents::Alone { message: 0, skip: 0 }, bytes: lead };
+        }
         for (message, buffer) in flow.buffers.iter().enumerate().filter(|(_, buffer)| is_alone(buffer)) {
             try_reserve(&mut packets.list, buffer.bytes().div_ceil(MAX_PACKET_BYTES) as usize)?;
-            packets.list.extend((0..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| Packet {
+            packets.list.extend((lead..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| Packet {
                 contents: Contents::Alone { message, skip },
                 bytes: (buffer.bytes() - skip).min(MAX_PACKET_BYTES),
             }));
@@ -68,10 +78,15 @@ impl Packets {
         Ok(packets)
     }
 
+    fn take_frame(&self, cursor: &mut Cursor, flow: &Flow<Buffer>, visit: impl FnMut(Piece<Buffer>)) {
+        let capacity = if cursor.slots == 0 { FIRST_FRAME_BYTES } else { self.capacity };
+        cursor.take_slot(self.framed.as_ref().unwrap_or(flow), capacity, u64::MAX, visit);
+    }
+
     /// Visits the parts of the flow's buffers that a packet holds.
     pub fn for_each_piece(&self, packet: &Packet, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
         match packet.contents {
-            Contents::Framed(mut cursor) => take_frame(&mut cursor, self.framed.as_ref().unwrap_or(flow), visit),
+            Contents::Framed(mut cursor) => self.take_frame(&mut cursor, flow, visit),
             Contents::Alone { message, skip } => {
                 visit(Piece { buffer: &flow.buffers[message], skip, bytes: packet.bytes, offset_in_slot: 0 })
             }
@@ -103,7 +118,7 @@ mod tests {
             let sizes = Vec::from_iter((0..1 + random.below(12)).map(|_| size(&mut random)));
             let (flow, mut covered) = (flow(&sizes), vec![0; sizes.len()]);
             let packets = Packets::new(&flow, round % 2 == 0).unwrap();
-            assert!(matches!(packets.list[0], Packet { contents: Contents::Framed(_), bytes: ..=FIRST_FRAME_BYTES }));
+            assert!(packets.list[0].bytes <= FIRST_FRAME_BYTES);
             for packet in &packets.list {
                 assert!(packet.bytes <= MAX_PACKET_BYTES);
                 packets.for_each_piece(packet, &flow, |piece| {
@@ -122,6 +137,9 @@ mod tests {
             Vec::from_iter(Packets::new(&flow(sizes), true).unwrap().list.iter().map(|packet| packet.bytes))
         };
         assert_eq!(sizes(&[4096; 26]), [63 << 10, 41 << 10]);
+        assert_eq!(sizes(&[64 << 10; 2]), [63 << 10, 63 << 10, 2 << 10]);
+        assert_eq!(sizes(&[64 << 10; 4]), [63 << 10, 193 << 10]);
+        assert_eq!(sizes(&[64 << 10]), [2 << 10, 62 << 10]);
         assert_eq!(sizes(&[16, 5 << 20, 0, 8]), [24, 4 << 20, 1 << 20]);
     }
 }
