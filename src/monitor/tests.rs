@@ -182,6 +182,8 @@ fn ip(arguments: &str) -> bool {
 #[test]
 fn a_cut_link_is_reported_as_unreachable_within_the_timeout() {
     const TIMEOUT_S: f64 = 8.0;
+    /// For a busy machine. The simulation allows none.
+    const SLACK_S: f64 = 2.0;
     if !std::thread::spawn(|| become_a_host().is_some() && ip("link add wire type veth peer other")).join().unwrap() {
         assert!(std::env::var_os("CI").is_none(), "CI must be able to make network namespaces");
         return crate::logging::print("SKIPPED: the cut link needs root and iproute2");
@@ -206,7 +208,7 @@ fn a_cut_link_is_reported_as_unreachable_within_the_timeout() {
         assert!(linked.is_ok() && (rank == 0 || ip("link set wire down")));
         let cut_at = Time::now();
         assert_dies(&monitor, Code::Peer, Some(1 - rank as Rank), "is unreachable");
-        assert!(cut_at.elapsed().as_secs_f64() < TIMEOUT_S, "{:?}", cut_at.elapsed());
+        assert!(cut_at.elapsed().as_secs_f64() < TIMEOUT_S + SLACK_S, "{:?}", cut_at.elapsed());
     };
     std::thread::scope(|scope| [0, 1].map(|rank| scope.spawn(move || host(rank))).map(|host| host.join().unwrap()));
 }

@@ -7,7 +7,7 @@ use crate::Rank;
 use crate::clock::{Time, Timeout};
 use crate::control::{ControlMessage, LinkLoss, tolerated_silence};
 use crate::model::Topology;
-use crate::timing::{CONNECT_LIMIT, MAX_REDIAL_PAUSE, MIN_REDIAL_PAUSE, NEVER};
+use crate::timing::{ANNOUNCEMENT_LIMIT, CONNECT_LIMIT, LOSS_HOLD, MAX_REDIAL_PAUSE, MIN_REDIAL_PAUSE, NEVER};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,10 +44,12 @@ pub struct Outbox {
 /// How long to go on dialling after the kernel has broken a silent link, so that a lost host is known in time.
 fn redial_patience(timeout: Timeout) -> Duration {
     if timeout.is_never() {
-        NEVER
-    } else {
-        timeout.duration().saturating_sub(2 * tolerated_silence(timeout) + CONNECT_LIMIT)
+        return NEVER;
     }
+    let longest = timeout.duration().saturating_sub(2 * tolerated_silence(timeout) + CONNECT_LIMIT);
+    // A short timeout has no room for the report too, which then takes the second that a call may be late.
+    let outlasts_outage = (timeout.duration() / 2).saturating_sub(CONNECT_LIMIT).min(longest);
+    longest.saturating_sub(MAX_REDIAL_PAUSE + LOSS_HOLD + ANNOUNCEMENT_LIMIT).max(outlasts_outage)
 }
 
 impl Outbox {
