@@ -1,6 +1,6 @@
 //! Decides whether the calling thread may call MPI now, and closes that door at `MPI_Finalize`.
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, AttachmentUser};
 use super::callbacks::{Callbacks, ThreadLevel};
 use crate::clock::{self, Time, Timeout};
 use crate::error::{Code, Error, Result};
@@ -52,6 +52,17 @@ impl Drop for Reservation {
     }
 }
 
+impl AttachmentUser for Mpi {
+    fn close(&self) {
+        self.is_closing.store(true, SeqCst);
+        // Every call that holds one is bounded.
+        clock::poll_until(Time::NEVER, || self.reservations.load(SeqCst) == 0);
+        let work = lock(&self.finalize_hook).take();
+        work.into_iter().for_each(|work| work());
+        lock(&self.state).is_finalized = true;
+    }
+}
+
 impl Mpi {
     /// Only in create, whose thread may call MPI.
     pub fn new(callbacks: Callbacks) -> Result<Arc<Mpi>> {
@@ -65,7 +76,7 @@ impl Mpi {
             reservations: 0.into(),
             finalize_hook: Mutex::default(),
         });
-        mpi.attachment.add_user(&mpi);
+        mpi.attachment.add_user(Arc::<Mpi>::downgrade(&mpi));
         Ok(mpi)
     }
 
@@ -82,15 +93,6 @@ impl Mpi {
     pub fn set_finalize_hook(&self, work: Option<FinalizeHook>) {
         let replaced = std::mem::replace(&mut *lock(&self.finalize_hook), work);
         drop(replaced);
-    }
-
-    pub(super) fn close(&self) {
-        self.is_closing.store(true, SeqCst);
-        // Every call that holds one is bounded.
-        clock::poll_until(Time::NEVER, || self.reservations.load(SeqCst) == 0);
-        let work = lock(&self.finalize_hook).take();
-        work.into_iter().for_each(|work| work());
-        lock(&self.state).is_finalized = true;
     }
 
     pub fn is_finalized(&self) -> bool {

@@ -1,6 +1,5 @@
 //! What a process keeps for one MPI library: the hook at its finalize, and the duplicates that are yet to be freed.
 
-use super::access::Mpi;
 use super::callbacks::Callbacks;
 use crate::error::{Code, Error, Result, catching};
 use crate::os::floating_point::DefaultEnvironment;
@@ -17,11 +16,16 @@ const RETIRED_DUPLICATES: usize = 16;
 
 static ATTACHMENTS: PerProcess<Vec<Arc<Attachment>>> = PerProcess::new();
 
+pub(super) trait AttachmentUser: Send + Sync {
+    /// Makes its last MPI calls.
+    fn close(&self);
+}
+
 pub(super) struct Attachment {
     /// The address of `attach`, and its context.
     key: [usize; 2],
     pub handle: u64,
-    users: Mutex<Vec<Weak<Mpi>>>,
+    users: Mutex<Vec<Weak<dyn AttachmentUser>>>,
     /// The oldest first.
     retired: Mutex<VecDeque<(Callbacks, u64)>>,
 }
@@ -59,10 +63,10 @@ impl Attachment {
         Ok(attachment)
     }
 
-    pub fn add_user(&self, mpi: &Arc<Mpi>) {
+    pub fn add_user(&self, user: Weak<dyn AttachmentUser>) {
         let mut users = lock(&self.users);
         users.retain(|known| known.strong_count() > 0);
-        users.push(Arc::downgrade(mpi));
+        users.push(user);
     }
 
     /// Makes no MPI call.
@@ -83,7 +87,7 @@ impl Attachment {
 
     fn close(&self) {
         let users = std::mem::take(&mut *lock(&self.users));
-        users.iter().filter_map(Weak::upgrade).for_each(|mpi| mpi.close());
+        users.iter().filter_map(Weak::upgrade).for_each(|user| user.close());
         lock(&self.retired).drain(..).for_each(|(callbacks, duplicate)| callbacks.release(duplicate));
     }
 }

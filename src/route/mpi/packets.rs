@@ -26,14 +26,14 @@ pub enum Contents {
     Alone { message: usize, skip: u64 },
 }
 
-pub struct Packet {
+pub struct MpiPacket {
     pub contents: Contents,
     /// Without the header.
     pub bytes: u64,
 }
 
 pub struct Packets {
-    pub list: Vec<Packet>,
+    pub list: Vec<MpiPacket>,
     /// The flow without the messages that travel alone, if there are any.
     framed: Option<Flow<Buffer>>,
     /// Of each frame but the first.
@@ -58,7 +58,7 @@ impl Packets {
             packets.capacity = FRAME_BYTES;
         }
         while !cursor.is_at_end(framed) {
-            let mut frame = Packet { contents: Contents::Framed(cursor), bytes: 0 };
+            let mut frame = MpiPacket { contents: Contents::Framed(cursor), bytes: 0 };
             packets.take_frame(&mut cursor, flow, |piece| frame.bytes = piece.offset_in_slot + piece.bytes);
             try_reserve(&mut packets.list, 1)?;
             packets.list.push(frame);
@@ -66,11 +66,11 @@ impl Packets {
         let mut lead = 0;
         if matches!(&flow.buffers[..], [only] if is_alone(only)) {
             lead = LEAD_BYTES;
-            packets.list[0] = Packet { contents: Contents::Alone { message: 0, skip: 0 }, bytes: lead };
+            packets.list[0] = MpiPacket { contents: Contents::Alone { message: 0, skip: 0 }, bytes: lead };
         }
         for (message, buffer) in flow.buffers.iter().enumerate().filter(|(_, buffer)| is_alone(buffer)) {
             try_reserve(&mut packets.list, buffer.bytes().div_ceil(MAX_PACKET_BYTES) as usize)?;
-            packets.list.extend((lead..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| Packet {
+            packets.list.extend((lead..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| MpiPacket {
                 contents: Contents::Alone { message, skip },
                 bytes: (buffer.bytes() - skip).min(MAX_PACKET_BYTES),
             }));
@@ -84,7 +84,7 @@ impl Packets {
     }
 
     /// Visits the parts of the flow's buffers that a packet holds.
-    pub fn for_each_piece(&self, packet: &Packet, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
+    pub fn for_each_piece(&self, packet: &MpiPacket, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
         match packet.contents {
             Contents::Framed(mut cursor) => self.take_frame(&mut cursor, flow, visit),
             Contents::Alone { message, skip } => {

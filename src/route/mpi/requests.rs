@@ -9,9 +9,9 @@ use crate::text;
 use std::collections::VecDeque;
 
 /// Frames that are free, by the logarithm of their size. They are kept, since fresh pages are slow to touch.
-pub struct Frames([Vec<HeapBytes>; MAX_PACKET_BYTES.ilog2() as usize + 1]);
+pub struct FramePool([Vec<HeapBytes>; MAX_PACKET_BYTES.ilog2() as usize + 1]);
 
-impl Frames {
+impl FramePool {
     pub fn take(&mut self, bytes: u64) -> Result<HeapBytes> {
         let size = bytes.next_power_of_two().max(256);
         let frame = self.0[size.ilog2() as usize].pop().or_else(|| HeapBytes::new(size));
@@ -96,7 +96,7 @@ pub struct ChannelRequests {
 
 pub struct Requests {
     pub channels: Vec<ChannelRequests>,
-    pub frames: Frames,
+    pub frames: FramePool,
     /// Receives whatever still comes after a failure, since nothing else would free its sender's buffer.
     sink: Option<HeldRequest>,
     /// A fault-tolerant MPI fails every receive from any peer once one is dead, and leaves it posted.
@@ -109,7 +109,7 @@ impl Requests {
     pub fn new() -> Requests {
         Requests {
             channels: Vec::new(),
-            frames: Frames(Default::default()),
+            frames: FramePool(Default::default()),
             sink: None,
             has_sink_failed: false,
             is_abandoned: false,
