@@ -35,29 +35,33 @@ function table_attach(context, finalizing, token, attachment) result(status) bin
   type(c_funptr), value :: finalizing
   integer(c_int64_t), intent(out) :: attachment
   integer(c_int32_t) :: status
-  integer(MPI_ADDRESS_KIND), parameter :: address = 0
+  integer(MPI_ADDRESS_KIND), parameter :: no_state = 0
+  ! MPICH 4.0 garbles a key's extra state in Fortran, so the attribute points to both.
+  integer(c_intptr_t), pointer :: hook(:)
   integer(mpi_integer_kind) :: rank, key, error
 
   ! Here and below, only so that no compiler warns of unused arguments.
   if (.false.) context = token
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, error)
-  if (error == MPI_SUCCESS) then
-    call MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, key, transfer(finalizing, address), error)
-  end if
-  if (error == MPI_SUCCESS) call MPI_Comm_set_attr(MPI_COMM_SELF, key, transfer(token, address), error)
+  allocate (hook(2))
+  hook = [transfer(finalizing, 0_c_intptr_t), transfer(token, 0_c_intptr_t)]
+  if (error == MPI_SUCCESS) call MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, key, no_state, error)
+  if (error == MPI_SUCCESS) call MPI_Comm_set_attr(MPI_COMM_SELF, key, transfer(c_loc(hook(1)), no_state), error)
   attachment = rank
   status = int(error, c_int32_t)
 end function table_attach
 
-subroutine on_delete(self, key, token, hook, error)
+subroutine on_delete(self, key, attribute, state, error)
   use mpi
   integer(mpi_integer_kind) :: self, key, error
-  integer(MPI_ADDRESS_KIND) :: token, hook
+  integer(MPI_ADDRESS_KIND) :: attribute, state
+  integer(c_intptr_t), pointer :: hook(:)
   procedure(finalizing_fn), pointer :: finalizing
 
-  if (.false.) error = self + key
-  call c_f_procpointer(transfer(hook, c_null_funptr), finalizing)
-  call finalizing(transfer(token, c_null_ptr))
+  if (.false.) state = self + key
+  call c_f_pointer(transfer(attribute, c_null_ptr), hook, [2])
+  call c_f_procpointer(transfer(hook(1), c_null_funptr), finalizing)
+  call finalizing(transfer(hook(2), c_null_ptr))
   error = MPI_SUCCESS
 end subroutine on_delete
 
