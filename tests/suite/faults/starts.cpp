@@ -38,7 +38,7 @@ void expect_nothing_left(Rank &rank, const Resources &before) {
 }
 
 /// Long enough for NCCL to start when all is well.
-double create_timeout(const Rank &rank) { return rank.options.timeout * (rank.setup.nccl() ? 3 : 1); }
+double create_timeout(const Rank &rank) { return rank.options.timeout * (rank.setup.gpu() ? 3 : 1); }
 
 int count_steps(Rank &rank) {
   Creation creation = rank.creation();

@@ -67,7 +67,9 @@ void suspended_in(Rank &rank, Blocked call) {
 // The late rank has just left the callback. The others wait for it in the library, or in their next callback.
 void suspended_in_create(Rank &rank) {
   Creation creation = rank.creation();
-  const double timeout = rank.options.timeout * (rank.setup.nccl() && !rank.device.is_stand_in() ? 6 : 1.5);
+  // Setting up a GPU, or its stand-in on a busy machine, takes over a second.
+  const bool starts_nccl = rank.setup.nccl() && !rank.device.is_stand_in();
+  const double timeout = rank.options.timeout * (starts_nccl ? 6 : rank.setup.gpu() ? 3 : 1.5);
   creation.config.timeout_s = timeout;
   creation.intercept = [&](int call, const std::function<int32_t()> &sum) {
     const int32_t result = sum();
