@@ -71,12 +71,10 @@ impl HeldRequest {
         Some(outcome.map(|()| self.holding.take().expect("a request is over only once")))
     }
 
-    /// Says whether it is over.
-    fn give_up(&mut self, mpi: &InMpi) -> bool {
+    fn cancel(&mut self, mpi: &InMpi) {
         if std::mem::take(&mut self.can_be_cancelled) {
             mpi.cancel(&mut self.request);
         }
-        self.test(mpi).is_some()
     }
 }
 
@@ -126,7 +124,9 @@ impl Requests {
         let mut has_moved = false;
         for channel in &mut self.channels {
             let before = channel.in_flight.len();
-            channel.in_flight.retain_mut(|request| !request.give_up(mpi));
+            // The newest first, or a packet could meet the shorter receive of a later one, which is an error in MPI.
+            channel.in_flight.iter_mut().rev().for_each(|request| request.cancel(mpi));
+            channel.in_flight.retain_mut(|request| request.test(mpi).is_none());
             has_moved |= channel.in_flight.len() < before;
         }
         if let Some(outcome) = self.sink.as_mut().and_then(|sink| sink.test(mpi)) {
@@ -144,7 +144,10 @@ impl Requests {
     }
 
     pub fn close_sink(&mut self, mpi: &InMpi) {
-        self.sink.take().into_iter().for_each(|mut sink| _ = sink.give_up(mpi));
+        if let Some(mut sink) = self.sink.take() {
+            sink.cancel(mpi);
+            sink.test(mpi);
+        }
     }
 }
 
