@@ -65,7 +65,7 @@
 
 #define GPUWIRE_MAX_DIMS 7
 
-// With this many posts and reductions unfinished on a communicator, the next one blocks. Over NCCL,
+// With this many posts and collectives unfinished on a communicator, the next one blocks. Over NCCL,
 // committed groups and small reductions do so from 8, since CUDA queues few graphs.
 #define GPUWIRE_MAX_UNFINISHED 64
 
@@ -345,7 +345,7 @@ gpuwire_status gpuwire_group_destroy(struct gpuwire_group **group);
 // Begins the exchange after the stream's earlier work. Its later work may run alongside.
 //
 // Per direction, the k-th group that one rank posts to another matches the k-th that the other posts from it.
-// A communicator's groups and reductions run in posting order, whatever their streams, so put all the sends and
+// A communicator's groups and collectives run in posting order, whatever their streams, so put all the sends and
 // receives of one exchange in one group. A post takes a snapshot: the group may be changed or posted again at once.
 //
 // Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
@@ -372,10 +372,72 @@ GPUWIRE_MUST_USE gpuwire_status gpuwire_wait(struct gpuwire_group *group);
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_test(struct gpuwire_group *group, int32_t *done);
 
-// A bounded cudaStreamSynchronize that also vouches for every exchange and reduction that has completed.
+// A bounded cudaStreamSynchronize that also vouches for every exchange and collective that has completed.
 // For host memory it waits for all that has been posted.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_wait_stream(struct gpuwire_comm *comm, void *stream);
+
+// Adds a send of the first `*count` elements of `data`, as in particle migration.
+//
+// `count` is in the transport's memory, like `data`, and is read when the exchange runs. So the group can be committed
+// once. It matches only a counted receive with the same `element_bytes` and `capacity`. A count below 0 or above the
+// capacity fails the communicator with `GPUWIRE_ERR_MISMATCH`, and the sender is the culprit. Over NCCL the whole
+// capacity travels, and elsewhere only the counted elements.
+gpuwire_status gpuwire_group_send_counted(struct gpuwire_group *group,
+                                          const void *data,
+                                          size_t element_bytes,
+                                          size_t capacity,
+                                          const int64_t *count,
+                                          int32_t peer,
+                                          int32_t tag);
+
+// Adds a receive of a counted send. The exchange writes `*count`, and leaves the elements past it as they were.
+// From `GPUWIRE_NO_PEER` it writes a count of 0, unless `count` is null.
+gpuwire_status gpuwire_group_recv_counted(struct gpuwire_group *group,
+                                          void *data,
+                                          size_t element_bytes,
+                                          size_t capacity,
+                                          int64_t *count,
+                                          int32_t peer,
+                                          int32_t tag);
+
+// Adds a send of `count` elements of an array of `length`, as for the halo of an unstructured mesh.
+//
+// `indices` is in host memory, counts from 0, and is checked and copied. The elements travel in its order, and the
+// receive may have any layout with as many bytes, but not a count.
+gpuwire_status gpuwire_group_send_indexed(struct gpuwire_group *group,
+                                          const void *data,
+                                          size_t element_bytes,
+                                          size_t length,
+                                          const int64_t *indices,
+                                          size_t count,
+                                          int32_t peer,
+                                          int32_t tag);
+
+// Adds a receive into elements that are given as for `gpuwire_group_send_indexed`. No index may repeat.
+gpuwire_status gpuwire_group_recv_indexed(struct gpuwire_group *group,
+                                          void *data,
+                                          size_t element_bytes,
+                                          size_t length,
+                                          const int64_t *indices,
+                                          size_t count,
+                                          int32_t peer,
+                                          int32_t tag);
+
+// Adds a receive that combines what arrives into `data[indices[i]]`, as in finite-element assembly.
+//
+// Indices may repeat, within and between such messages. The elements may be sent too: sends read the values from
+// before the exchange. Contributions apply in order of peer, then tag, then message as added, then position. So the
+// bits are the same on every run and transport.
+gpuwire_status gpuwire_group_accumulate_indexed(struct gpuwire_group *group,
+                                                void *data,
+                                                int32_t type,
+                                                int32_t op,
+                                                size_t length,
+                                                const int64_t *indices,
+                                                size_t count,
+                                                int32_t peer,
+                                                int32_t tag);
 
 // Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
 //
@@ -405,9 +467,104 @@ gpuwire_status gpuwire_allreduce_host(struct gpuwire_comm *comm,
                                       int32_t type,
                                       int32_t op);
 
+// As MPI_MINLOC and MPI_MAXLOC: replaces `*value` and `*location` with those of the rank that has the least or the
+// greatest value. Collective.
+//
+// `op` is `GPUWIRE_MIN` or `GPUWIRE_MAX`. A tie goes to the lowest location, and -0 ties with +0. A NaN wins. It
+// returns when it and all earlier posts are done. If the communicator fails or has failed, `*value` becomes NaN.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_allreduce_location_host(struct gpuwire_comm *comm,
+                                               double *value,
+                                               int64_t *location,
+                                               int32_t op);
+
+// Sums every element of every rank exactly, and rounds once to the nearest double, in stream order. Collective.
+//
+// So the bits depend neither on how the elements are shared out nor on the transport. `in` and `sum` are in the
+// transport's memory. `type` is `GPUWIRE_FLOAT32` or `GPUWIRE_FLOAT64`. `count` may differ by rank, up to 2^40.
+// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_sum_exact(struct gpuwire_comm *comm,
+                                 const void *in,
+                                 size_t count,
+                                 int32_t type,
+                                 double *sum,
+                                 void *stream);
+
+// Like `gpuwire_sum_exact`, for host memory on any transport. It returns when it and all earlier posts are done, and
+// its timeout starts once this rank has added its own elements. After a failure or `GPUWIRE_ERR_BUSY`, `*sum` is NaN.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_sum_exact_host(struct gpuwire_comm *comm,
+                                      const void *in,
+                                      size_t count,
+                                      int32_t type,
+                                      double *sum);
+
 // Returns when every rank has called it and finished its earlier posts. Collective.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_barrier(struct gpuwire_comm *comm);
+
+// Copies `bytes` bytes of the transport's memory from `root` to all other ranks, in stream order. Collective.
+//
+// `gpuwire_wait_stream` completes it. The root's `data` is only read. As with every collective, it finishes on no rank
+// before all have made the same call.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_broadcast(struct gpuwire_comm *comm,
+                                 void *data,
+                                 size_t bytes,
+                                 int32_t root,
+                                 void *stream);
+
+// Like `gpuwire_broadcast`, for host memory on any transport. It returns when it and all earlier posts are done.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_broadcast_host(struct gpuwire_comm *comm,
+                                      void *data,
+                                      size_t bytes,
+                                      int32_t root);
+
+// Gives every rank the `bytes` bytes of each rank's `in`, in the transport's memory and in stream order. Collective.
+//
+// `out` has a part for each rank, in rank order. `in` is this rank's own part of `out`, or lies apart from it.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_allgather(struct gpuwire_comm *comm,
+                                 const void *in,
+                                 void *out,
+                                 size_t bytes,
+                                 void *stream);
+
+// Like `gpuwire_allgather`, for host memory on any transport. It returns when it and all earlier posts are done.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_allgather_host(struct gpuwire_comm *comm,
+                                      const void *in,
+                                      void *out,
+                                      size_t bytes);
+
+// Sends part r of `in` to rank r, and receives part r of `out` from it, in the transport's memory and in stream order.
+// Collective.
+//
+// Each part has `bytes` bytes, and `in` and `out` lie apart. For parts of unequal size, use a group.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_alltoall(struct gpuwire_comm *comm,
+                                const void *in,
+                                void *out,
+                                size_t bytes,
+                                void *stream);
+
+// Like `gpuwire_alltoall`, for host memory on any transport. It returns when it and all earlier posts are done.
+//
+GPUWIRE_MUST_USE
+gpuwire_status gpuwire_alltoall_host(struct gpuwire_comm *comm,
+                                     const void *in,
+                                     void *out,
+                                     size_t bytes);
 
 // Kills the communicator on every rank, and returns at once. Any thread. Idempotent.
 //

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// In the order in which the header lists them.
-const SOURCES: [&str; 7] = ["constants", "mpi_table", "communicator", "group", "reduction", "failure", "reports"];
+const SOURCES: [&str; 9] =
+    ["constants", "mpi_table", "communicator", "group", "irregular", "reduction", "distribution", "failure", "reports"];
 
 fn generate(root: &Path) -> String {
     let config = cbindgen::Config::from_file(root.join("cbindgen.toml")).unwrap();

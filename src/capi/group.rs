@@ -5,12 +5,18 @@ use super::guard::{array, communicator, group_of, guard, output, take};
 use super::handles::{gpuwire_comm, gpuwire_group};
 use crate::error::{Error, Result};
 use crate::gpu::Stream;
-use crate::model::{Buffer, Direction, Layout};
+use crate::model::{Buffer, Detail, Direction, Layout, Permission};
 use std::ffi::c_void;
 use std::ptr;
 
 pub(super) fn stream_of(stream: *mut c_void) -> Stream {
     Stream(stream.expose_provenance())
+}
+
+/// The caller's memory, for a message in this direction.
+pub(super) unsafe fn buffer(layout: Layout, direction: Direction) -> Buffer {
+    // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
+    unsafe { Buffer::new(layout, if direction == Direction::Send { Permission::Read } else { Permission::Write }) }
 }
 
 unsafe fn buffer_of(
@@ -20,7 +26,7 @@ unsafe fn buffer_of(
     dims: i32,
     extents: *const i64,
     strides: *const i64,
-) -> Result<Buffer> {
+) -> Result<(Buffer, Option<Detail<Buffer>>)> {
     if !(0..=GPUWIRE_MAX_DIMS).contains(&dims) {
         return Err(Error::argument(format!("dims is {dims}; it must be from 0 to {GPUWIRE_MAX_DIMS}")));
     }
@@ -28,8 +34,8 @@ unsafe fn buffer_of(
     let (extents, strides) =
         unsafe { (array(extents, dims as usize, "extents")?, array(strides, dims as usize, "strides")?) };
     let layout = Layout::new(data.expose_provenance() as u64, element_bytes as u64, extents, strides)?;
-    // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
-    Ok(unsafe { Buffer::new(layout, direction == Direction::Receive) })
+    // SAFETY: the header's contract.
+    Ok((unsafe { buffer(layout, direction) }, None))
 }
 
 /// Creates an empty group. It may outlive its communicator, but can then only be cleared and destroyed.
@@ -166,7 +172,7 @@ pub unsafe extern "C" fn gpuwire_group_destroy(group: *mut *mut gpuwire_group) -
 /// Begins the exchange after the stream's earlier work. Its later work may run alongside.
 ///
 /// Per direction, the k-th group that one rank posts to another matches the k-th that the other posts from it.
-/// A communicator's groups and reductions run in posting order, whatever their streams, so put all the sends and
+/// A communicator's groups and collectives run in posting order, whatever their streams, so put all the sends and
 /// receives of one exchange in one group. A post takes a snapshot: the group may be changed or posted again at once.
 ///
 /// Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
@@ -222,7 +228,7 @@ pub unsafe extern "C" fn gpuwire_test(group: *mut gpuwire_group, done: *mut i32)
     })
 }
 
-/// A bounded cudaStreamSynchronize that also vouches for every exchange and reduction that has completed.
+/// A bounded cudaStreamSynchronize that also vouches for every exchange and collective that has completed.
 /// For host memory it waits for all that has been posted.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE

@@ -6,11 +6,14 @@
 
 mod communicator;
 mod constants;
+mod distribution;
 mod failure;
 mod group;
 mod guard;
 mod handles;
+mod irregular;
 mod last_error;
 mod mpi_table;
+mod operands;
 mod reduction;
 mod reports;

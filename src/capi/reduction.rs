@@ -1,49 +1,28 @@
 //! Reductions and the barrier.
 
-use super::constants::*;
-use super::group::stream_of;
+use super::constants::gpuwire_status;
 use super::guard::{communicator, guard};
 use super::handles::gpuwire_comm;
+use super::operands::{element_of, in_stream_order, on_host, operator_of};
 use crate::error::{Error, Result};
-use crate::model::{Buffer, Element, Operator, Reduction};
+use crate::model::{Collective, Element, Operator, Reduction};
 use std::ffi::c_void;
 
-// The Fortran module's values for the same names, which a program in two languages passes on to C.
-const FORTRAN_SUM: i32 = 1_000_001;
-const FORTRAN_MIN: i32 = 1_000_002;
-const FORTRAN_MAX: i32 = 1_000_003;
+fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Collective> {
+    Ok(Collective::Reduction(Reduction {
+        count: count as u64,
+        element: element_of(element)?,
+        operator: operator_of(operator)?,
+    }))
+}
 
-fn reduction_of(count: usize, element: i32, operator: i32) -> Result<Reduction> {
-    let element = match element {
-        GPUWIRE_INT32 => Element::Int32,
-        GPUWIRE_INT64 => Element::Int64,
-        GPUWIRE_UINT64 => Element::Uint64,
-        GPUWIRE_FLOAT32 => Element::Float32,
-        GPUWIRE_FLOAT64 => Element::Float64,
-        other => {
-            return Err(Error::argument(format!(
-                "type is {other}; it must be GPUWIRE_INT32, _INT64, _UINT64, _FLOAT32 or _FLOAT64"
-            )));
+fn exact_sum_of(count: usize, element: i32) -> Result<Collective> {
+    match element_of(element) {
+        Ok(element @ (Element::Float32 | Element::Float64)) => {
+            Ok(Collective::ExactSum { count: count as u64, element })
         }
-    };
-    let operator = match operator {
-        GPUWIRE_SUM | FORTRAN_SUM => Operator::Sum,
-        GPUWIRE_MIN | FORTRAN_MIN => Operator::Min,
-        GPUWIRE_MAX | FORTRAN_MAX => Operator::Max,
-        other => return Err(Error::argument(format!("op is {other}; it must be GPUWIRE_SUM, _MIN or _MAX"))),
-    };
-    Ok(Reduction { count: count as u64, element, operator })
-}
-
-fn addresses(input: *const c_void, output: *mut c_void) -> [u64; 2] {
-    [input.expose_provenance(), output.expose_provenance()].map(|address| address as u64)
-}
-
-unsafe fn operands_of(reduction: Reduction, input: *const c_void, output: *mut c_void) -> Result<[Buffer; 2]> {
-    let [input, output] = addresses(input, output);
-    let [input, output] = reduction.layouts(input, output)?;
-    // SAFETY: the header's contract: a posted buffer stays allocated until it is done.
-    Ok(unsafe { [Buffer::new(input, false), Buffer::new(output, true)] })
+        _ => Err(Error::argument(format!("type is {element}; it must be GPUWIRE_FLOAT32 or _FLOAT64"))),
+    }
 }
 
 /// Reduces `count` elements of the transport's memory over all ranks, in stream order. Collective.
@@ -63,12 +42,9 @@ pub unsafe extern "C" fn gpuwire_allreduce(
     op: i32,
     stream: *mut c_void,
 ) -> gpuwire_status {
-    guard("gpuwire_allreduce", || {
-        // SAFETY: the header's contract.
-        unsafe {
-            let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
-            comm.allreduce(reduction, addresses(r#in, out), || operands_of(reduction, r#in, out), stream_of(stream))
-        }
+    // SAFETY: the header's contract.
+    guard("gpuwire_allreduce", || unsafe {
+        in_stream_order(communicator(comm)?, reduction_of(count, r#type, op)?, r#in, out, stream)
     })
 }
 
@@ -87,12 +63,71 @@ pub unsafe extern "C" fn gpuwire_allreduce_host(
     r#type: i32,
     op: i32,
 ) -> gpuwire_status {
-    guard("gpuwire_allreduce_host", || {
+    // SAFETY: the header's contract.
+    guard("gpuwire_allreduce_host", || unsafe {
+        on_host(communicator(comm)?, reduction_of(count, r#type, op)?, r#in, out)
+    })
+}
+
+/// As MPI_MINLOC and MPI_MAXLOC: replaces `*value` and `*location` with those of the rank that has the least or the
+/// greatest value. Collective.
+///
+/// `op` is `GPUWIRE_MIN` or `GPUWIRE_MAX`. A tie goes to the lowest location, and -0 ties with +0. A NaN wins. It
+/// returns when it and all earlier posts are done. If the communicator fails or has failed, `*value` becomes NaN.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_allreduce_location_host(
+    comm: *mut gpuwire_comm,
+    value: *mut f64,
+    location: *mut i64,
+    op: i32,
+) -> gpuwire_status {
+    guard("gpuwire_allreduce_location_host", || {
+        let operator = operator_of(op).ok().filter(|&operator| operator != Operator::Sum);
+        let operator = operator.ok_or_else(|| Error::argument(format!("op is {op}; it must be GPUWIRE_MIN or _MAX")));
         // SAFETY: the header's contract.
-        unsafe {
-            let (comm, reduction) = (communicator(comm)?, reduction_of(count, r#type, op)?);
-            comm.allreduce_host(reduction, addresses(r#in, out), || operands_of(reduction, r#in, out))
-        }
+        unsafe { on_host(communicator(comm)?, Collective::Location(operator?), value.cast(), location.cast()) }
+    })
+}
+
+/// Sums every element of every rank exactly, and rounds once to the nearest double, in stream order. Collective.
+///
+/// So the bits depend neither on how the elements are shared out nor on the transport. `in` and `sum` are in the
+/// transport's memory. `type` is `GPUWIRE_FLOAT32` or `GPUWIRE_FLOAT64`. `count` may differ by rank, up to 2^40.
+/// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_sum_exact(
+    comm: *mut gpuwire_comm,
+    r#in: *const c_void,
+    count: usize,
+    r#type: i32,
+    sum: *mut f64,
+    stream: *mut c_void,
+) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_sum_exact", || unsafe {
+        in_stream_order(communicator(comm)?, exact_sum_of(count, r#type)?, r#in, sum.cast(), stream)
+    })
+}
+
+/// Like `gpuwire_sum_exact`, for host memory on any transport. It returns when it and all earlier posts are done, and
+/// its timeout starts once this rank has added its own elements. After a failure or `GPUWIRE_ERR_BUSY`, `*sum` is NaN.
+///
+/// cbindgen:prefix=GPUWIRE_MUST_USE
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_sum_exact_host(
+    comm: *mut gpuwire_comm,
+    r#in: *const c_void,
+    count: usize,
+    r#type: i32,
+    sum: *mut f64,
+) -> gpuwire_status {
+    // SAFETY: the header's contract.
+    guard("gpuwire_sum_exact_host", || unsafe {
+        on_host(communicator(comm)?, exact_sum_of(count, r#type)?, r#in, sum.cast())
     })
 }
 

@@ -7,7 +7,7 @@ use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, StreamOrder};
 use crate::gpu::Stream;
-use crate::model::{Buffer, Direction, Message, Name, Origin};
+use crate::model::{Buffer, Detail, Direction, Message, Name, Origin};
 use crate::route::device::ValidStream;
 use crate::timing::PLANNING_PER_MESSAGE;
 use std::sync::Arc;
@@ -58,14 +58,14 @@ impl GroupContents {
     }
 
     fn is_large(&self) -> bool {
-        self.messages.count() > MAX_MESSAGES_PLANNED_AT_ONCE
+        self.messages.planning_cost() > MAX_MESSAGES_PLANNED_AT_ONCE
     }
 
     fn add(
         &mut self,
         executor: &Executor,
         peer: Result<Option<Rank>>,
-        message: impl FnOnce(Rank) -> Result<Message<Buffer>>,
+        message: impl FnOnce(Rank) -> Result<(Message<Buffer>, Option<Detail<Buffer>>)>,
     ) -> Result<()> {
         if self.is_committed() {
             return Err(Error::argument("the group is committed; clear it before adding messages"));
@@ -73,7 +73,8 @@ impl GroupContents {
         let Some(peer) = peer? else { return Ok(()) };
         let messages = Arc::get_mut(&mut self.messages)
             .ok_or_else(|| Error::new(Code::Busy, "the group is still being planned for its last post or commit"))?;
-        messages.add(&executor.backends, message(peer)?)?;
+        let (message, detail) = message(peer)?;
+        messages.add(&executor.backends, message, detail)?;
         (self.preparation, self.label.has_grown) = (Preparation::None, self.has_posted);
         Ok(())
     }
@@ -121,7 +122,7 @@ impl GroupContents {
             self.check_allocations(executor)?;
             self.preparation = if self.is_large() {
                 // The peers are busy with as many messages, which must not count as keeping this rank waiting.
-                let allowance = PLANNING_PER_MESSAGE * self.messages.count() as u32;
+                let allowance = PLANNING_PER_MESSAGE * u32::try_from(self.messages.planning_cost()).unwrap_or(u32::MAX);
                 let (messages, label) = (self.messages.clone(), self.label.clone());
                 Preparation::Committing(executor.plan_in_background(move |backends| {
                     backends.commit(&messages, &label, || backends.monitor.timeout().deadline() + allowance)
@@ -148,19 +149,31 @@ impl Group {
         })
     }
 
-    /// `buffer` is only asked for if there is a peer: a message to nobody may have any pointer.
+    /// `contents` is only asked for if there is a peer: a message to nobody may have any pointer.
     pub fn add(
         &self,
         direction: Direction,
-        buffer: impl FnOnce() -> Result<Buffer>,
+        contents: impl FnOnce() -> Result<(Buffer, Option<Detail<Buffer>>)>,
         peer: i32,
         tag: i32,
     ) -> Result<()> {
         self.shared.call(|state| {
-            let peer = state.peer(peer);
-            let contents = &mut state.groups[self.slot];
-            let message = |peer| buffer().map(|memory| Message { memory, direction, peer, tag });
-            contents.add(&state.executor, peer, message).map_err(|error| contents.name_in(error))
+            let (peer, group) = (state.peer(peer), &mut state.groups[self.slot]);
+            let message = |peer| contents().map(|(memory, detail)| (Message { memory, direction, peer, tag }, detail));
+            group.add(&state.executor, peer, message).map_err(|error| group.name_in(error))
+        })
+    }
+
+    /// If `peer` is no peer, has each post set `count` to 0.
+    pub fn clear_count_if_no_peer(&self, peer: i32, count: impl FnOnce() -> Result<Buffer>) -> Result<()> {
+        self.shared.call(|state| {
+            let rank = state.executor.monitor().topology.rank;
+            let (own, group) =
+                (state.peer(peer).map(|peer| peer.is_none().then_some(rank)), &mut state.groups[self.slot]);
+            let message = |peer| {
+                Ok((Message { memory: count()?, direction: Direction::Receive, peer, tag: 0 }, Some(Detail::NoSender)))
+            };
+            group.add(&state.executor, own, message).map_err(|error| group.name_in(error))
         })
     }
 

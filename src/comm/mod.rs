@@ -5,6 +5,7 @@ mod bootstrap;
 mod collectives;
 mod communicator;
 mod group;
+mod host_collectives;
 mod settings;
 mod state;
 

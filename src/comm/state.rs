@@ -1,15 +1,20 @@
 //! What the one thread that uses a communicator works on. Its groups share it, and may outlive the communicator.
 
 use crate::Rank;
+use crate::clock::Time;
 use crate::error::{Error, Result, catching};
-use crate::exec::{Executor, Messages, Plan};
-use crate::model::{GroupLabel, MemoryKind, Purpose, Reduction};
+use crate::exec::{Executor, Messages, Operands, Plan};
+use crate::model::{Collective, GroupLabel, MemoryKind, Purpose};
+use crate::os::bytes::HeapBytes;
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub const NO_PEER: i32 = -32768;
+
+/// A time loop repeats the same few collectives, which are then planned only once.
+const REMEMBERED_COLLECTIVES: usize = 16;
 
 /// How far a group's messages have been made ready to post. Only a large group is ever left between two steps.
 #[derive(Default)]
@@ -36,7 +41,7 @@ pub struct GroupContents {
     pub has_posted: bool,
 }
 
-pub type ReductionKey = (Reduction, Purpose, (MemoryKind, [u64; 2]));
+pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
 
 pub struct CallState {
     pub executor: Executor,
@@ -44,12 +49,33 @@ pub struct CallState {
     pub groups: Vec<GroupContents>,
     pub free_groups: Vec<usize>,
     /// The most recently used is last.
-    pub reductions: Vec<(ReductionKey, Plan)>,
-    /// Beside NCCL: some rank has made a reduction in host memory where it could not call MPI.
+    pub collectives: Vec<(CollectiveKey, Plan)>,
+    /// What a blocking call reduces in place of its operands. It keeps its address, so that the plan is found again.
+    pub own_operand: Option<HeapBytes>,
+    /// Beside NCCL: some rank has made a collective in host memory where it could not call MPI.
     pub has_lost_mpi: bool,
 }
 
 impl CallState {
+    pub fn plan_collective(
+        &mut self,
+        call: Collective,
+        operands: &Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<(&mut Executor, &Plan)> {
+        let key = (call, purpose, operands.key());
+        match self.collectives.iter().rposition(|(known, _)| *known == key) {
+            Some(index) => self.collectives[index..].rotate_left(1),
+            None => {
+                self.collectives
+                    .push((key, self.executor.backends.plan_collective(call, *operands, purpose, deadline)?));
+                self.collectives.drain(..self.collectives.len().saturating_sub(REMEMBERED_COLLECTIVES));
+            }
+        }
+        Ok((&mut self.executor, &self.collectives[self.collectives.len() - 1].1))
+    }
+
     /// `None` for no peer.
     pub fn peer(&self, peer: i32) -> Result<Option<Rank>> {
         let size = self.executor.monitor().topology.size();
@@ -77,7 +103,8 @@ impl Shared {
             null_peer,
             groups: Vec::new(),
             free_groups: Vec::new(),
-            reductions: Vec::new(),
+            collectives: Vec::new(),
+            own_operand: None,
             has_lost_mpi: false,
         };
         Shared { state: Arc::new(Mutex::new(Some(state))), created_in: Generation::current() }

@@ -13,9 +13,9 @@ use crate::os::segment::SharedRange;
 use crate::route::device::Device;
 use crate::route::direct::{self, Direct};
 use crate::route::mpi::{MpiRoute, Staging};
-use crate::route::nccl::{NcclReducer, NcclRoute, NcclSplit};
+use crate::route::nccl::{NcclCollectives, NcclRoute, NcclSplit};
 use crate::route::shm::{self, Shm};
-use crate::route::{AddressExchange, Reducer, RouteKind, Routes, Routing};
+use crate::route::{AddressExchange, OwnCollectives, RouteKind, Routes, Routing};
 use crate::timing::{MPI_RELEASE_PATIENCE, MPI_SILENCE, NCCL_THREAD_LINGER};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -115,7 +115,8 @@ impl Backends {
             let host = backends.host.clone();
             let (queue, found) = Device::open(context, monitor, threads, deadline, move |device| {
                 let mut routes = Routes::new(topology.clone(), routing, MemoryKind::Device);
-                let (mut exchanges, mut reducer): (AddressExchanges, Option<Arc<dyn Reducer>>) = (Vec::new(), None);
+                let (mut exchanges, mut own_collectives): (AddressExchanges, Option<Arc<dyn OwnCollectives>>) =
+                    (Vec::new(), None);
                 if routing.uses(MemoryKind::Device, RouteKind::Direct) {
                     let route = Arc::new(Direct::new(&device, &shared)?);
                     routes.all.push((RouteKind::Direct, route.clone()));
@@ -126,12 +127,12 @@ impl Backends {
                 }
                 if let Some((library, worker)) = nccl {
                     let route = Arc::new(NcclRoute::new(&device, library, features, worker));
-                    reducer = Some(Arc::new(NcclReducer::new(&route)?));
+                    own_collectives = Some(Arc::new(NcclCollectives::new(&route)?));
                     routes.all.push((RouteKind::Nccl, route.clone()));
                     exchanges.push(route.clone());
                     exchanges.extend(NcclSplit::new(&route).map(|split| Arc::new(split) as _));
                 }
-                Ok((Arc::new(DeviceQueue::new(device, routes, reducer, host)?), exchanges))
+                Ok((Arc::new(DeviceQueue::new(device, routes, own_collectives, host)?), exchanges))
             })?;
             (backends.device, exchanges) = (Some(queue), found);
         }
@@ -162,7 +163,7 @@ impl Backends {
 
     /// The GPU of a route that reduces by itself, and connects for that on first use.
     pub fn reducing_device(&self) -> Option<Arc<Device>> {
-        self.device.as_ref().filter(|queue| queue.reducer.is_some()).map(|queue| queue.device.clone())
+        self.device.as_ref().filter(|queue| queue.own_collectives.is_some()).map(|queue| queue.device.clone())
     }
 
     /// Moves what it can without waiting.

@@ -50,7 +50,7 @@ impl Executor {
         held.iter().try_for_each(|(queue, stream)| queue.wait_stream(*stream, deadline))?;
 
         let number = self.submit(plan, origin, order.stream().map_or(order, StreamOrder::After), times)?;
-        // The caller may next wait for its stream, where nothing would move MPI. A reduction has several steps.
+        // The caller may next wait for its stream, where nothing would move MPI. A collective has several steps.
         let joined = held.filter(|_| matches!(order, StreamOrder::Within(_)));
         let moved = if joined.is_some() || plan.operation.purpose.is_collective() {
             self.drive_if_needed(number, Some(number), deadline)
@@ -73,11 +73,11 @@ impl Executor {
         }
     }
 
-    /// Posts a reduction in host memory and waits for it, on a transport that may be used where MPI may not.
+    /// Posts a collective in host memory and waits for it, on a transport that may be used where MPI may not.
     ///
     /// A rank that cannot call MPI tells all others, none of which can finish without it. Every rank then gets `false`,
     /// with the output spoilt, and none may use host memory's routes again.
-    pub fn try_to_reduce(&mut self, plan: &Plan, origin: Origin, deadline: Time) -> Result<bool> {
+    pub fn try_on_host(&mut self, plan: &Plan, origin: Origin, deadline: Time) -> Result<bool> {
         let needs_mpi = plan.work.on_host().is_some_and(|work| work.needs_mpi);
         let (reservation, collective) = (needs_mpi.then(|| self.reserve_mpi()), self.monitor().next_collective());
         let is_refused = matches!(reservation, Some(Err(_)));
@@ -94,10 +94,10 @@ impl Executor {
             .host_queue()
             .drive(Some(number), deadline, || Ok(is_done() || monitor.is_without_mpi(collective)));
         self.confirm("wait", times, waited).map_err(|error| monitor.fail(error))?;
-        let is_reduced = is_done() && !is_refused;
-        if !is_reduced {
+        let is_finished = is_done() && !is_refused;
+        if !is_finished {
             self.backends.host_queue().abandon();
         }
-        Ok(is_reduced)
+        Ok(is_finished)
     }
 }

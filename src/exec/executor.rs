@@ -28,7 +28,7 @@ pub struct CallTimes {
 impl Backends {
     /// Checks with the peers that their groups match, and plans. `deadline` is asked at the start of each step that waits.
     pub fn commit(&self, messages: &Messages, group: &GroupLabel, deadline: impl Fn() -> Time) -> Result<Plan> {
-        let sorted = self.sort_for_commit(messages)?;
+        let sorted = self.sort_for_commit(messages, deadline())?;
         self.monitor.enter(&sorted.operation, Origin::Group(group), deadline())?;
         self.plan_commit(sorted, deadline())
     }
@@ -111,7 +111,10 @@ impl Executor {
     #[inline]
     pub fn send_ahead(&self, plan: &Plan) -> bool {
         let Work::Host(work) = &plan.work else { return false };
-        let may_go = self.backends.device.is_none() && !work.needs_mpi && Arc::strong_count(&self.planners) == 1;
+        let may_go = self.backends.device.is_none()
+            && !work.needs_mpi
+            && !work.may_have_counts
+            && Arc::strong_count(&self.planners) == 1;
         may_go && !self.monitor().is_failing() && self.backends.host_queue().send_ahead(work)
     }
 

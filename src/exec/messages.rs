@@ -2,9 +2,9 @@
 
 use super::backends::Backends;
 use crate::Rank;
-use crate::error::{Error, Result, try_reserve};
+use crate::error::{Error, Result};
 use crate::hash::IntegerMap;
-use crate::model::{Buffer, DeviceBuffer, Direction, Memory, MemoryKind, Message};
+use crate::model::{Buffer, Detail, DeviceBuffer, Direction, Memory, MemoryKind, Message, MessageList};
 use crate::route::device::validate_host_memory;
 use std::collections::BTreeSet;
 
@@ -12,15 +12,18 @@ const MAX_MESSAGES: usize = 1 << 22;
 /// 4 PiB, so that no sum of sizes overflows.
 const MAX_GROUP_BYTES: u64 = 1 << 52;
 
+const INDICES_PLANNED_LIKE_A_MESSAGE: usize = 8;
+
 pub(super) const SELECT_A_GPU: &str = "but this communicator moves host memory; to use a GPU, \
                                        call cudaSetDevice before gpuwire_create, or set device_plus_one";
 
 /// Only the list for the transport's kind of memory is used.
 #[derive(Default)]
 pub struct Messages {
-    pub(super) on_host: Vec<Message<Buffer>>,
-    pub(super) on_device: Vec<Message<DeviceBuffer>>,
+    pub(super) on_host: MessageList<Buffer>,
+    pub(super) on_device: MessageList<DeviceBuffer>,
     bytes: u64,
+    indices: usize,
     /// An address in each allocation that the driver knows, by the allocation's id.
     allocations: IntegerMap<u64, u64>,
     last_id: u64,
@@ -31,13 +34,18 @@ impl Messages {
     pub(super) fn empty_both_ways(backends: &Backends, peers: BTreeSet<Rank>) -> Result<Messages> {
         let mut messages = Messages::default();
         for (peer, direction) in peers.into_iter().flat_map(|peer| Direction::BOTH.map(|direction| (peer, direction))) {
-            messages.add(backends, Message { memory: Buffer::default(), direction, peer, tag: 0 })?;
+            messages.add(backends, Message { memory: Buffer::default(), direction, peer, tag: 0 }, None)?;
         }
         Ok(messages)
     }
 
     pub fn count(&self) -> usize {
-        self.on_host.len() + self.on_device.len()
+        self.on_host.all.len() + self.on_device.all.len()
+    }
+
+    /// The number of plain messages that would take as long to plan.
+    pub fn planning_cost(&self) -> usize {
+        self.count() + self.indices / INDICES_PLANNED_LIKE_A_MESSAGE
     }
 
     /// It keeps its capacity, for a group that is rebuilt at every step.
@@ -45,39 +53,47 @@ impl Messages {
         self.on_host.clear();
         self.on_device.clear();
         self.allocations.clear();
-        (self.bytes, self.last_id) = (0, 0);
+        (self.bytes, self.indices, self.last_id) = (0, 0, 0);
     }
 
-    pub fn add(&mut self, backends: &Backends, message: Message<Buffer>) -> Result<()> {
-        let bytes = self.bytes + message.memory.bytes();
+    pub fn add(&mut self, backends: &Backends, message: Message<Buffer>, detail: Option<Detail<Buffer>>) -> Result<()> {
+        let list = detail.as_ref().and_then(Detail::list);
+        let bytes = self.bytes.saturating_add(list.map_or(message.memory.bytes(), |list| list.bytes()));
+        let indices = self.indices + list.map_or(0, |list| list.offsets.len());
         if self.count() == MAX_MESSAGES || bytes > MAX_GROUP_BYTES {
             return Err(Error::argument(format!("a group holds at most {MAX_MESSAGES} messages and 4 PiB")));
         }
         match backends.routing.memory {
             MemoryKind::Host => {
                 validate_host_memory(message.memory.layout(), SELECT_A_GPU)?;
-                try_reserve(&mut self.on_host, 1)?;
-                self.on_host.push(message);
+                if let Some(Detail::Counted { count, .. }) = &detail {
+                    validate_host_memory(count.layout(), SELECT_A_GPU).map_err(|error| error.within("`count`"))?;
+                }
+                self.on_host.push(message, detail)?;
             }
-            MemoryKind::Device => self.add_on_device(backends, message)?,
+            MemoryKind::Device => self.add_on_device(backends, &message, detail.as_ref())?,
         }
-        self.bytes = bytes;
+        (self.bytes, self.indices) = (bytes, indices);
         Ok(())
     }
 
-    fn add_on_device(
+    fn add_on_device<M: Memory>(
         &mut self,
         backends: &Backends,
-        Message { memory, direction, peer, tag }: Message<impl Memory>,
+        message: &Message<M>,
+        detail: Option<&Detail<M>>,
     ) -> Result<()> {
-        try_reserve(&mut self.on_device, 1)?;
-        let memory = backends.device_queue().device.validate(*memory.layout(), |address, id| {
-            if id != 0 && std::mem::replace(&mut self.last_id, id) != id {
-                self.allocations.insert(id, address);
-            }
-        })?;
-        self.on_device.push(Message { memory, direction, peer, tag });
-        Ok(())
+        let mut validate = |memory: &M| {
+            backends.device_queue().device.validate(*memory.layout(), |address, id| {
+                if id != 0 && std::mem::replace(&mut self.last_id, id) != id {
+                    self.allocations.insert(id, address);
+                }
+            })
+        };
+        let (memory, &Message { direction, peer, tag, .. }) = (validate(&message.memory)?, message);
+        let detail =
+            detail.map(|detail| detail.converted(validate)).transpose().map_err(|error| error.within("`count`"))?;
+        self.on_device.push(Message { memory, direction, peer, tag }, detail)
     }
 
     /// An address whose allocation has been freed since its message was added. Another may have taken its place.
@@ -95,7 +111,10 @@ impl Messages {
 
     /// The same messages, in whatever memory is at their addresses now.
     pub fn validated_again(&self, backends: &Backends) -> Result<Messages> {
-        let mut again = Messages { bytes: self.bytes, ..Messages::default() };
-        self.on_device.iter().try_for_each(|&message| again.add_on_device(backends, message)).map(|()| again)
+        let mut again = Messages { bytes: self.bytes, indices: self.indices, ..Messages::default() };
+        self.on_device
+            .iter()
+            .try_for_each(|(message, detail)| again.add_on_device(backends, message, detail))
+            .map(|()| again)
     }
 }

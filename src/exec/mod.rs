@@ -3,17 +3,21 @@
 
 mod backends;
 mod callers_mpi;
+mod collective_planning;
 mod device;
 mod executor;
 mod host;
 mod messages;
+mod placement;
 mod planning;
 mod trace;
 mod trace_file;
 
 pub use backends::{Backends, Holder, Libraries, SharedLayout};
+pub use collective_planning::Operands;
 pub use device::StreamOrder;
 pub use executor::Executor;
 pub use messages::Messages;
-pub use planning::{Operands, Plan};
+pub use placement::own_memory;
+pub use planning::Plan;
 pub use trace::Trace;

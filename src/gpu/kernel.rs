@@ -5,6 +5,7 @@ use super::driver::call;
 use super::memory::Plain;
 use super::stream::Stream;
 use crate::error::Result;
+use crate::model::exact_sum;
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use std::ffi::{CStr, c_void};
 use std::ptr;
@@ -28,8 +29,17 @@ pub const BEYOND_GPU: u32 = 4;
 /// Bits of an alarm that hold the label; the operation's number is above them.
 pub const LABEL_BITS: u32 = 24;
 
-/// The device's `Counters` in words: its own, then each signal's three addresses and count.
-pub const COUNTER_WORDS: usize = first_word_of_signal(SIGNALS);
+/// In a label, above any rank: the alarm is about this rank's own count.
+pub const SENDS_BAD_COUNT: u32 = 1 << (LABEL_BITS - 1);
+
+/// The device's `Counters` in words: its own, then each signal's three addresses and count, then the wide sum.
+pub const COUNTER_WORDS: usize = WIDE_SUM_WORD + exact_sum::WORDS;
+pub const WIDE_SUM_WORD: usize = first_word_of_signal(SIGNALS);
+
+/// With more, the words of the wide sum could overflow.
+const MAX_SUMMING_BLOCKS: u64 = 1024;
+/// A block's fixed costs are those of about so many elements for each thread.
+const SUMMED_PER_THREAD: u64 = 16;
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
     3 + 4 * signal
@@ -44,6 +54,9 @@ pub enum CopyKind {
     Combine,
     Stamp,
     Expect,
+    Counted,
+    Accumulate,
+    Round,
 }
 
 #[repr(C)]
@@ -52,6 +65,7 @@ pub struct Side {
     pub address: u64,
     pub skip: u64,
     pub run: u64,
+    pub list: u64,
     pub dims: u32,
     pub channel: u32,
     pub extents: [u64; 7],
@@ -77,7 +91,7 @@ pub struct CopyTask {
 
 // SAFETY: integers only, and the size below leaves no room for padding.
 unsafe impl Plain for CopyTask {}
-const _: () = assert!(size_of::<CopyTask>() == 2 * (32 + 112) + 40);
+const _: () = assert!(size_of::<CopyTask>() == 2 * (40 + 112) + 40);
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -104,12 +118,14 @@ pub enum Variant {
     Contiguous,
     OneStream,
     Anything,
+    /// With index lists or counts, or arithmetic at the end of an operation.
+    Irregular,
 }
 
-/// The launches round NCCL's reduction.
+/// The launches round NCCL's collective.
 #[derive(Clone, Copy)]
 pub enum Phase {
-    CopyIn = Variant::Anything as isize + 1,
+    CopyIn = Variant::Irregular as isize + 1,
     CheckWord,
     CopyOut,
 }
@@ -122,6 +138,7 @@ pub struct Arguments {
     pub words: u64,
     pub check_word: u64,
     pub is_beyond_gpu: u64,
+    pub rounded: u64,
 }
 
 // SAFETY: integers of one size.
@@ -141,23 +158,35 @@ pub struct ReductionJob {
     pub operator: u32,
 }
 
-/// By `Variant`, and then by `Phase`.
-const NAMES: [&CStr; 7] = [
+#[repr(C)]
+pub struct SumJob {
+    pub input: u64,
+    pub count: u64,
+    pub counters: u64,
+    pub element: u64,
+}
+
+/// By `Variant`, then by `Phase`, and last the one for a `SumJob`.
+const NAMES: [&CStr; 9] = [
     c"gpuwire_signal",
     c"gpuwire_contiguous",
     c"gpuwire_stream",
     c"gpuwire_anything",
+    c"gpuwire_irregular",
     c"gpuwire_copy_in",
     c"gpuwire_check_word",
     c"gpuwire_copy_out",
+    c"gpuwire_sum_exact",
 ];
 
 impl Variant {
     pub fn of(copies: &[CopyTask]) -> Variant {
         // It indexes with 32 bits, and steps past the end.
         let is_simple = |copy: &CopyTask| copy.from.dims + copy.to.dims == 0 && copy.bytes <= 1 << 31;
+        let is_irregular = |copy: &CopyTask| copy.from.list | copy.to.list != 0 || copy.kind == CopyKind::Round;
         match copies {
             [] => Variant::Nothing,
+            _ if copies.iter().any(is_irregular) => Variant::Irregular,
             [only] if only.kind == CopyKind::Stream => Variant::OneStream,
             _ if copies.iter().all(|copy| copy.kind != CopyKind::Stream && is_simple(copy)) => Variant::Contiguous,
             _ => Variant::Anything,
@@ -206,6 +235,16 @@ impl Kernel {
         self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], stream)
     }
 
+    /// The context must be current.
+    pub fn launch_sum(&self, job: &SumJob, stream: Stream) -> Result<()> {
+        let blocks = job.count.div_ceil(SUMMED_PER_THREAD * u64::from(THREADS)).min(MAX_SUMMING_BLOCKS) as u32;
+        if blocks == 0 {
+            Ok(())
+        } else {
+            self.start(NAMES.len() - 1, [blocks, THREADS], &[ptr::from_ref(job).cast()], stream)
+        }
+    }
+
     fn start(
         &self,
         function: usize,
@@ -214,7 +253,7 @@ impl Kernel {
         stream: Stream,
     ) -> Result<()> {
         let function = self.functions[function] as CUfunction;
-        // SAFETY: both callers pass parameters of the function's types, which the driver copies before returning.
+        // SAFETY: all callers pass parameters of the function's types, which the driver copies before returning.
         unsafe {
             let (parameters, extra) = (parameters.as_ptr().cast_mut().cast(), ptr::null_mut());
             call!(
@@ -241,6 +280,8 @@ mod tests {
         let sources = [
             include_str!("kernels/kernels.cu"),
             include_str!("kernels/copies.cuh"),
+            include_str!("kernels/exact_sum.cuh"),
+            include_str!("kernels/irregular.cuh"),
             include_str!("kernels/primitives.cuh"),
             include_str!("kernels/progress.cuh"),
             include_str!("kernels/reduction.cuh"),
@@ -258,5 +299,6 @@ mod tests {
         assert!(PTX.contains(&format!("gpuwire_anything_param_0[{}]", size_of::<Launch>())));
         assert!(PTX.contains(&format!("gpuwire_anything_param_1[{}]", size_of::<Inline>())));
         assert!(PTX.contains(&format!("gpuwire_copy_in_param_0[{}]", size_of::<ReductionJob>())));
+        assert!(PTX.contains(&format!("gpuwire_sum_exact_param_0[{}]", size_of::<SumJob>())));
     }
 }

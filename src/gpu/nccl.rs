@@ -92,6 +92,8 @@ function_table!(Functions {
     ncclSend(u64, usize, i32, i32, *mut c_void, CUstream);
     ncclRecv(u64, usize, i32, i32, *mut c_void, CUstream);
     ncclAllReduce(u64, u64, usize, i32, i32, *mut c_void, CUstream);
+    ncclBroadcast(u64, u64, usize, i32, i32, *mut c_void, CUstream);
+    ncclAllGather(u64, u64, usize, i32, *mut c_void, CUstream);
     ncclGetErrorString(i32) -> *const c_char;
     ncclGetLastError(*mut c_void) -> *const c_char;
 });
@@ -186,11 +188,13 @@ impl NcclFeatures {
 }
 
 /// One call in an NCCL group.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     Send { address: u64, bytes: u64, peer: Rank },
     Receive { address: u64, bytes: u64, peer: Rank },
     AllReduce { input: u64, output: u64, count: u64, element: i32, operation: i32 },
+    Broadcast { address: u64, bytes: u64, root: Rank },
+    AllGather { input: u64, output: u64, bytes: u64 },
 }
 
 /// A non-blocking communicator. One thread makes all its calls, though another may abort it as a last resort.
@@ -266,6 +270,15 @@ impl NcclCommunicator {
                 Call::AllReduce { input, output, count, element, operation } => {
                     let status = (nccl.ncclAllReduce)(input, output, count as usize, element, operation, comm, stream);
                     self.nccl.checked("ncclAllReduce", status)
+                }
+                Call::Broadcast { address, bytes, root } => {
+                    let status =
+                        (nccl.ncclBroadcast)(address, address, bytes as usize, BYTES, root as i32, comm, stream);
+                    self.nccl.checked("ncclBroadcast", status)
+                }
+                Call::AllGather { input, output, bytes } => {
+                    let status = (nccl.ncclAllGather)(input, output, bytes as usize, BYTES, comm, stream);
+                    self.nccl.checked("ncclAllGather", status)
                 }
             });
             added.and(self.nccl.checked("ncclGroupEnd", (nccl.ncclGroupEnd)()))

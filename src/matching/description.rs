@@ -4,7 +4,7 @@ use super::operation::Post;
 use super::queue::{Queue, Record, SHOWN_OPERATIONS};
 use crate::Rank;
 use crate::clock::Time;
-use crate::model::{Direction, Label, Purpose, Reduction};
+use crate::model::{Direction, Label, Purpose};
 use crate::text::{self, ago};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -46,9 +46,7 @@ impl Queue {
             }
         });
         Some(match purpose {
-            Purpose::Reduction { reduction: Reduction { count, element, operator }, .. } => {
-                format!("{}, a {operator} of {count} {element}", record.label)
-            }
+            Purpose::Collective { call, .. } => format!("{}, {call}", record.label),
             _ if purpose == Purpose::Barrier || legs.is_empty() => record.label.to_string(),
             _ => format!("{}, {}", record.label, text::listed(shown, 2)),
         })

@@ -1,7 +1,8 @@
 //! How far this rank's operations have got. The GPU writes it, so reading it takes no CUDA call.
 
 use crate::error::{Error, Result};
-use crate::gpu::kernel::LABEL_BITS;
+use crate::gpu::kernel::{LABEL_BITS, SENDS_BAD_COUNT};
+use crate::model::BadCount;
 use crate::os::segment::{PAGE, Segment};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -11,6 +12,8 @@ const REACHED: usize = 0;
 const DONE: usize = 1;
 const ALARM: usize = 2;
 const FAILED: usize = 3;
+const BAD_COUNT: usize = 4;
+const CAPACITY: usize = 5;
 /// The GPU counts only its own operations. This counts each beginning and each end of one that the CPU carries out.
 const CPU_MARKS: usize = 16;
 /// Not 0 while an operation moves only in the caller's calls. It changes with each pass that the caller makes.
@@ -69,6 +72,15 @@ impl Progress {
         let alarm = self.word(ALARM).load(Acquire);
         let number = || (alarm >> LABEL_BITS) + self.word(CPU_MARKS).load(Acquire) / 2;
         (alarm != 0).then(|| (number(), alarm as u32 & ((1 << LABEL_BITS) - 1)))
+    }
+
+    /// What an alarm with this label is about, if it is a count that this rank was to send.
+    pub fn bad_count(&self, label: u32) -> Option<BadCount> {
+        (label & SENDS_BAD_COUNT != 0).then(|| BadCount {
+            count: self.word(BAD_COUNT).load(Acquire) as i64,
+            capacity: self.word(CAPACITY).load(Acquire),
+            peer: label & !SENDS_BAD_COUNT,
+        })
     }
 
     pub fn caller_passes(&self) -> u64 {

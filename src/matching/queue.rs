@@ -184,7 +184,7 @@ impl Queue {
                 None => request.came_last = false,
             }
             let connects = leg.guarantees.connects_on_first_use
-                && !std::mem::replace(&mut channel.is_connected[usize::from(purpose.is_collective())], true);
+                && !std::mem::replace(&mut channel.is_connected[usize::from(!purpose.is_pairwise())], true);
             if connects || is_rendezvous {
                 request.rendezvous.push(post);
             }

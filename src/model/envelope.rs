@@ -1,11 +1,14 @@
 //! What one end of a channel posts under one sequence number. The other end must post the same.
 
+use super::collective::Collective;
 use super::label::{CallKind, Label};
+use super::layout::Layout;
 use super::message::Direction;
-use super::reduction::Reduction;
+
 use crate::hash::absorb;
 use crate::text;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
@@ -14,9 +17,9 @@ pub enum Purpose {
     Commit,
     /// A post of the group that was committed under this sequence number.
     Replay(u64),
-    /// `host_part` counts the pieces in which a large host reduction passes through the GPU.
-    Reduction {
-        reduction: Reduction,
+    /// `host_part` is for a blocking call on host memory, and counts the pieces in which that passes through the GPU.
+    Collective {
+        call: Collective,
         host_part: Option<u64>,
     },
     Barrier,
@@ -28,13 +31,18 @@ impl Purpose {
             Purpose::Exchange | Purpose::Replay(_) => CallKind::Exchange,
             Purpose::WarmUp => CallKind::WarmUp,
             Purpose::Commit => CallKind::Commit,
-            Purpose::Reduction { .. } => CallKind::Reduction,
+            Purpose::Collective { call, .. } => call.kind(),
             Purpose::Barrier => CallKind::Barrier,
         }
     }
 
     pub fn is_collective(self) -> bool {
-        matches!(self, Purpose::Reduction { .. } | Purpose::Barrier)
+        matches!(self, Purpose::Collective { .. } | Purpose::Barrier)
+    }
+
+    /// Whether each message goes straight from its sender to its receiver.
+    pub fn is_pairwise(self) -> bool {
+        !self.is_collective() || matches!(self, Purpose::Collective { call, .. } if call.is_pairwise())
     }
 
     const fn hash(self) -> u64 {
@@ -48,13 +56,45 @@ impl Purpose {
             Purpose::WarmUp => [2, 0, 0, 0],
             Purpose::Commit => [3, 0, 0, 0],
             Purpose::Replay(commit) => [4, commit, 0, 0],
-            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => [
-                5,
-                count,
-                (element as u64) << 8 | operator as u64,
-                if let Some(part) = host_part { part } else { u64::MAX },
-            ],
+            Purpose::Collective { call, host_part } => {
+                let [a, b] = call.words();
+                [5, a, b, if let Some(part) = host_part { part } else { u64::MAX }]
+            }
             Purpose::Barrier => [6, 0, 0, 0],
+        }
+    }
+}
+
+/// What both ends of a message must agree on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MessageSize {
+    tag: i32,
+    bytes: u64,
+    /// If not 0, the message is counted in elements of so many bytes, and `bytes` is its capacity.
+    counted_by: u64,
+}
+
+impl MessageSize {
+    pub fn fixed(tag: i32, bytes: u64) -> MessageSize {
+        MessageSize { tag, bytes, counted_by: 0 }
+    }
+
+    pub fn of(tag: i32, layout: &Layout) -> MessageSize {
+        MessageSize { tag, bytes: layout.bytes(), counted_by: if layout.is_counted() { layout.run() } else { 0 } }
+    }
+
+    fn absorbed(&self, state: u64) -> u64 {
+        let state = absorb(absorb(state, self.tag as u64), self.bytes);
+        if self.counted_by == 0 { state } else { absorb(state, self.counted_by) }
+    }
+}
+
+impl fmt::Display for MessageSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let MessageSize { tag, bytes, counted_by } = *self;
+        match bytes.checked_div(counted_by) {
+            None => write!(f, "tag {tag} with {bytes} bytes"),
+            Some(capacity) => write!(f, "tag {tag} with a count of up to {capacity} elements of {counted_by} bytes"),
         }
     }
 }
@@ -62,21 +102,21 @@ impl Purpose {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     pub purpose: Purpose,
-    /// Tag and bytes, in travelling order.
-    pub messages: Vec<(i32, u64)>,
+    /// In travelling order.
+    pub messages: Vec<MessageSize>,
     pub signature: u64,
 }
 
 impl Envelope {
-    pub fn new(purpose: Purpose, messages: Vec<(i32, u64)>) -> Envelope {
+    pub fn new(purpose: Purpose, messages: Vec<MessageSize>) -> Envelope {
         // A group that is rebuilt for each post would hash the same purpose every time.
         let start = if purpose == Purpose::Exchange { const { Purpose::Exchange.hash() } } else { purpose.hash() };
-        let signature = messages.iter().fold(start, |state, &(tag, bytes)| absorb(absorb(state, tag as u64), bytes));
+        let signature = messages.iter().fold(start, |state, message| message.absorbed(state));
         Envelope { purpose, signature, messages }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.messages.iter().fold(0, |sum, &(_, bytes)| sum.saturating_add(bytes))
+        self.messages.iter().fold(0, |sum, message| sum.saturating_add(message.bytes))
     }
 
     /// Such as "2 messages (64 KiB)".
@@ -90,15 +130,12 @@ impl Envelope {
         let group = match self.purpose {
             Purpose::WarmUp => return "warms up".into(),
             Purpose::Barrier => return "is in a barrier".into(),
-            Purpose::Reduction { reduction: Reduction { count, element, operator }, host_part } => {
-                let call = if host_part.is_some() { "gpuwire_allreduce_host" } else { "gpuwire_allreduce" };
-                return format!("calls {call} with count {count}, {element}, {operator}");
-            }
+            Purpose::Collective { call, host_part } => return format!("calls {}", call.as_called(host_part.is_some())),
             Purpose::Exchange => "posts an uncommitted group".into(),
             Purpose::Commit => "commits a group".into(),
             Purpose::Replay(_) => format!("posts the group of its commit {}", label.commit.unwrap_or_default()),
         };
-        let shown = self.messages.iter().skip(first).map(|(tag, bytes)| format!("tag {tag} with {bytes} bytes"));
+        let shown = self.messages.iter().skip(first).map(MessageSize::to_string);
         let list = if shown.len() == 0 { "no more".into() } else { text::listed(shown, 4) };
         let agreed = if first == 0 { String::new() } else { format!("{first} alike at both ends, then ") };
         format!("{group}, which {verb} {}: {agreed}{list}", text::counted(self.messages.len(), "message"))
@@ -113,14 +150,19 @@ impl Envelope {
 
 #[cfg(test)]
 mod tests {
-    use super::super::reduction::{Element, Operator};
+    use super::super::reduction::{Element, Operator, Reduction};
     use super::*;
     use std::collections::HashSet;
 
+    fn fixed(sizes: Vec<(i32, u64)>) -> Vec<MessageSize> {
+        sizes.into_iter().map(|(tag, bytes)| MessageSize::fixed(tag, bytes)).collect()
+    }
+
     #[test]
     fn whatever_differs_changes_the_signature() {
-        let reduction = |count, element, operator, host_part| Purpose::Reduction {
-            reduction: Reduction { count, element, operator },
+        let collective = |call| Purpose::Collective { call, host_part: None };
+        let reduction = |count, element, operator, host_part| Purpose::Collective {
+            call: Collective::Reduction(Reduction { count, element, operator }),
             host_part,
         };
         let purposes = [
@@ -135,6 +177,15 @@ mod tests {
             reduction(1, Element::Float32, Operator::Sum, None),
             reduction(1, Element::Int32, Operator::Min, None),
             reduction(1, Element::Int32, Operator::Sum, Some(0)),
+            collective(Collective::Broadcast { bytes: 1, root: 0 }),
+            collective(Collective::Broadcast { bytes: 1, root: 1 }),
+            collective(Collective::Broadcast { bytes: 2, root: 0 }),
+            collective(Collective::Allgather { bytes: 1 }),
+            collective(Collective::Alltoall { bytes: 1 }),
+            collective(Collective::ExactSum { count: 0, element: Element::Float32 }),
+            collective(Collective::ExactSum { count: 0, element: Element::Float64 }),
+            collective(Collective::Location(Operator::Min)),
+            collective(Collective::Location(Operator::Max)),
         ];
         let lists = [
             vec![],
@@ -145,6 +196,8 @@ mod tests {
             vec![(0, 1), (0, 2)],
             vec![(0, 2), (0, 1)],
         ];
+        let mut lists = Vec::from(lists.map(fixed));
+        lists.extend([1, 2].map(|counted_by| vec![MessageSize { tag: 1, bytes: 2, counted_by }]));
         let signatures: HashSet<_> = purposes
             .iter()
             .flat_map(|&purpose| lists.iter().map(move |list| Envelope::new(purpose, list.clone()).signature))
@@ -154,8 +207,8 @@ mod tests {
 
     #[test]
     fn a_difference_starts_where_the_ends_part() {
-        let sent = Envelope::new(Purpose::Exchange, vec![(1, 8), (2, 4096)]);
-        let expected = Envelope::new(Purpose::Exchange, vec![(1, 8)]);
+        let sent = Envelope::new(Purpose::Exchange, fixed(vec![(1, 8), (2, 4096)]));
+        let expected = Envelope::new(Purpose::Exchange, fixed(vec![(1, 8)]));
         let (label, agreed) = (Label::default(), sent.agreed_with(&expected));
         assert_eq!(
             [sent.describe(&label, Direction::Send, agreed), expected.describe(&label, Direction::Receive, agreed)],

@@ -1,17 +1,13 @@
 //! A group's messages, sorted into the order in which they travel.
 
 use super::buffer::Memory;
-use super::envelope::{Envelope, Purpose};
+use super::envelope::{Envelope, MessageSize, Purpose};
 use super::label::Label;
 use super::message::{Direction, Message};
-use super::overlap;
-use super::stage::{Flow, Stage};
+
+use super::stage::{Flow, InPlace, Stage};
 use crate::Rank;
 use crate::error::{Error, Result, try_collect};
-
-/// Runs of strided messages that the overlap check may look at. A commit is done once, so it can look harder.
-const OVERLAP_BUDGET: u64 = 2048;
-const COMMIT_OVERLAP_BUDGET: u64 = 1 << 19;
 
 /// What messages are sorted by: direction, peer, tag, and index, which keeps equal tags in the order added.
 type Place = (Direction, Rank, i32, usize);
@@ -25,12 +21,6 @@ pub struct Exchange<M> {
 
 impl<M: Memory + Default> Exchange<M> {
     pub fn new(messages: &[Message<M>], rank: Rank, purpose: Purpose) -> Result<Exchange<M>> {
-        let budget = if purpose == Purpose::Commit { COMMIT_OVERLAP_BUDGET } else { OVERLAP_BUDGET };
-        match overlap::find(messages, budget)? {
-            Some((a, b)) if a == b => return Err(Error::argument(format!("{} overlaps itself", messages[a]))),
-            Some((a, b)) => return Err(Error::argument(format!("{} overlaps {}", messages[a], messages[b]))),
-            None => {}
-        }
         let mut order = try_collect(messages.iter().enumerate().map(|(at, m)| (m.direction, m.peer, m.tag, at)))?;
         order.sort_unstable();
 
@@ -49,15 +39,14 @@ impl<M: Memory + Default> Exchange<M> {
         let own_copies = if matches!(own, [[], []]) { Vec::new() } else { own_copies(messages, own, rank)? };
         let [receives, sends] = flows;
         Ok(Exchange {
-            stages: vec![Stage { receives, sends, own_copies, is_exchange: true, ..Stage::default() }],
+            stages: vec![Stage { receives, sends, own_copies, in_place: InPlace::Always, ..Stage::default() }],
             envelopes,
         })
     }
 }
 
-/// The tag and bytes of each message of a flow.
-fn sizes<M: Memory>(messages: &[Message<M>], flow: &[Place]) -> impl ExactSizeIterator<Item = (i32, u64)> {
-    flow.iter().map(|&(.., tag, at)| (tag, messages[at].memory.bytes()))
+fn sizes<M: Memory>(messages: &[Message<M>], flow: &[Place]) -> impl ExactSizeIterator<Item = MessageSize> {
+    flow.iter().map(|&(.., tag, at)| MessageSize::of(tag, messages[at].memory.layout()))
 }
 
 /// Pairs a rank's sends to itself with its receives.
@@ -73,7 +62,7 @@ fn own_copies<M: Memory>(messages: &[Message<M>], [receives, sends]: [&[Place]; 
     }
     let pairs = sends.iter().zip(receives).map(|(from, to)| (messages[from.3].memory, messages[to.3].memory));
     let mut copies = try_collect(pairs)?;
-    copies.retain(|(source, _)| source.bytes() > 0);
+    copies.retain(|(source, _)| !source.layout().is_empty());
     Ok(copies)
 }
 

@@ -37,6 +37,9 @@ pub enum CallKind {
     Commit,
     WarmUp,
     Reduction,
+    Broadcast,
+    Allgather,
+    Alltoall,
     Barrier,
 }
 
@@ -44,7 +47,7 @@ impl CallKind {
     pub const COUNT: usize = CallKind::Barrier as usize + 1;
 
     pub fn noun(self) -> &'static str {
-        ["exchange", "commit", "warm-up", "reduction", "barrier"][self as usize]
+        ["exchange", "commit", "warm-up", "reduction", "broadcast", "allgather", "all-to-all", "barrier"][self as usize]
     }
 
     /// Whether the caller lists the peers, and so can list a wrong one.

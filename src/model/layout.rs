@@ -15,14 +15,29 @@ pub struct Axis {
     pub stride: i64,
 }
 
-/// Runs of contiguous bytes on a grid whose first axis varies fastest. Axes that can be merged have been.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    /// The first axis varies fastest. Axes that can be merged have been.
+    Grid { dims: u8, axes: [Axis; MAX_DIMS] },
+    /// At `offsets` lies a word for each run, with its distance from the start of an array of `array_bytes`.
+    Indexed { offsets: u64, array_bytes: u64 },
+    /// The runs adjoin, and the word at `count` says, when the exchange runs, how many of them travel.
+    Counted { count: u64 },
+}
+
+impl Default for Shape {
+    fn default() -> Shape {
+        Shape::Grid { dims: 0, axes: Default::default() }
+    }
+}
+
+/// Runs of contiguous bytes. Those of a counted layout fill its capacity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     pub address: u64,
     run: u64,
     bytes: u64,
-    dims: u8,
-    axes: [Axis; MAX_DIMS],
+    shape: Shape,
 }
 
 /// `count` pieces of `bytes` bytes each, `stride` apart.
@@ -65,15 +80,37 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Checks an array that a caller passed as `name`.
+    pub fn array(name: &str, address: u64, length: u64, element_bytes: u64, alignment: u64) -> Result<Layout> {
+        if length > 0 && !address.is_multiple_of(alignment) {
+            return Err(Error::argument(format!("{name} ({address:#x}) is not aligned to {alignment} bytes")));
+        }
+        Layout::new(address, length.saturating_mul(element_bytes), &[], &[]).map_err(|error| error.within(name))
+    }
+
+    /// `runs` runs of `run` bytes, `stride` apart, in memory that has been checked.
+    pub(super) fn strided(address: u64, run: u64, runs: u64, stride: u64) -> Layout {
+        let mut layout = Layout { address, run, bytes: run * runs, ..Layout::default() };
+        if runs > 1 && run > 0 {
+            layout.push(Axis { extent: runs, stride: stride as i64 });
+        }
+        Layout { run: layout.run.min(layout.bytes), ..layout }
+    }
+
+    pub(super) fn shaped(address: u64, run: u64, runs: u64, shape: Shape) -> Layout {
+        Layout { address, run, bytes: run * runs, shape }
+    }
+
     fn push(&mut self, axis: Axis) {
-        match self.axes[..usize::from(self.dims)].last_mut() {
+        let Shape::Grid { dims, axes } = &mut self.shape else { unreachable!("only a grid has axes") };
+        match axes[..usize::from(*dims)].last_mut() {
             None if axis.stride == self.run as i64 => self.run *= axis.extent,
             Some(last) if last.stride.checked_mul(last.extent as i64) == Some(axis.stride) => {
                 last.extent *= axis.extent
             }
             _ => {
-                self.axes[usize::from(self.dims)] = axis;
-                self.dims += 1;
+                axes[usize::from(*dims)] = axis;
+                *dims += 1;
             }
         }
     }
@@ -86,12 +123,35 @@ impl Layout {
         self.run
     }
 
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
     pub fn axes(&self) -> &[Axis] {
-        &self.axes[..usize::from(self.dims)]
+        if let Shape::Grid { dims, axes } = &self.shape { &axes[..usize::from(*dims)] } else { &[] }
     }
 
     pub fn is_contiguous(&self) -> bool {
-        self.dims == 0
+        matches!(self.shape, Shape::Grid { dims: 0, .. })
+    }
+
+    /// Unlike a contiguous layout, it may be counted.
+    pub fn has_no_gaps(&self) -> bool {
+        self.is_contiguous() || self.is_counted()
+    }
+
+    pub fn is_counted(&self) -> bool {
+        matches!(self.shape, Shape::Counted { .. })
+    }
+
+    /// Whether there is nothing to move, not even a count.
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0 && !self.is_counted()
+    }
+
+    /// The bytes that a counted layout holds with this count, or `None` if that is out of range.
+    pub fn bytes_for_count(&self, count: i64) -> Option<u64> {
+        u64::try_from(count).ok()?.checked_mul(self.run).filter(|&bytes| bytes <= self.bytes)
     }
 
     pub fn run_count(&self) -> u64 {
@@ -103,7 +163,12 @@ impl Layout {
     }
 
     fn wide_span(&self) -> Range<i128> {
-        let mut span = i128::from(self.address)..i128::from(self.address) + i128::from(self.run);
+        let length = match self.shape {
+            Shape::Grid { .. } => self.run,
+            Shape::Indexed { array_bytes, .. } => array_bytes,
+            Shape::Counted { .. } => self.bytes,
+        };
+        let mut span = i128::from(self.address)..i128::from(self.address) + i128::from(length);
         for axis in self.axes() {
             let reach = i128::from(axis.extent - 1) * i128::from(axis.stride);
             *(if reach < 0 { &mut span.start } else { &mut span.end }) += reach;
@@ -125,7 +190,8 @@ impl Layout {
         })
     }
 
-    /// Visits, in travelling order, the memory of `bytes` bytes that come after the first `skip`.
+    /// Visits, in travelling order, the memory of `bytes` bytes that come after the first `skip`. It is not for an
+    /// indexed layout, whose offsets have to be read.
     pub fn for_each_row(&self, skip: u64, bytes: u64, mut visit: impl FnMut(Row)) {
         let Some(&Axis { extent, stride }) = self.axes().first() else {
             return visit(Row { address: self.address + skip, stride: 0, count: 1, bytes });

@@ -1,6 +1,6 @@
 //! One send or receive of a group.
 
-use super::buffer::Memory;
+use super::buffer::{Memory, View};
 use super::layout::Layout;
 use crate::Rank;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,10 @@ pub struct DeviceBuffer {
 impl Memory for DeviceBuffer {
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn viewed(&self, view: View) -> DeviceBuffer {
+        DeviceBuffer { layout: view.layout(), ..*self }
     }
 }
 

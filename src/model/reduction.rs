@@ -1,9 +1,8 @@
 //! Reductions, and the pairwise steps in which ranks carry one out.
 
-use super::layout::Layout;
 use super::message::Direction;
 use crate::Rank;
-use crate::error::{Error, Result};
+
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -15,11 +14,17 @@ pub enum Element {
     Uint64,
     Float32,
     Float64,
+    /// Only for host memory, and not in the ABI.
+    Uint128,
 }
 
 impl Element {
     pub fn bytes(self) -> u64 {
-        if matches!(self, Element::Int32 | Element::Float32) { 4 } else { 8 }
+        match self {
+            Element::Int32 | Element::Float32 => 4,
+            Element::Int64 | Element::Uint64 | Element::Float64 => 8,
+            Element::Uint128 => 16,
+        }
     }
 }
 
@@ -53,23 +58,7 @@ impl Reduction {
     pub const BARRIER: Reduction = Reduction { count: 0, element: Element::Int32, operator: Operator::Sum };
 
     pub fn bytes(&self) -> u64 {
-        self.count * self.element.bytes()
-    }
-
-    /// Checks the addresses that a caller passed, and gives the layouts of input and output.
-    pub fn layouts(&self, input: u64, output: u64) -> Result<[Layout; 2]> {
-        let width = self.element.bytes();
-        let check = |name: &str, address: u64| {
-            if self.count > 0 && !address.is_multiple_of(width) {
-                return Err(Error::argument(format!("`{name}` ({address:#x}) is not aligned to {width} bytes")));
-            }
-            Layout::new(address, self.count.saturating_mul(width), &[], &[]).map_err(|e| e.within(format!("`{name}`")))
-        };
-        let layouts = [check("in", input)?, check("out", output)?];
-        if input != output && input.abs_diff(output) < self.bytes() {
-            return Err(Error::argument("`in` and `out` overlap: they must be equal or apart"));
-        }
-        Ok(layouts)
+        self.count.saturating_mul(self.element.bytes())
     }
 }
 

@@ -1,10 +1,13 @@
-//! A rank's steps in a reduction. On several hosts each host's ranks combine their values in a binomial tree, its
+//! A rank's steps in a collective. On several hosts each host's ranks combine their values in a binomial tree, its
 //! lowest rank takes part in recursive doubling between the hosts, and the result goes back down the tree.
 
 use super::buffer::{Buffer, Memory};
+use super::collective::Collective;
+use super::distribution::Distribution;
+use super::message::Direction;
 use super::partial_sums::{Merge, PartialSums};
-use super::reduction::{Element, Operator, Reduction, ReductionStep};
-use super::stage::{Flow, Stage, Summation};
+use super::reduction::{Element, Operator, ReductionStep};
+use super::stage::{Flow, InPlace, Stage, Summation};
 use super::topology::Topology;
 use crate::Rank;
 use crate::hash::IntegerMap;
@@ -18,6 +21,7 @@ pub struct Schedule {
     pub steps: Vec<ReductionStep>,
     /// One for each step that combines. Empty if the steps are those of recursive doubling, or no sum is small enough.
     merges: Vec<Arc<Merge>>,
+    distribution: Distribution,
     rank: Rank,
     size: Rank,
 }
@@ -55,7 +59,8 @@ impl Schedule {
     pub fn new(topology: &Topology) -> Schedule {
         let (rank, size) = (topology.rank, topology.size());
         if topology.is_one_host() {
-            return Schedule { steps: ReductionStep::schedule(rank, size), merges: Vec::new(), rank, size };
+            let steps = Vec::from_iter(between_hosts(&Vec::from_iter((0..size).map(|rank| vec![rank])), rank as usize));
+            return Schedule::of_steps(steps, Vec::new(), rank, size);
         }
         let (hosts, local) = (hosts(topology), topology.local_rank.index());
         let own = hosts.iter().position(|ranks| ranks.get(local) == Some(&rank)).expect("it is on some host");
@@ -81,16 +86,48 @@ impl Schedule {
         let sources =
             steps.iter().map(|(_, sources)| sources).filter(|sources| has_ordered_sums && !sources.is_empty());
         let merges = sources.map(|sources| Arc::new(sums.merge(PartialSums::of_ranks(sources.iter().copied(), size))));
-        Schedule { merges: merges.collect(), steps: steps.into_iter().map(|(step, _)| step).collect(), rank, size }
+        let merges = merges.collect();
+        Schedule::of_steps(steps, merges, rank, size)
     }
 
-    pub fn stages<M: Memory + Default>(&self, reduction: Reduction, buffers: [M; 2], signature: u64) -> Vec<Stage<M>> {
-        Stage::of_reduction(reduction, buffers, self.rank, &self.steps, signature)
+    fn of_steps(steps: Vec<(ReductionStep, Vec<Rank>)>, merges: Vec<Arc<Merge>>, rank: Rank, size: Rank) -> Schedule {
+        let distribution = Distribution::new(rank, size, &steps);
+        Schedule { steps: steps.into_iter().map(|(step, _)| step).collect(), merges, distribution, rank, size }
+    }
+
+    /// The channels on which ranks compare the signatures of a call, whatever carries it.
+    pub fn channels(&self, call: Collective) -> Vec<(Rank, Direction)> {
+        if call.is_pairwise() {
+            let peers = (0..self.size).filter(|&peer| peer != self.rank);
+            return peers.flat_map(|peer| Direction::BOTH.map(|direction| (peer, direction))).collect();
+        }
+        self.steps.iter().flat_map(|step| step.directions().iter().map(|&direction| (step.peer(), direction))).collect()
+    }
+
+    /// `in_place` is for the calls that combine nothing.
+    pub fn stages<M: Memory + Default>(
+        &self,
+        call: Collective,
+        buffers: [M; 2],
+        in_place: InPlace,
+        signature: u64,
+    ) -> Vec<Stage<M>> {
+        match call {
+            Collective::Reduction(reduction) => {
+                Stage::of_reduction(reduction, buffers, self.rank, &self.steps, signature)
+            }
+            Collective::Broadcast { root, .. } => self.distribution.broadcast(root, buffers, in_place, signature),
+            Collective::Allgather { .. } => self.distribution.allgather(buffers, in_place, signature),
+            Collective::Alltoall { bytes: 0 } => self.distribution.broadcast(0, buffers, in_place, signature),
+            Collective::Alltoall { .. } => self.distribution.alltoall(buffers, in_place, signature),
+            Collective::ExactSum { .. } | Collective::Location(_) => unreachable!("these travel as reductions"),
+        }
     }
 
     /// The bytes that `ordered_stages` needs beside the operands, or `None` if `stages` is the one to use. A rank that
     /// combines nothing sends and receives the same either way.
-    pub fn scratch_bytes(&self, reduction: Reduction) -> Option<u64> {
+    pub fn scratch_bytes(&self, call: Collective) -> Option<u64> {
+        let Collective::Reduction(reduction) = call else { return None };
         let is_float = matches!(reduction.element, Element::Float32 | Element::Float64);
         let is_small = (1..=MAX_ORDERED_BYTES).contains(&reduction.bytes())
             && reduction.bytes() * u64::from(self.size) <= MAX_ORDERED_BYTES_IN_ALL;
@@ -103,11 +140,12 @@ impl Schedule {
     /// and leaves what it keeps in the other.
     pub fn ordered_stages(
         &self,
-        reduction: Reduction,
+        call: Collective,
         [input, output]: [Buffer; 2],
         scratch: Buffer,
         signature: u64,
     ) -> Vec<Stage<Buffer>> {
+        let Collective::Reduction(reduction) = call else { unreachable!("only a sum has `scratch_bytes`") };
         let bytes = |sums: u32| u64::from(sums) * reduction.bytes();
         let mut rows = [0, 1].map(|half| scratch.part(half * scratch.bytes() / 2, scratch.bytes() / 2));
         let (mut held, mut merges) = (input, self.merges.iter());
@@ -144,7 +182,7 @@ impl Schedule {
 mod tests {
     use super::*;
     use crate::hash::{self, Random};
-    use crate::model::{Direction, Identity, Member, Token};
+    use crate::model::{Identity, Layout, Member, Token};
     use std::collections::HashMap;
 
     fn schedules(hosts: &[u64]) -> Vec<Schedule> {
@@ -203,6 +241,61 @@ mod tests {
                 for (rank, schedule) in schedules.iter().enumerate() {
                     let crosses = schedule.steps.iter().any(|step| hosts[step.peer() as usize] != hosts[rank]);
                     assert!(!crosses || !hosts[..rank].contains(&hosts[rank]), "{hosts:?}");
+                }
+            }
+        }
+    }
+
+    /// Runs each rank's stages on memory in which each address holds one number. Ranks' blocks are one byte long.
+    fn distribute(stages: Vec<Vec<Stage<Layout>>>, memories: &mut [HashMap<u64, u64>]) -> usize {
+        let addresses = |flow: &Flow<Layout>| Vec::from_iter(flow.buffers.iter().flat_map(Layout::span));
+        let sizes = |flow: &Flow<Layout>| Vec::from_iter(flow.buffers.iter().map(Layout::bytes));
+        let (mut in_flight, mut places, mut moved) = (HashMap::new(), vec![(0, false); stages.len()], 0);
+        while stages.iter().zip(&places).any(|(stages, place)| place.0 < stages.len()) {
+            for (rank, (memory, (at, has_sent))) in (0..).zip(memories.iter_mut().zip(&mut places)) {
+                let Some(stage) = stages[rank as usize].get(*at) else { continue };
+                for flow in stage.sends.iter().filter(|_| !*has_sent) {
+                    let values = Vec::from_iter(addresses(flow).iter().map(|address| memory[address]));
+                    moved += values.len();
+                    assert!(in_flight.insert((rank, flow.peer), (sizes(flow), values)).is_none());
+                }
+                *has_sent = true;
+                if stage.receives.iter().all(|flow| in_flight.contains_key(&(flow.peer, rank))) {
+                    for flow in &stage.receives {
+                        let (sent_sizes, values) = in_flight.remove(&(flow.peer, rank)).unwrap();
+                        assert_eq!(sent_sizes, sizes(flow));
+                        memory.extend(addresses(flow).into_iter().zip(values));
+                    }
+                    stage.own_copies.iter().for_each(|(from, to)| _ = memory.insert(to.address, memory[&from.address]));
+                    (*at, *has_sent) = (*at + 1, false);
+                }
+            }
+        }
+        moved
+    }
+
+    #[test]
+    fn on_any_hosts_each_block_reaches_each_rank_once() {
+        let mut random = Random(7);
+        for size in (1..24).chain([70]).flat_map(|size| [size; 6]) {
+            let count = 1 + random.below(6);
+            let schedules = schedules(&Vec::from_iter((0..size).map(|_| random.below(count))));
+            let root = random.below(size);
+            let calls = [Collective::Broadcast { bytes: 1, root: root as Rank }, Collective::Allgather { bytes: 1 }];
+            for (call, expected) in calls.into_iter().zip([root..root + 1, 0..size]) {
+                let stages = schedules.iter().map(|schedule| {
+                    let [input, output] = call.blocks(schedule.rank, schedule.size);
+                    schedule.stages(
+                        call,
+                        [Layout::contiguous(1, input), Layout::contiguous(2, output)],
+                        InPlace::Never,
+                        0,
+                    )
+                });
+                let mut memories = Vec::from_iter((0..size).map(|rank| HashMap::from([(1, rank)])));
+                assert_eq!(distribute(stages.collect(), &mut memories), expected.clone().count() * (size as usize - 1));
+                for (_, memory) in (0..).zip(&memories).filter(|&(rank, _)| call != calls[0] || rank != root) {
+                    assert!((2..).zip(expected.clone()).all(|(address, value)| memory[&address] == value));
                 }
             }
         }

@@ -2,13 +2,26 @@
 //!
 //! The sender packs a post's messages into as many slots as they need, at least one, and the receiver frees each when
 //! it has unpacked it. Both ends cut the same sizes at the same points, so slots carry no headers: the signatures
-//! have shown that the sizes agree.
+//! have shown that the sizes agree. Only a piece of a counted message has one before it.
 
 use super::buffer::Memory;
+use super::layout::Layout;
 use super::stage::Flow;
 
 /// Messages start on this boundary in a slot, so that they can be copied in wide words.
 pub const ALIGNMENT: u64 = 16;
+
+/// Two words before each piece of a counted message: the message's count, and how many of the piece's bytes are in use.
+pub const COUNT_HEADER_BYTES: u64 = ALIGNMENT;
+
+/// The room that a message takes in a slot or a frame, if it is not cut.
+pub fn packed_bytes(layout: &Layout) -> u64 {
+    header_bytes(layout) + layout.bytes().next_multiple_of(ALIGNMENT)
+}
+
+pub fn header_bytes(layout: &Layout) -> u64 {
+    if layout.is_counted() { COUNT_HEADER_BYTES } else { 0 }
+}
 
 /// A part of a message that lies in one slot.
 pub struct Piece<'a, M> {
@@ -50,26 +63,37 @@ impl Cursor {
         Cursor { message: if slots == total { flow.buffers.len() } else { 0 }, skip: 0, slots: slots as u64 }
     }
 
-    /// Visits the pieces of the next slot, whose size is a multiple of `ALIGNMENT`.
-    /// A message of `apart_from` bytes or more starts a slot.
-    pub fn take_slot<M: Memory>(
+    /// Visits the pieces of the next slot, whose size is a multiple of `ALIGNMENT`. A counted message fills its capacity.
+    pub fn take_slot<M: Memory>(&mut self, flow: &Flow<M>, slot_bytes: u64, mut visit: impl FnMut(Piece<M>)) {
+        self.fill_slot(flow, slot_bytes, u64::MAX, |piece| {
+            let bytes = piece.bytes;
+            visit(piece);
+            bytes
+        });
+    }
+
+    /// Like `take_slot`, where `visit` gives the bytes that it has used. With fewer than the piece has, its message ends.
+    /// A message of `apart_from` bytes or more starts a slot, unless it is counted.
+    pub fn fill_slot<M: Memory>(
         &mut self,
         flow: &Flow<M>,
         slot_bytes: u64,
         apart_from: u64,
-        mut visit: impl FnMut(Piece<M>),
+        mut visit: impl FnMut(Piece<M>) -> u64,
     ) {
         let mut used = 0;
-        while let Some(buffer) =
-            flow.buffers.get(self.message).filter(|buffer| used == 0 || buffer.bytes() < apart_from)
-        {
-            let bytes = (buffer.bytes() - self.skip).min(slot_bytes - used);
-            if bytes > 0 {
-                visit(Piece { buffer, skip: self.skip, bytes, offset_in_slot: used });
+        while let Some(buffer) = flow.buffers.get(self.message) {
+            let (header, rest) = (header_bytes(buffer.layout()), buffer.bytes() - self.skip);
+            let starts_slot = header == 0 && buffer.bytes() >= apart_from;
+            if used > 0 && (starts_slot || used + header + rest.min(1) > slot_bytes) {
+                break;
             }
-            used += bytes.next_multiple_of(ALIGNMENT);
-            self.skip += bytes;
-            if self.skip < buffer.bytes() {
+            let (offset_in_slot, bytes) = (used + header, rest.min(slot_bytes - used - header));
+            let piece = Piece { buffer, skip: self.skip, bytes, offset_in_slot };
+            let taken = if header + bytes > 0 { visit(piece) } else { 0 };
+            used = offset_in_slot + taken.next_multiple_of(ALIGNMENT);
+            if taken == bytes && bytes < rest {
+                self.skip += bytes;
                 break;
             }
             (self.message, self.skip) = (self.message + 1, 0);
@@ -80,7 +104,7 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use super::super::layout::Layout;
+
     use super::*;
     use crate::hash::Random;
 
@@ -95,7 +119,7 @@ mod tests {
                 (Flow { peer: 0, buffers, signature: 0 }, Cursor::default(), vec![0; sizes.len()]);
             while !cursor.is_at_end(&flow) {
                 let mut free_from = 0;
-                cursor.take_slot(&flow, slot_bytes, u64::MAX, |piece| {
+                cursor.take_slot(&flow, slot_bytes, |piece| {
                     assert!(piece.offset_in_slot >= free_from && piece.offset_in_slot + piece.bytes <= slot_bytes);
                     assert_eq!((piece.offset_in_slot | piece.skip) % ALIGNMENT, 0);
                     assert_eq!(piece.skip, covered[piece.buffer.address as usize]);
@@ -107,5 +131,21 @@ mod tests {
             let padded: u64 = sizes.iter().map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum();
             assert_eq!(cursor.slots, padded.div_ceil(slot_bytes).max(1));
         }
+    }
+
+    #[test]
+    fn a_counted_message_takes_only_the_slots_that_its_count_needs() {
+        let counted = |capacity| Layout::contiguous(64, capacity).counted(1, &Layout::contiguous(8, 8));
+        let flow =
+            Flow { peer: 0, buffers: vec![counted(1 << 30), counted(0), Layout::contiguous(16, 8)], signature: 0 };
+        let (mut cursor, mut pieces) = (Cursor::default(), Vec::new());
+        while !cursor.is_at_end(&flow) {
+            cursor.fill_slot(&flow, 96, 32, |piece| {
+                let used = (100 - piece.skip).min(piece.bytes);
+                pieces.push((piece.offset_in_slot, used));
+                used
+            });
+        }
+        assert_eq!((cursor.slots, pieces), (2, vec![(16, 80), (16, 20), (64, 0), (64, 8)]));
     }
 }

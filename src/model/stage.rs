@@ -1,4 +1,5 @@
-//! What an operation moves, whichever routes carry it. An exchange is one stage, and a reduction several in a row.
+//! What an operation moves, whichever routes carry it. An exchange is one stage, and a collective may be several in
+//! a row.
 
 use super::buffer::Memory;
 use super::message::Direction;
@@ -33,6 +34,17 @@ pub struct Summation<M> {
     pub kept: M,
 }
 
+/// Where a large message in host memory may travel straight from or to its buffer, with no copy of ours between.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum InPlace {
+    /// What arrives has to be combined.
+    #[default]
+    Never,
+    /// Not through MPI, which may keep a buffer after a failure: a blocking call has no way to say so.
+    WithinHost,
+    Always,
+}
+
 /// Flows that move side by side.
 #[derive(Default)]
 pub struct Stage<M> {
@@ -43,7 +55,7 @@ pub struct Stage<M> {
     /// The target may be what is being sent, so no slot is combined before the same slot has been packed.
     pub combine: Option<Combine<M>>,
     pub summation: Option<Box<Summation<M>>>,
-    pub is_exchange: bool,
+    pub in_place: InPlace,
 }
 
 impl<M: Memory + Default> Stage<M> {
@@ -65,7 +77,7 @@ impl<M: Memory + Default> Stage<M> {
     pub fn split_off(&mut self, is_taken: impl Fn(Rank) -> bool) -> Stage<M> {
         let [receives, sends] = [&mut self.receives, &mut self.sends]
             .map(|flows| flows.extract_if(.., |flow| is_taken(flow.peer)).collect());
-        Stage { receives, sends, combine: self.combine, is_exchange: self.is_exchange, ..Stage::default() }
+        Stage { receives, sends, combine: self.combine, in_place: self.in_place, ..Stage::default() }
     }
 
     pub fn of_reduction(

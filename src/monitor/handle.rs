@@ -5,7 +5,7 @@ use crate::clock::{self, Now, Time, Timeout};
 use crate::control::{ControlBlock, Failure};
 use crate::error::{Code, Error, Result};
 use crate::matching::{Operation, Pairs, Progress, Request};
-use crate::model::{Name, Origin, Topology};
+use crate::model::{BadCount, Name, Origin, Topology};
 use crate::mpi::Mpi;
 use crate::os::net::Waker;
 use crate::os::thread::Worker;
@@ -149,8 +149,9 @@ impl Locked<'_> {
         if block.has_failure() && !self.inner.machine.has_failed() {
             self.adopt_host_failure();
         }
-        if let Some((number, peer)) = progress.alarm() {
-            self.step(Event::Alarm { number, peer });
+        if let Some((number, label)) = progress.alarm() {
+            let bad_count = progress.bad_count(label).map(|count| Event::BadCount { number, count });
+            self.step(bad_count.unwrap_or(Event::Alarm { number, peer: label }));
         }
     }
 
@@ -320,6 +321,11 @@ impl Monitor {
     /// For what has come from `peer` in the running operation.
     pub fn report_wrong_signature(&self, peer: Rank) {
         self.tell(Event::WrongSignature { number: self.progress.done() + 1, peer });
+    }
+
+    /// For a send of the running operation.
+    pub fn report_bad_count(&self, count: BadCount) {
+        self.tell(Event::BadCount { number: self.progress.done() + 1, count });
     }
 
     /// The number that the next collective will have, on every rank.

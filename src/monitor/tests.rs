@@ -96,7 +96,12 @@ fn one_message(
     bytes: u64,
     guarantees: Guarantees,
 ) -> Arc<Operation> {
-    let leg = (peer, direction, Envelope::new(Purpose::Exchange, vec![(5, bytes)]), guarantees);
+    let leg = (
+        peer,
+        direction,
+        Envelope::new(Purpose::Exchange, vec![crate::model::MessageSize::fixed(5, bytes)]),
+        guarantees,
+    );
     monitor.operation(Purpose::Exchange, [leg].into_iter()).unwrap()
 }
 

@@ -7,7 +7,7 @@ use crate::control::{
 };
 use crate::error::Code;
 use crate::hash::Random;
-use crate::model::{Direction, Envelope, Label, Purpose};
+use crate::model::{Direction, Envelope, Label, MessageSize, Purpose};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
@@ -19,7 +19,11 @@ fn conversation() -> (Vec<u8>, usize) {
         ControlMessage::Notice(Failure::timeout(1, "timed out".into(), Some(3), vec!["a line".into()])),
         ControlMessage::Announce { direction: Direction::Send, sequence: 9, signature: u64::MAX },
         ControlMessage::Description(Some(Description {
-            envelope: Envelope::new(Purpose::Replay(4), vec![(-1, 1 << 40), (7, 0)]).into(),
+            envelope: Envelope::new(
+                Purpose::Replay(4),
+                vec![MessageSize::fixed(-1, 1 << 40), MessageSize::fixed(7, 0)],
+            )
+            .into(),
             label: Label::default(),
             is_unlisted: true,
         })),

@@ -37,6 +37,20 @@ impl<'a> RawBytes<'a> {
         RawBytes { address: self.address + skip, bytes, ..self }
     }
 
+    /// The word that it starts with.
+    pub fn read_word(self) -> u64 {
+        // SAFETY: the slice has shown that the word fits.
+        unsafe { (self.slice(0, 8).address as *const u64).read_unaligned() }
+    }
+
+    /// Stores them at its start.
+    #[inline]
+    pub fn write_words(self, words: &[u64]) {
+        let to = self.slice(0, size_of_val(words) as u64);
+        // SAFETY: the slice has shown that they fit, and Rust holds no reference into it.
+        unsafe { (to.address as *mut u8).copy_from_nonoverlapping(words.as_ptr().cast(), size_of_val(words)) }
+    }
+
     /// Fills it from another process's memory, and says whether the kernel allowed all of that.
     pub fn read_from_process(self, pid: u32, from: u64) -> bool {
         let [remote, local] = [from, self.address]

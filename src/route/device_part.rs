@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::kernel::CopyTask;
 use crate::matching::Request;
-use crate::model::{Buffer, DeviceBuffer, Reduction, Stage};
+use crate::model::{Buffer, Collective, DeviceBuffer, Stage};
 use std::sync::Arc;
 
 /// Sets of peers on this host, a bit for each local rank.
@@ -109,7 +109,14 @@ pub trait DevicePlan: Send + Sync {
     fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()>;
 }
 
-/// A route's own reduction over all ranks, which checks by itself that none has aborted or posted something else.
-pub trait Reducer: Send + Sync {
-    fn plan(self: Arc<Self>, reduction: Reduction, buffers: [DeviceBuffer; 2], signature: u64) -> Arc<dyn DevicePlan>;
+/// A route's own collectives, which check by themselves that no rank has aborted or posted something else.
+pub trait OwnCollectives: Send + Sync {
+    /// `call` is not pairwise. With `rounded` it reduces the device's wide sum, and stores the nearest double there.
+    fn plan(
+        self: Arc<Self>,
+        call: Collective,
+        buffers: [DeviceBuffer; 2],
+        rounded: Option<DeviceBuffer>,
+        signature: u64,
+    ) -> Arc<dyn DevicePlan>;
 }

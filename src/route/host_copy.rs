@@ -1,7 +1,7 @@
 //! Reads and writes host memory: a caller's, which a `Buffer` vouches for, and our own, which `RawBytes` does.
 #![allow(unsafe_code)]
 
-use crate::model::{Buffer, Combine, Element, Layout, Memory, Operator, Piece, Row, Summation};
+use crate::model::{Buffer, COUNT_HEADER_BYTES, Element, Layout, Memory, Permission, Piece, Row, Shape};
 use crate::os::bytes::RawBytes;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -21,6 +21,7 @@ unsafe fn copy_pieces(mut from: (u64, i64), mut to: (u64, i64), count: u64, byte
 
 /// # Safety
 /// As for `copy_pieces`.
+#[inline(always)]
 unsafe fn copy_row(from: (u64, i64), to: (u64, i64), row: Row) {
     // SAFETY: the caller vouches for it.
     unsafe {
@@ -33,13 +34,42 @@ unsafe fn copy_row(from: (u64, i64), to: (u64, i64), row: Row) {
     }
 }
 
-fn assert_within(buffer: &Buffer, skip: u64, bytes: u64) {
+pub(super) fn assert_within(buffer: &Buffer, skip: u64, bytes: u64) {
     assert!(skip <= buffer.bytes() && bytes <= buffer.bytes() - skip);
 }
 
-/// `bytes` bytes of a buffer that is writable and contiguous, after its first `skip`.
+/// Like `Layout::for_each_row`, for any buffer. The range must lie within it.
+#[inline(always)]
+fn for_each_row(buffer: &Buffer, skip: u64, bytes: u64, mut visit: impl FnMut(Row)) {
+    let layout = buffer.layout();
+    let &Shape::Indexed { offsets, array_bytes } = layout.shape() else {
+        return layout.for_each_row(skip, bytes, visit);
+    };
+    let (run, end) = (layout.run(), skip + bytes);
+    let last_offset = array_bytes.saturating_sub(run);
+    let address = |index: u64| {
+        // SAFETY: the buffer vouches for an offset for each run.
+        let offset = unsafe { (offsets as *const u64).add(index as usize).read_unaligned() };
+        assert!(offset <= last_offset);
+        layout.address + offset
+    };
+    let (mut index, mut at) = (skip / run, skip);
+    // A constant size lets the copy be inlined.
+    if run == 8 && skip.is_multiple_of(8) {
+        (index..end / 8).for_each(|index| visit(Row { address: address(index), stride: 0, count: 1, bytes: 8 }));
+        (index, at) = (end / 8, end / 8 * 8);
+    }
+    while at < end {
+        let within = at - index * run;
+        let bytes = (run - within).min(end - at);
+        visit(Row { address: address(index) + within, stride: 0, count: 1, bytes });
+        (index, at) = (index + 1, at + bytes);
+    }
+}
+
+/// `bytes` bytes of a buffer that is writable and has no gaps, after its first `skip`.
 pub fn raw_part(buffer: &Buffer, skip: u64, bytes: u64) -> RawBytes<'_> {
-    assert!(buffer.is_writable() && buffer.layout().is_contiguous());
+    assert!(buffer.is_writable() && buffer.layout().has_no_gaps());
     // SAFETY: the buffer vouches for all of its bytes.
     unsafe { RawBytes::new(buffer.layout().address, buffer.bytes()) }.slice(skip, bytes)
 }
@@ -47,14 +77,14 @@ pub fn raw_part(buffer: &Buffer, skip: u64, bytes: u64) -> RawBytes<'_> {
 /// Memory of our own, for stages that hold its owner as their `OwnMemory`.
 pub fn own_buffer(memory: RawBytes) -> Buffer {
     // SAFETY: it is host memory, and an operation keeps its stages until it has finished.
-    unsafe { Buffer::new(Layout::contiguous(memory.address(), memory.bytes()), true) }
+    unsafe { Buffer::new(Layout::contiguous(memory.address(), memory.bytes()), Permission::Own) }
 }
 
 /// Fills `to` with the buffer's bytes from `skip` on.
 pub fn pack(from: &Buffer, skip: u64, to: RawBytes) {
     assert_within(from, skip, to.bytes());
     let mut packed = to.address();
-    from.layout().for_each_row(skip, to.bytes(), |row| {
+    for_each_row(from, skip, to.bytes(), |row| {
         // SAFETY: the rows lie in the buffer, and add up to the length of `to`.
         unsafe { copy_row((row.address, row.stride), (packed, row.bytes as i64), row) };
         packed += row.count * row.bytes;
@@ -66,7 +96,7 @@ pub fn pack(from: &Buffer, skip: u64, to: RawBytes) {
 unsafe fn unpack_from(mut packed: u64, bytes: u64, to: &Buffer, skip: u64) {
     assert!(to.is_writable());
     assert_within(to, skip, bytes);
-    to.layout().for_each_row(skip, bytes, |row| {
+    for_each_row(to, skip, bytes, |row| {
         // SAFETY: the rows lie in the buffer, and add up to `bytes`.
         unsafe { copy_row((packed, row.bytes as i64), (row.address, row.stride), row) };
         packed += row.count * row.bytes;
@@ -78,7 +108,7 @@ pub fn fill_with_nan(to: &Buffer, element: Element) {
     let nan: &[u8] = match element {
         Element::Float32 => &f32::NAN.to_ne_bytes(),
         Element::Float64 => &f64::NAN.to_ne_bytes(),
-        Element::Int32 | Element::Int64 | Element::Uint64 => return,
+        Element::Int32 | Element::Int64 | Element::Uint64 | Element::Uint128 => return,
     };
     let piece = nan.repeat(512);
     for skip in (0..to.bytes()).step_by(piece.len()) {
@@ -100,9 +130,21 @@ pub fn unpack(from: RawBytes, to: &Buffer, skip: u64) {
     unsafe { unpack_from(from.address(), from.bytes(), to, skip) }
 }
 
+/// The first words of a buffer.
+pub fn read_words<const N: usize>(from: &Buffer) -> [u64; N] {
+    let mut words = MaybeUninit::<[u64; N]>::uninit();
+    pack(from, 0, RawBytes::of(&mut words));
+    // SAFETY: they have all been written.
+    unsafe { words.assume_init() }
+}
+
+pub fn write_words(to: &Buffer, words: &[u64]) {
+    raw_part(to, 0, to.bytes()).write_words(words);
+}
+
 /// Copies `bytes` bytes, after the first `skip`, between any two layouts.
 pub fn between(from: &Buffer, to: &Buffer, skip: u64, bytes: u64) {
-    if to.layout().is_contiguous() {
+    if to.layout().has_no_gaps() {
         return pack(from, skip, raw_part(to, skip, bytes));
     }
     if from.layout().is_contiguous() {
@@ -119,86 +161,56 @@ pub fn between(from: &Buffer, to: &Buffer, skip: u64, bytes: u64) {
     }
 }
 
-/// Stores what has arrived for a piece of a receive, or with `how` its combination with this rank's values.
+/// The address of a counted buffer's count.
+fn count_of(buffer: &Buffer) -> *mut i64 {
+    let &Shape::Counted { count } = buffer.layout().shape() else {
+        unreachable!("it is asked only of a counted buffer")
+    };
+    count as *mut i64
+}
+
+pub fn read_count(from: &Buffer) -> i64 {
+    // SAFETY: the buffer vouches for its count.
+    unsafe { count_of(from).read_unaligned() }
+}
+
+pub fn write_count(to: &Buffer, count: i64) {
+    assert!(to.is_writable());
+    // SAFETY: the buffer vouches for its count.
+    unsafe { count_of(to).write_unaligned(count) }
+}
+
+/// How many of a piece's bytes lie within the count, or `None` if that is out of range.
+fn counted_bytes(piece: &Piece<Buffer>, count: i64) -> Option<u64> {
+    Some(piece.buffer.layout().bytes_for_count(count)?.saturating_sub(piece.skip).min(piece.bytes))
+}
+
+fn header_of<'a>(piece: &Piece<Buffer>, slot: RawBytes<'a>) -> RawBytes<'a> {
+    slot.slice(piece.offset_in_slot - COUNT_HEADER_BYTES, COUNT_HEADER_BYTES)
+}
+
+/// Puts a piece of a send into a slot or a frame, and gives how many of its bytes are in use.
 #[inline]
-pub fn deliver(arrived: RawBytes, piece: &Piece<Buffer>, how: &Option<Combine<Buffer>>) {
-    match how {
-        Some(how) => combine(how, arrived, piece.buffer, piece.skip),
-        None => unpack(arrived, piece.buffer, piece.skip),
+pub fn pack_piece(piece: &Piece<Buffer>, slot: RawBytes) -> u64 {
+    let mut bytes = piece.bytes;
+    if piece.buffer.layout().is_counted() {
+        let count = read_count(piece.buffer);
+        bytes = counted_bytes(piece, count).unwrap_or(0);
+        header_of(piece, slot).write_words(&[count as u64, bytes]);
     }
+    pack(piece.buffer, piece.skip, slot.slice(piece.offset_in_slot, bytes));
+    bytes
 }
 
-/// Stores in `target` the combination of what has `arrived` with this rank's values, both from `skip` on.
-fn combine(how: &Combine<Buffer>, arrived: RawBytes, target: &Buffer, skip: u64) {
-    match how.element {
-        Element::Int32 => combine_as(how, arrived, target, skip, i32::wrapping_add, |_| false),
-        Element::Int64 => combine_as(how, arrived, target, skip, i64::wrapping_add, |_| false),
-        Element::Uint64 => combine_as(how, arrived, target, skip, u64::wrapping_add, |_| false),
-        Element::Float32 => {
-            combine_as(how, arrived, target, skip, |a, b| or_nan(a + b, f32::NAN), f32::is_sign_negative)
-        }
-        Element::Float64 => {
-            combine_as(how, arrived, target, skip, |a, b| or_nan(a + b, f64::NAN), f64::is_sign_negative)
-        }
+/// The reverse of `pack_piece`. With a count out of range it writes nothing, and gives `None`.
+#[inline]
+pub fn unpack_piece(piece: &Piece<Buffer>, slot: RawBytes) -> Option<u64> {
+    let mut bytes = piece.bytes;
+    if piece.buffer.layout().is_counted() {
+        let count = header_of(piece, slot).read_word() as i64;
+        bytes = counted_bytes(piece, count)?;
+        write_count(piece.buffer, count);
     }
-}
-
-pub fn add_partial_sums(Summation { merge, reduction, row, kept }: &Summation<Buffer>) {
-    let bytes = reduction.bytes();
-    let sum = |buffer, index: u32| raw_part(buffer, u64::from(index) * bytes, bytes);
-    for &[left, right] in &merge.additions {
-        let (target, operands) = (sum(row, left), [left, right].map(|index| sum(row, index).address()));
-        // SAFETY: all three are equally long parts of the row.
-        unsafe {
-            match reduction.element {
-                Element::Float32 => apply(operands, target, |a: f32, b| or_nan(a + b, f32::NAN)),
-                _ => apply(operands, target, |a: f64, b| or_nan(a + b, f64::NAN)),
-            }
-        }
-    }
-    (0..).zip(&merge.kept).for_each(|(to, &from)| pack(row, u64::from(from) * bytes, sum(kept, to)));
-}
-
-/// Which NaN a sum gives depends on the order of its operands, which the compiler may swap in one loop and not another.
-fn or_nan<T: PartialOrd>(sum: T, nan: T) -> T {
-    if sum.partial_cmp(&sum).is_none() { nan } else { sum }
-}
-
-/// A NaN wins a minimum or maximum, so that it is not hidden. -0 is below +0, so that the result does not depend on
-/// which rank holds which. `T` must be a number, for which any bits are a value.
-fn combine_as<T: Copy + PartialOrd>(
-    how: &Combine<Buffer>,
-    arrived: RawBytes,
-    target: &Buffer,
-    skip: u64,
-    add: impl Fn(T, T) -> T,
-    has_sign_bit: impl Fn(T) -> bool,
-) {
-    assert!(how.own_values.layout().is_contiguous());
-    assert_within(&how.own_values, skip, arrived.bytes());
-    let (own, target) = (how.own_values.layout().address + skip, raw_part(target, skip, arrived.bytes()));
-    let operands = if how.own_first { [own, arrived.address()] } else { [arrived.address(), own] };
-    let is_nan = |value: T| value.partial_cmp(&value).is_none();
-    let min = |a: T, b: T| if is_nan(b) || b < a || b == a && has_sign_bit(b) { b } else { a };
-    let max = |a: T, b: T| if is_nan(b) || b > a || b == a && has_sign_bit(a) { b } else { a };
-    // SAFETY: both operands have been shown to be as long as the target.
-    unsafe {
-        match how.operator {
-            Operator::Sum => apply(operands, target, add),
-            Operator::Min => apply(operands, target, min),
-            Operator::Max => apply(operands, target, max),
-        }
-    }
-}
-
-/// # Safety
-/// Both operands must be readable for the length of `target`.
-unsafe fn apply<T: Copy>([left, right]: [u64; 2], target: RawBytes, function: impl Fn(T, T) -> T) {
-    let (left, right, result) = (left as *const T, right as *const T, target.address() as *mut T);
-    for at in 0..target.bytes() as usize / size_of::<T>() {
-        // SAFETY: the caller vouches for it.
-        unsafe {
-            result.add(at).write_unaligned(function(left.add(at).read_unaligned(), right.add(at).read_unaligned()))
-        };
-    }
+    unpack(slot.slice(piece.offset_in_slot, bytes), piece.buffer, piece.skip);
+    Some(bytes)
 }

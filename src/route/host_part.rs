@@ -1,7 +1,8 @@
 //! A route's share of an operation on host memory.
 
+use super::host_arithmetic::Computation;
 use crate::error::Result;
-use crate::model::{Buffer, Combine, Cursor, Direction, Flow, Memory, Stage, Summation};
+use crate::model::{Buffer, Combine, Cursor, Direction, Flow, InPlace, Memory, Stage, Summation};
 use std::sync::Arc;
 
 /// Moves flows in one direction with one peer. One thread at a time calls it, and it never waits.
@@ -38,8 +39,8 @@ pub struct HostStage {
     pub own_copies: Vec<(Buffer, Buffer)>,
     pub combine: Option<Combine<Buffer>>,
     pub summation: Option<Box<Summation<Buffer>>>,
-    pub is_exchange: bool,
-    /// In an exchange, `None` means that the buffers are the caller's.
+    pub computations: Vec<Computation>,
+    pub in_place: InPlace,
     pub memory: Option<OwnMemory>,
     /// In an operation on device memory, it is the last stage of a round.
     pub ends_round: bool,
@@ -47,7 +48,7 @@ pub struct HostStage {
 
 impl HostStage {
     pub fn new(
-        Stage { sends, receives, own_copies, combine, summation, is_exchange }: Stage<Buffer>,
+        Stage { sends, receives, own_copies, combine, summation, in_place }: Stage<Buffer>,
         mut channel: impl FnMut(&Flow<Buffer>, Direction) -> Result<Arc<dyn HostChannel>>,
     ) -> Result<HostStage> {
         let mut open = |flows: Vec<Flow<Buffer>>, direction| {
@@ -59,12 +60,13 @@ impl HostStage {
             Ok(opened)
         };
         let (sends, receives) = (open(sends, Direction::Send)?, open(receives, Direction::Receive)?);
-        Ok(HostStage { sends, receives, own_copies, combine, summation, is_exchange, memory: None, ends_round: false })
+        Ok(HostStage { sends, receives, own_copies, combine, summation, in_place, ..HostStage::default() })
     }
 
     pub fn bytes(&self) -> u64 {
         let flows = self.sends.iter().chain(&self.receives).map(|flow| flow.bytes);
-        flows.chain(self.own_copies.iter().map(|(from, _)| from.bytes())).sum()
+        let own_copies = self.own_copies.iter().map(|(from, _)| from.bytes());
+        flows.chain(own_copies).chain(self.computations.iter().map(Computation::bytes)).sum()
     }
 
     pub fn has_flows(&self) -> bool {

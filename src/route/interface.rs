@@ -2,7 +2,7 @@
 
 use crate::clock::Time;
 use crate::error::Result;
-use crate::model::{Reduction, Stage};
+use crate::model::{Collective, Stage};
 use std::sync::Arc;
 
 /// Code above a route asks these, never which route it is.
@@ -37,10 +37,11 @@ pub trait Route: Send + Sync {
     /// `stages` hold only the flows with this route's peers.
     fn plan(&self, stages: Vec<Stage<Self::Memory>>, planning: Planning) -> Result<Self::Part>;
 
-    /// For a route that carries a whole reduction its own way, whoever the peers are.
-    fn plan_reduction(
+    /// For a route that carries a whole collective its own way, whoever the peers are. It is not asked about one that is
+    /// pairwise.
+    fn plan_collective(
         &self,
-        _: Reduction,
+        _: Collective,
         _: [Self::Memory; 2],
         _signature: u64,
         _: Planning,

@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod direct;
+pub mod host_arithmetic;
 pub mod host_copy;
 pub mod mpi;
 pub mod nccl;
@@ -13,8 +14,8 @@ mod interface;
 mod select;
 
 pub use device_part::{
-    DevicePart, DevicePlan, Footprint, GraphLaunch, HostRounds, LaunchPlan, Reducer, SlotPeers, SlotWaits, Spinning,
-    Transfer,
+    DevicePart, DevicePlan, Footprint, GraphLaunch, HostRounds, LaunchPlan, OwnCollectives, SlotPeers, SlotWaits,
+    Spinning, Transfer,
 };
 pub use host_part::{HostFlow, HostPart, HostStage, OwnMemory};
 pub use interface::{AddressExchange, Planning};

@@ -19,7 +19,7 @@ pub enum RouteKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Routing {
     pub transport: Transport,
-    /// What groups and stream-ordered reductions hold.
+    /// What groups and stream-ordered collectives hold.
     pub memory: MemoryKind,
     pub mpi: MpiReach,
     pub is_one_host: bool,

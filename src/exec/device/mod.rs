@@ -6,6 +6,7 @@ mod queue;
 mod replay;
 mod staged;
 mod streams;
+mod summing;
 
-pub use queue::{DeviceQueue, DeviceWork};
+pub use queue::{DeviceExtras, DeviceQueue, DeviceWork};
 pub use streams::StreamOrder;

@@ -4,14 +4,16 @@ use super::merge;
 use super::plan::MergedPlan;
 use super::staged::StagedPlan;
 use super::streams::{StreamOrder, Streams};
+use super::summing::SummingPlan;
 use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::exec::host::{HostQueue, HostWork};
 use crate::gpu::OwnStream;
+use crate::gpu::kernel::{CopyTask, SumJob};
 use crate::matching::Request;
-use crate::model::{DeviceBuffer, Reduction, Schedule, Stage};
+use crate::model::{Collective, DeviceBuffer, InPlace, Schedule, Stage, exact_sum};
 use crate::route::device::{Device, MAX_LOAD, ValidStream, batch, hold_exit};
-use crate::route::{DevicePart, DevicePlan, Planning, Reducer, Routes};
+use crate::route::{DevicePart, DevicePlan, LaunchPlan, OwnCollectives, Planning, Routes};
 use crate::sync::lock;
 use crate::timing::{CLEANUP_PATIENCE, DEVICE_SPIN};
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,9 +34,18 @@ impl DeviceWork {
     }
 }
 
+/// What an operation has beside its flows.
+#[derive(Default)]
+pub struct DeviceExtras {
+    /// They make a launch of their own, once everything has been sent and received.
+    pub last_copies: Vec<CopyTask>,
+    /// What its buffers use of our own.
+    pub memory: Option<Box<dyn Send + Sync>>,
+}
+
 pub struct DeviceQueue {
     pub routes: Routes<DeviceBuffer, DevicePart>,
-    pub reducer: Option<Arc<dyn Reducer>>,
+    pub own_collectives: Option<Arc<dyn OwnCollectives>>,
     pub streams: Arc<Streams>,
     host: Option<Arc<HostQueue>>,
     /// The last operation, for as long as it has launches that wait for the caller to queue them.
@@ -55,13 +66,13 @@ impl DeviceQueue {
     pub fn new(
         device: Arc<Device>,
         routes: Routes<DeviceBuffer, DevicePart>,
-        reducer: Option<Arc<dyn Reducer>>,
+        own_collectives: Option<Arc<dyn OwnCollectives>>,
         host: Option<Arc<HostQueue>>,
     ) -> Result<DeviceQueue> {
         let (streams, capture_stream) = (Arc::new(Streams::new(&device)?), Arc::new(OwnStream::new(&device.context)?));
         Ok(DeviceQueue {
             routes,
-            reducer,
+            own_collectives,
             streams,
             host,
             deferred: Mutex::default(),
@@ -73,40 +84,68 @@ impl DeviceQueue {
         })
     }
 
-    pub fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DeviceWork> {
+    pub fn plan(
+        &self,
+        stages: Vec<Stage<DeviceBuffer>>,
+        extras: DeviceExtras,
+        planning: Planning,
+    ) -> Result<DeviceWork> {
         if planning.is_committed {
             self.free_deferred();
         }
-        let own_copies = batch::wholes(&stages[0].own_copies)?;
+        let own_copies = batch::own_copies(&stages[0].own_copies, self.device.monitor.topology.rank)?;
         let shares = self.routes.split(stages).filter(|(_, share)| share.iter().any(Stage::has_flows));
         let parts = shares.map(|(route, share)| route.plan(share, planning));
-        self.prepare(merge::merge(parts, own_copies)?, planning)
+        self.prepare(merge::merge(parts, own_copies)?, extras, planning)
     }
 
-    pub fn plan_reduction(
+    pub fn plan_collective(
         &self,
         schedule: &Schedule,
-        (reduction, buffers, signature): (Reduction, [DeviceBuffer; 2], u64),
+        (call, buffers @ [input, output], signature): (Collective, [DeviceBuffer; 2], u64),
         planning: Planning,
     ) -> Result<DeviceWork> {
-        if schedule.steps.is_empty() {
-            return self.plan(schedule.stages(reduction, buffers, signature), planning);
-        }
-        if let Some(reducer) = &self.reducer {
-            return Ok(DeviceWork { plan: reducer.clone().plan(reduction, buffers, signature), staged: None });
-        }
-        match self
-            .routes
-            .all
-            .iter()
-            .find_map(|(_, route)| route.plan_reduction(reduction, buffers, signature, planning))
-        {
-            Some(part) => self.prepare(part?, planning),
-            None => self.plan(schedule.stages(reduction, buffers, signature), planning),
-        }
+        let Collective::ExactSum { count, element } = call else {
+            return self.plan_transfers(schedule, (call, buffers, signature), None, planning);
+        };
+        let reduction = (Collective::Reduction(exact_sum::REDUCTION), [self.device.wide_sum(); 2], signature);
+        let DeviceWork { plan, staged } = self.plan_transfers(schedule, reduction, Some(output), planning)?;
+        let job = SumJob {
+            input: input.layout.address,
+            count,
+            counters: self.device.counters.address,
+            element: element as u64,
+        };
+        Ok(DeviceWork { plan: Arc::new(SummingPlan { job, reduction: plan, device: self.device.clone() }), staged })
     }
 
-    fn prepare(&self, mut part: DevicePart, planning: Planning) -> Result<DeviceWork> {
+    /// `rounded` is as for `OwnCollectives::plan`.
+    fn plan_transfers(
+        &self,
+        schedule: &Schedule,
+        (call, buffers, signature): (Collective, [DeviceBuffer; 2], u64),
+        rounded: Option<DeviceBuffer>,
+        planning: Planning,
+    ) -> Result<DeviceWork> {
+        let extras = DeviceExtras { last_copies: Vec::from_iter(rounded.iter().map(batch::rounding)), memory: None };
+        if !schedule.steps.is_empty() && !call.is_pairwise() {
+            if let Some(route) = &self.own_collectives {
+                return Ok(DeviceWork { plan: route.clone().plan(call, buffers, rounded, signature), staged: None });
+            }
+            let mut routes = self.routes.all.iter();
+            if let Some(part) = routes.find_map(|(_, route)| route.plan_collective(call, buffers, signature, planning))
+            {
+                return self.prepare(part?, extras, planning);
+            }
+        }
+        self.plan(schedule.stages(call, buffers, InPlace::Always, signature), extras, planning)
+    }
+
+    fn prepare(&self, mut part: DevicePart, extras: DeviceExtras, planning: Planning) -> Result<DeviceWork> {
+        if !extras.last_copies.is_empty() {
+            part.launches.push(LaunchPlan { copies: extras.last_copies, ..LaunchPlan::default() });
+        }
+        part.resources.extend(extras.memory);
         let rounds = part.rounds.take();
         let launches = MergedPlan::new(&self.device, &self.capture_stream, part, rounds.is_some(), planning)?;
         let Some(rounds) = rounds else { return Ok(DeviceWork { plan: Arc::new(launches), staged: None }) };

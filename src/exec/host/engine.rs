@@ -1,17 +1,15 @@
 //! Moves the posted operations, in order, as far as the peers allow. It never waits.
 
+use super::own_work::{OwnProgress, find_bad_count};
 use super::unawaited::Unawaited;
 use super::work::HostWork;
 use crate::matching::MAX_UNFINISHED;
-use crate::model::{Cursor, Memory};
+use crate::model::Cursor;
 use crate::monitor::Monitor;
 use crate::os::thread;
-use crate::route::{HostFlow, HostStage, host_copy};
+use crate::route::{HostFlow, host_arithmetic};
 use std::collections::VecDeque;
 use std::sync::Arc;
-
-/// Copies within the rank take turns with the rest in pieces of this size, so that a pass stays short.
-const OWN_BYTES_PER_PASS: u64 = 1 << 20;
 
 pub struct Engine {
     queue: VecDeque<Arc<HostWork>>,
@@ -19,8 +17,7 @@ pub struct Engine {
     /// The stage's sends, then its receives. Empty until it begins.
     cursors: Vec<Cursor>,
     has_begun: bool,
-    /// Which of the stage's own copies is under way, and how many of its bytes are done.
-    own_progress: (usize, u64),
+    own_progress: OwnProgress,
     /// As in `Progress`, but never set back.
     caller_passes: u64,
     pub unawaited: Unawaited,
@@ -35,7 +32,7 @@ impl Engine {
             stage: 0,
             cursors,
             has_begun: false,
-            own_progress: (0, 0),
+            own_progress: OwnProgress::default(),
             caller_passes: 0,
             unawaited: Unawaited::new(),
         }
@@ -87,7 +84,8 @@ impl Engine {
         let Some(HostWork { stages, .. }) = self.current() else { return false };
         self.queue.len() > 1
             || self.stage + 1 < stages.len()
-            || self.own_progress.0 < stages[self.stage].own_copies.len()
+            || !self.own_progress.has_copied_all(&stages[self.stage])
+            || self.own_progress.is_computing()
             || !self.has_begun
             || self.flows().any(|(flow, cursor)| flow.channel.is_pressing(flow, cursor))
     }
@@ -107,6 +105,12 @@ impl Engine {
                     _ if monitor.progress.is_next_round_packed() && !monitor.is_failing() => {}
                     _ => return has_moved,
                 }
+                if work.may_have_counts
+                    && let Some(count) = find_bad_count(stage, monitor.topology.rank)
+                {
+                    monitor.report_bad_count(count);
+                    return has_moved;
+                }
                 self.cursors.resize(stage.sends.len() + stage.receives.len(), Cursor::default());
                 self.has_begun = true;
             }
@@ -119,20 +123,23 @@ impl Engine {
             };
             let (sending, receiving) = self.cursors.split_at_mut(stage.sends.len());
             advance(&stage.sends, sending, u64::MAX);
-            let has_copied = copy_own(stage, &mut self.own_progress);
+            let has_copied = self.own_progress.copy(stage);
             // A combination may overwrite what is being sent, so it keeps behind the packing.
             let packed = sending.first().filter(|_| stage.combine.is_some()).map_or(u64::MAX, |cursor| cursor.slots);
             advance(&stage.receives, receiving, packed);
-            if !is_complete || self.own_progress.0 < stage.own_copies.len() {
+            if !is_complete || !self.own_progress.has_copied_all(stage) {
                 return has_moved || has_copied;
             }
-            stage.summation.iter().for_each(|summation| host_copy::add_partial_sums(summation));
+            if !self.own_progress.compute(stage) {
+                return true;
+            }
+            stage.summation.iter().for_each(|summation| host_arithmetic::add_partial_sums(summation));
             if stage.ends_round {
                 monitor.progress.mark_round_moved();
             }
             has_moved = true;
             self.cursors.clear();
-            (self.stage, self.own_progress, self.has_begun) = (self.stage + 1, (0, 0), false);
+            (self.stage, self.own_progress, self.has_begun) = (self.stage + 1, OwnProgress::default(), false);
             if self.stage == work.stages.len() {
                 self.end_operation(monitor);
             }
@@ -144,7 +151,7 @@ impl Engine {
     pub fn end_operation(&mut self, monitor: &Monitor) {
         let Some(work) = self.queue.pop_front() else { return };
         self.cursors.clear();
-        (self.stage, self.own_progress, self.has_begun) = (0, (0, 0), false);
+        (self.stage, self.own_progress, self.has_begun) = (0, OwnProgress::default(), false);
         if work.needs_caller {
             monitor.progress.set_caller_passes(0);
         }
@@ -157,16 +164,4 @@ impl Engine {
     pub fn forget_all(&mut self) {
         self.queue.clear();
     }
-}
-
-/// Says whether it copied anything.
-fn copy_own(stage: &HostStage, (index, skip): &mut (usize, u64)) -> bool {
-    let mut allowance = OWN_BYTES_PER_PASS;
-    while let Some((from, to)) = stage.own_copies.get(*index).filter(|_| allowance > 0) {
-        let bytes = (from.bytes() - *skip).min(allowance);
-        host_copy::between(from, to, *skip, bytes);
-        allowance -= bytes;
-        (*index, *skip) = if *skip + bytes == from.bytes() { (*index + 1, 0) } else { (*index, *skip + bytes) };
-    }
-    allowance < OWN_BYTES_PER_PASS
 }

@@ -2,9 +2,10 @@
 //! thread takes over when it is not.
 
 mod engine;
+mod own_work;
 mod queue;
 mod unawaited;
 mod work;
 
 pub use queue::HostQueue;
-pub use work::HostWork;
+pub use work::{HostExtras, HostWork};

@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use super::unawaited;
-use super::work::HostWork;
+use super::work::{HostExtras, HostWork};
 use crate::clock::Time;
 use crate::error::{Result, catching};
 use crate::model::{Buffer, Stage};
@@ -10,7 +10,7 @@ use crate::monitor::Monitor;
 use crate::mpi::ThreadLevel;
 use crate::os;
 use crate::os::doorbell::Doorbell;
-use crate::route::{HostPart, HostRounds, OwnMemory, Planning, Routes};
+use crate::route::{HostPart, HostRounds, Planning, Routes};
 use crate::sync::lock;
 use crate::timing::{HOST_SLEEP, HOST_SPIN, HOST_YIELD, MAX_POLL_SLEEP, NEVER, YIELD_LIMIT};
 use std::cell::Cell;
@@ -66,14 +66,8 @@ impl HostQueue {
         self.monitor.mpi.as_ref().is_some_and(|mpi| mpi.thread_level() == ThreadLevel::Multiple)
     }
 
-    pub fn plan(
-        &self,
-        stages: Vec<Stage<Buffer>>,
-        memory: Option<OwnMemory>,
-        planning: Planning,
-    ) -> Result<Arc<HostWork>> {
-        let mut work = HostWork::default();
-        work.extend(&self.routes, stages, memory.as_ref(), planning)?;
+    pub fn plan(&self, stages: Vec<Stage<Buffer>>, extras: HostExtras, planning: Planning) -> Result<Arc<HostWork>> {
+        let mut work = HostWork::new(&self.routes, stages, extras, planning)?;
         work.needs_caller = work.needs_mpi && !self.moves_mpi_by_itself();
         Ok(Arc::new(work))
     }

@@ -2,9 +2,20 @@
 
 use crate::error::Result;
 use crate::model::{Buffer, Stage};
+use crate::route::host_arithmetic::Computation;
 use crate::route::{HostPart, HostStage, OwnMemory, Planning, Routes};
 
 const SMALL_BYTES: u64 = 1 << 20;
+
+/// What an operation has beside its flows.
+#[derive(Default)]
+pub struct HostExtras {
+    /// What its buffers use of our own.
+    pub memory: Option<OwnMemory>,
+    pub before: Vec<Computation>,
+    pub after: Vec<Computation>,
+    pub may_have_counts: bool,
+}
 
 #[derive(Default)]
 pub struct HostWork {
@@ -16,9 +27,27 @@ pub struct HostWork {
     pub rounds: u64,
     /// It is a single stage that takes well under a millisecond to copy.
     pub is_small: bool,
+    /// Its counts must be checked before anything is sent.
+    pub may_have_counts: bool,
 }
 
 impl HostWork {
+    pub fn new(
+        routes: &Routes<Buffer, HostPart>,
+        stages: Vec<Stage<Buffer>>,
+        HostExtras { memory, before, after, may_have_counts }: HostExtras,
+        planning: Planning,
+    ) -> Result<HostWork> {
+        let mut work = HostWork { may_have_counts, ..HostWork::default() };
+        if !before.is_empty() {
+            work.stages.push(HostStage { computations: before, ..HostStage::default() });
+        }
+        work.extend(routes, stages, memory.as_ref(), planning)?;
+        work.stages.last_mut().expect("an operation has a stage").computations = after;
+        work.is_small = matches!(&work.stages[..], [only] if only.bytes() <= SMALL_BYTES);
+        Ok(work)
+    }
+
     /// Adds stages at the end. `memory` is what they use of our own.
     pub fn extend(
         &mut self,
@@ -45,7 +74,7 @@ impl HostWork {
         } else {
             self.stages.append(&mut merged)
         }
-        self.is_small = matches!(&self.stages[..], [only] if only.bytes() <= SMALL_BYTES);
+
         Ok(())
     }
 }

@@ -4,17 +4,18 @@
 #include "primitives.cuh"
 
 enum { MAX_DIMS = 7, UNROLL = 4, STREAM_UNROLL = 8 };
-enum CopyKind { MOVE, STREAM, COMBINE, STAMP, EXPECT };
+enum CopyKind { MOVE, STREAM, COMBINE, STAMP, EXPECT, COUNTED, ACCUMULATE, ROUND };
 enum Type { INT32 = 1, INT64, UINT64, FLOAT32, FLOAT64 };
 enum Operator { SUM = 1, MIN, MAX };
 // A short launch is mostly instruction latency, so the kernel is compiled once for each of these kinds of batch.
-enum Variant { NOTHING, CONTIGUOUS, ONE_STREAM, ANYTHING };
+enum Variant { NOTHING, CONTIGUOUS, ONE_STREAM, ANYTHING, IRREGULAR };
 
 // One end of a copy: runs of `run` contiguous bytes on a grid, entered `skip` bytes into their packed order.
 struct Side {
   u64 address;
   u64 skip;
   u64 run;
+  const u64* list;  // null, or with dims the offset of each run, or with none a count of up to extents[0] runs
   u32 dims;
   u32 channel;  // 1 + the staging channel whose current slot `address` is relative to, or 0
   u64 extents[MAX_DIMS];
@@ -25,10 +26,10 @@ struct CopyTask {
   Side from;
   Side to;
   u64 bytes;
-  u64 operand;  // COMBINE: the address of this rank's values. STAMP and EXPECT: the word.
+  u64 operand;  // COMBINE: the address of this rank's values. STAMP and EXPECT: the word. ACCUMULATE: targets.
   u32 first_block;
   u32 blocks;
-  u32 label;  // EXPECT: what the alarm names
+  u32 label;  // EXPECT and COUNTED: what the alarm names
   u8 kind;
   u8 word;
   u8 type;
@@ -37,12 +38,13 @@ struct CopyTask {
 };
 
 // Index is 32 bits wide whenever the message allows it, because 64-bit division is several times slower.
-template <typename Index>
+template <Variant VARIANT, typename Index>
 static __device__ __forceinline__ u64 offset_of(const Side& side, u64 position) {
   if (side.dims == 0) return side.skip + position;
   const Index at = Index(side.skip + position);
   Index rest = at / Index(side.run);
   u64 offset = at - rest * Index(side.run);
+  if (VARIANT == IRREGULAR && side.list) return side.list[rest] + offset;
 #pragma unroll 1
   for (u32 dim = 0; dim + 1 < side.dims; dim++) {
     const Index outer = rest / Index(side.extents[dim]);
@@ -52,7 +54,7 @@ static __device__ __forceinline__ u64 offset_of(const Side& side, u64 position) 
   return offset + u64(rest) * u64(side.strides[side.dims - 1]);
 }
 
-template <typename Word, typename Index>
+template <Variant VARIANT, typename Word, typename Index>
 static __device__ __forceinline__ void move_strided(const CopyTask& copy, u64 from, u64 to, u64 thread, u64 threads) {
   // Only the usual cases are unrolled: the driver compiles this file when a communicator is first made.
   constexpr int BATCH = sizeof(Word) >= 4 && sizeof(Index) == 4 ? UNROLL : 1;
@@ -62,11 +64,12 @@ static __device__ __forceinline__ void move_strided(const CopyTask& copy, u64 fr
     Word held[BATCH] = {};
 #pragma unroll
     for (int k = 0; k < BATCH; k++) {
-      if (at + k * step < copy.bytes) held[k] = *(const Word*)(from + offset_of<Index>(copy.from, at + k * step));
+      const u64 next = at + k * step;
+      if (next < copy.bytes) held[k] = *(const Word*)(from + offset_of<VARIANT, Index>(copy.from, next));
     }
 #pragma unroll
     for (int k = 0; k < BATCH; k++) {
-      if (at + k * step < copy.bytes) *(Word*)(to + offset_of<Index>(copy.to, at + k * step)) = held[k];
+      if (at + k * step < copy.bytes) *(Word*)(to + offset_of<VARIANT, Index>(copy.to, at + k * step)) = held[k];
     }
   }
 }
@@ -132,9 +135,9 @@ static __device__ __forceinline__ void move(const CopyTask& copy, u64 from, u64 
   } else if (copy.from.dims == 0 && copy.to.dims == 0) {
     move_contiguous<Word, u64>(from + copy.from.skip, to + copy.to.skip, copy.bytes, thread, threads);
   } else if (needs_wide_index(copy.from, copy.bytes) || needs_wide_index(copy.to, copy.bytes)) {
-    move_strided<Word, u64>(copy, from, to, thread, threads);
+    move_strided<VARIANT, Word, u64>(copy, from, to, thread, threads);
   } else {
-    move_strided<Word, u32>(copy, from, to, thread, threads);
+    move_strided<VARIANT, Word, u32>(copy, from, to, thread, threads);
   }
 }
 

@@ -3,6 +3,8 @@
 // Tests also run these files on a CPU, with one thread a block.
 
 #include "copies.cuh"
+#include "exact_sum.cuh"
+#include "irregular.cuh"
 #include "progress.cuh"
 #include "reduction.cuh"
 
@@ -43,24 +45,36 @@ static __device__ __forceinline__ u64 base_of(const Side& side, const Signal* si
 }
 
 template <Variant VARIANT>
-static __device__ __forceinline__ void perform(const CopyTask& copy, const Signal* signals, const Launch& launch) {
+static __device__ __forceinline__ void perform(CopyTask& copy, const Signal* signals, const Launch& launch) {
   const u64 from = base_of(copy.from, signals, launch), to = base_of(copy.to, signals, launch);
   const u32 thread = (blockIdx.x - copy.first_block) * blockDim.x + threadIdx.x, threads = copy.blocks * blockDim.x;
-  if (copy.kind == MOVE) {
+  const bool is_counted = VARIANT == IRREGULAR && copy.kind == COUNTED;
+  if (is_counted) {
+    if (threadIdx.x == 0) apply_count(copy, from, to, launch.counters, launch.progress);
+    __syncthreads();
+  }
+  if (copy.kind == MOVE || is_counted) {
     if (copy.word == 16) move<VARIANT, Wide>(copy, from, to, thread, threads);
     else if (copy.word == 8) move<VARIANT, u64>(copy, from, to, thread, threads);
     else if (copy.word == 4) move<VARIANT, u32>(copy, from, to, thread, threads);
     else if (copy.word == 2) move<VARIANT, u16>(copy, from, to, thread, threads);
     else move<VARIANT, u8>(copy, from, to, thread, threads);
-  } else if (VARIANT == ANYTHING && copy.kind == STREAM) {
+  } else if (VARIANT >= ANYTHING && copy.kind == STREAM) {
     stream(copy, from, to);
-  } else if (copy.kind == COMBINE) {
+  } else if (VARIANT == IRREGULAR && copy.kind == ACCUMULATE) {
+    if (copy.type == INT32) accumulate<int, u32>(copy, thread, threads);
+    if (copy.type == INT64) accumulate<i64, u64>(copy, thread, threads);
+    if (copy.type == UINT64) accumulate<u64, u64>(copy, thread, threads);
+    if (copy.type == FLOAT32) accumulate<float, float>(copy, thread, threads);
+    if (copy.type == FLOAT64) accumulate<double, double>(copy, thread, threads);
+  } else if (VARIANT != IRREGULAR && copy.kind == COMBINE) {
     if (copy.type == INT32) combine<int, u32>(copy, from, to, thread, threads);
     if (copy.type == INT64) combine<i64, u64>(copy, from, to, thread, threads);
     if (copy.type == UINT64) combine<u64, u64>(copy, from, to, thread, threads);
     if (copy.type == FLOAT32) combine<float, float>(copy, from, to, thread, threads);
     if (copy.type == FLOAT64) combine<double, double>(copy, from, to, thread, threads);
   } else if (thread == 0) {
+    if (VARIANT == IRREGULAR && copy.kind == ROUND) round_wide_sum(launch.counters, (u64*)to);
     if (copy.kind == STAMP) *(u64*)to = copy.operand;
     if (copy.kind == EXPECT) expect((u64*)from, copy.operand, copy.label, launch.counters, launch.progress);
   }
@@ -135,7 +149,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   __shared__ CopyTask copy;
   __shared__ Signal signals[SIGNALS];
   __shared__ bool last;
-  constexpr bool HAS_TABLE = VARIANT == CONTIGUOUS || VARIANT == ANYTHING;
+  constexpr bool HAS_TABLE = VARIANT == CONTIGUOUS || VARIANT >= ANYTHING;
   Counters* counters = launch.counters;
   const u32 early_blocks = HAS_TABLE ? launch.early_blocks : 0;
   const bool is_early = HAS_TABLE && blockIdx.x < launch.early_blocks, is_late = early_blocks != 0 && !is_early;
@@ -190,3 +204,4 @@ KERNEL(gpuwire_signal, NOTHING)
 KERNEL(gpuwire_contiguous, CONTIGUOUS)
 KERNEL(gpuwire_stream, ONE_STREAM)
 KERNEL(gpuwire_anything, ANYTHING)
+KERNEL(gpuwire_irregular, IRREGULAR)

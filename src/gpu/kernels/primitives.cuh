@@ -11,6 +11,13 @@ struct alignas(16) Wide {
   u64 low, high;
 };
 
+template <typename To, typename From>
+static __device__ __forceinline__ To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 #ifdef __CUDA_ARCH__
 constexpr u32 WARP = 32;
 

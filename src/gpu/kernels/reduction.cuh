@@ -1,7 +1,8 @@
-// The launches round NCCL's reduction, each of one block.
+// The launches round NCCL's collective, each of one block.
 #pragma once
 
 #include "copies.cuh"
+#include "exact_sum.cuh"
 #include "progress.cuh"
 
 // In device memory, so that a graph need not change with its buffers.
@@ -11,6 +12,7 @@ struct Arguments {
   u64 words;  // 0 if NCCL works on the buffers themselves
   u64 check_word;   // 0 if there is none
   u64 is_beyond_gpu;
+  u64* rounded;  // not null: the output is the device's wide sum, which is rounded into this
 };
 
 struct ReductionJob {
@@ -90,6 +92,7 @@ extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
   else combine_slots<double>(job, arguments.output);
   __syncthreads();
   if (threadIdx.x != 0) return;
+  if (arguments.rounded) round_wide_sum(job.counters, arguments.rounded);
   if (arguments.check_word != 0) expect(job.check_word, arguments.check_word * job.ranks, 0, job.counters, job.progress);
   fence(arguments.is_beyond_gpu);
   job.progress->done = number;

@@ -5,7 +5,7 @@ use crate::clock::{Time, Timeout};
 use crate::control::{ControlMessage, EarlierFailure, Failure, Finding, LinkEvent, WaitState};
 use crate::error::Error;
 use crate::matching::{Position, Post};
-use crate::model::{Identity, Name};
+use crate::model::{BadCount, Identity, Name};
 use crate::monitor::diagnosis::Answer;
 
 /// A call that cannot go on without its peers.
@@ -53,6 +53,10 @@ pub enum Event {
     WrongSignature {
         number: u64,
         peer: Rank,
+    },
+    BadCount {
+        number: u64,
+        count: BadCount,
     },
     /// As `Progress::caller_passes`.
     CallerPasses(u64),

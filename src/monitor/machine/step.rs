@@ -8,7 +8,7 @@ use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, EarlierFailure, Failure, LinkEvent};
 use crate::error::{Code, Error};
 use crate::matching::{Operation, Request};
-use crate::model::Origin;
+use crate::model::{BadCount, Origin};
 use crate::timing::{ALERT_TICK, BUSY_TICK, IDLE_TICK, LOCAL_TICK, STARVED};
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ impl Machine {
             Event::Progress(position) => self.observe(position, moment),
             Event::Alarm { number, peer } => self.hear_alarm(number, peer, now),
             Event::WrongSignature { number, peer } => self.hear_wrong_signature(number, peer, now),
+            Event::BadCount { number, count } => self.hear_bad_count(number, count, now),
             Event::CallerPasses(passes) => self.count_caller_passes(passes, now),
             Event::WithoutMpi(collective) => self.spread_without_mpi(collective, now),
             Event::Created(relay) => self.send(relay, ControlMessage::Created, now),
@@ -118,6 +119,14 @@ impl Machine {
         } else {
             self.fail(Failure::own(self.topology.rank, &error));
         }
+    }
+
+    fn hear_bad_count(&mut self, number: u64, BadCount { count, capacity, peer }: BadCount, now: Time) {
+        let call = self.queue.record(number).map_or("an exchange".into(), |record| record.label.to_string());
+        let text = format!(
+            "in {call}, the count of a send to rank {peer} is {count}; it must be from 0 to the capacity, {capacity}"
+        );
+        self.hear_error(Error::new(Code::Mismatch, text), now);
     }
 
     fn tick(&mut self, moment: Now) {

@@ -121,7 +121,7 @@ impl Machine {
     }
 
     pub(super) fn hear_alarm(&mut self, number: u64, peer: Rank, now: Time) {
-        match self.queue.record(number).is_some_and(|record| record.collective.is_none()) {
+        match self.queue.record(number).is_some_and(|record| record.operation.purpose.is_pairwise()) {
             true => self.hear_wrong_signature(number, peer, now),
             false => self.suspect(Suspicion::BadReduction(number), now),
         }

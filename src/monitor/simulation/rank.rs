@@ -5,7 +5,7 @@ use crate::Rank;
 use crate::clock::{Now, RunningClock, Timeout};
 use crate::error::Error;
 use crate::matching::{Guarantees, Operation, Pairs, Position};
-use crate::model::{Direction, Envelope, Purpose, Schedule, Topology};
+use crate::model::{Direction, Envelope, MessageSize, Purpose, Schedule, Topology};
 use crate::monitor::machine::{Event, Machine};
 use crate::os::segment::SharedRange;
 use std::sync::Arc;
@@ -117,7 +117,8 @@ impl SimulatedRank {
         let leg = |(peer, direction)| {
             let needs_lease = neighbours.is_some() && direction == Direction::Receive && !topology.is_local(peer);
             let pair = topology.local(peer).map(|local| self.pairs.with(local).unwrap());
-            let envelope = Envelope::new(purpose, vec![(0, if direction == self.errs_in { bytes } else { 8 })]);
+            let envelope =
+                Envelope::new(purpose, vec![MessageSize::fixed(0, if direction == self.errs_in { bytes } else { 8 })]);
             (
                 peer,
                 direction,

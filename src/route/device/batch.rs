@@ -2,10 +2,11 @@
 
 use super::resources::Device;
 use super::tables::Table;
+use crate::Rank;
 use crate::error::{Result, try_reserve, try_with_capacity};
 use crate::gpu::Stream;
 use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Launch, Side, THREADS, Variant};
-use crate::model::{Combine, DeviceBuffer, Layout};
+use crate::model::{Combine, DeviceBuffer, Direction, Layout, Shape};
 use crate::route::interface::Planning;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,16 +18,27 @@ const WORDS_PER_THREAD: u64 = 4;
 const STREAM_FROM_BYTES: u64 = 4 << 20;
 const STREAM_WORDS_PER_THREAD: u64 = 8;
 const MAX_BLOCKS_PER_STREAM: u64 = 1 << 16;
+/// Most of a counted message's capacity is usually idle, and so would most of the blocks be that it could fill.
+const MAX_BLOCKS_PER_COUNTED_COPY: u32 = 128;
+
 /// Each block reads its copy from the table. With more than these, an upload costs less than reading host memory.
 const MAX_BLOCKS_READING_HOST: u32 = 256;
 
 /// `layout`, entered after its first `skip` bytes.
-pub fn side(layout: &Layout, skip: u64) -> Side {
+fn side(layout: &Layout, skip: u64) -> Side {
     let mut side = Side { address: layout.address, skip, run: layout.run(), ..Side::default() };
     for (dim, axis) in layout.axes().iter().enumerate() {
         (side.extents[dim], side.strides[dim], side.dims) = (axis.extent, axis.stride, dim as u32 + 1);
     }
-    side
+    match *layout.shape() {
+        Shape::Grid { .. } => side,
+        // Offsets are multiples of the run, so they allow the same words as that of a grid does.
+        Shape::Indexed { offsets, .. } => Side { list: offsets, dims: 1, ..side },
+        Shape::Counted { count } => {
+            side.extents[0] = layout.run_count();
+            Side { list: count, ..side }
+        }
+    }
 }
 
 pub fn at(address: u64) -> Side {
@@ -40,6 +52,20 @@ pub fn moving(from: Side, to: Side, bytes: u64) -> CopyTask {
     };
     let word = 1 << (bits(&from) | bits(&to) | 16).trailing_zeros();
     CopyTask { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word), ..CopyTask::default() }
+}
+
+/// Makes a copy stop at the count. A count out of range raises an alarm that names `peer`.
+fn counting(copy: CopyTask, peer: Rank) -> CopyTask {
+    CopyTask { kind: CopyKind::Counted, label: peer, blocks: copy.blocks.min(MAX_BLOCKS_PER_COUNTED_COPY), ..copy }
+}
+
+/// Packs `bytes` bytes of a message, after its first `skip`, or unpacks them. A counted one has a header before `packed`.
+pub fn packing((direction, peer): (Direction, Rank), layout: &Layout, skip: u64, bytes: u64, packed: Side) -> CopyTask {
+    let copy = match direction {
+        Direction::Send => moving(side(layout, skip), packed, bytes),
+        Direction::Receive => moving(packed, side(layout, skip), bytes),
+    };
+    if layout.is_counted() { counting(copy, peer) } else { copy }
 }
 
 /// From one buffer of the callers' to another.
@@ -57,13 +83,16 @@ pub fn list() -> Vec<CopyTask> {
     Vec::with_capacity(INLINE_COPIES)
 }
 
-/// `whole`, for each source and target.
-pub fn wholes(pairs: &[(DeviceBuffer, DeviceBuffer)]) -> Result<Vec<CopyTask>> {
+/// The copies of the messages that `rank` sends itself, each a source and a target.
+pub fn own_copies(pairs: &[(DeviceBuffer, DeviceBuffer)], rank: Rank) -> Result<Vec<CopyTask>> {
     if pairs.is_empty() {
         return Ok(Vec::new());
     }
     let mut copies = try_with_capacity(pairs.len().max(INLINE_COPIES))?;
-    copies.extend(pairs.iter().map(|(from, to)| whole(&from.layout, &to.layout)));
+    copies.extend(pairs.iter().map(|(from, to)| match whole(&from.layout, &to.layout) {
+        copy if from.layout.is_counted() => counting(copy, rank),
+        copy => copy,
+    }));
     Ok(copies)
 }
 
@@ -83,12 +112,17 @@ pub fn combining(how: &Combine<DeviceBuffer>, arrived: Side, target: u64, skip: 
     }
 }
 
+/// Rounds the device's wide sum into `sum`, and clears it for the next.
+pub fn rounding(sum: &DeviceBuffer) -> CopyTask {
+    CopyTask { kind: CopyKind::Round, to: at(sum.layout.address), blocks: 1, ..CopyTask::default() }
+}
+
 /// Writes or checks one word at `address`. A failed check raises an alarm with `label`.
 pub fn word(kind: CopyKind, address: u64, word: u64, label: u32) -> CopyTask {
     CopyTask { kind, from: at(address), to: at(address), operand: word, label, blocks: 1, ..CopyTask::default() }
 }
 
-fn blocks_for(words: u64) -> u32 {
+pub(super) fn blocks_for(words: u64) -> u32 {
     words.div_ceil(WORDS_PER_THREAD * u64::from(THREADS)).clamp(1, MAX_BLOCKS_PER_COPY) as u32
 }
 

@@ -1,5 +1,6 @@
 //! What the routes for device memory share: the kernel, its tables, and a thread for calls that may block.
 
+pub mod accumulation;
 pub mod batch;
 mod disposal;
 mod exit;
@@ -13,4 +14,4 @@ pub use exit::{hold_exit, hold_exit_for};
 pub use resources::{Device, MAX_LOAD};
 pub use start::await_setup;
 pub use tables::Table;
-pub use validation::{ValidStream, validate_host_memory};
+pub use validation::{ValidStream, validate_host_memory, validate_readable_by_host};

@@ -5,10 +5,10 @@ use super::exit::Teardown;
 use super::tables::Tables;
 use crate::clock::{self, Time};
 use crate::error::Result;
-use crate::gpu::kernel::{COUNTER_WORDS, Kernel};
+use crate::gpu::kernel::{COUNTER_WORDS, Kernel, WIDE_SUM_WORD};
 use crate::gpu::{Context, CudaEvent, DeviceMemory, OwnStream, PinnedMemory, Registration, Stream};
 use crate::hash::IntegerMap;
-use crate::model::{DeviceBuffer, Layout};
+use crate::model::{DeviceBuffer, Layout, exact_sum};
 use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
@@ -79,6 +79,12 @@ impl Device {
         DeviceBuffer { layout: Layout::contiguous(self.bounce.address, bytes), plain: None }
     }
 
+    /// Where the kernel adds up an exact sum. It is zero between operations.
+    pub fn wide_sum(&self) -> DeviceBuffer {
+        let address = self.counters.address + 8 * WIDE_SUM_WORD as u64;
+        DeviceBuffer { layout: Layout::contiguous(address, exact_sum::REDUCTION.bytes()), plain: None }
+    }
+
     /// Only for our threads.
     pub fn sync_own_stream(&self) -> Result<()> {
         let state = clock::poll_for(Time::NEVER, || {
@@ -88,7 +94,7 @@ impl Device {
     }
 
     /// Queues an upload that the next operation will wait for.
-    pub(super) fn upload(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
+    pub fn upload(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
         self.context.with(|| enqueue(self.own.stream).and_then(|()| self.uploaded.record(self.own.stream)))?;
         self.has_pending_upload.store(true, SeqCst);
         Ok(())

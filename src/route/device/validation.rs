@@ -16,19 +16,25 @@ pub struct ValidStream {
     pub id: u64,
 }
 
+fn residence(layout: &Layout) -> Residence {
+    // A driver too old to be asked cannot be told apart from none.
+    let driver = Driver::in_use().ok().flatten().filter(|driver| layout.bytes() > 0 && driver.knows(layout.address));
+    driver.map_or(Residence::Unknown, |driver| driver.pointer(layout.address).residence)
+}
+
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
 pub fn validate_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
-    // A driver too old to be asked cannot be told apart from none.
-    let driver = Driver::in_use().ok().flatten();
-    let Some(driver) = driver.filter(|driver| layout.bytes() > 0 && driver.knows(layout.address)) else {
-        return Ok(());
-    };
-    let kind = match driver.pointer(layout.address).residence {
+    let kind = match residence(layout) {
         Residence::Unknown | Residence::Pinned => return Ok(()),
         Residence::Managed => "managed",
         Residence::Plain | Residence::Mapped => "device",
     };
     Err(Error::argument(format!("{:#x} is {kind} memory, {remedy}", layout.address)))
+}
+
+/// For what the caller's own thread reads at once, which may be managed memory too.
+pub fn validate_readable_by_host(layout: &Layout, remedy: &str) -> Result<()> {
+    if residence(layout) == Residence::Managed { Ok(()) } else { validate_host_memory(layout, remedy) }
 }
 
 impl Device {

@@ -5,10 +5,11 @@
 
 use super::inbox::SlotAddresses;
 use super::single_copy::SingleCopies;
+use crate::Rank;
 use crate::error::{Result, try_reserve};
 use crate::gpu::kernel::{CopyTask, FIRST_RECEIVING_CHANNEL, Side};
-use crate::model::{Cursor, DeviceBuffer, Flow, Piece, Stage, Topology};
-use crate::route::device::batch::{self, side};
+use crate::model::{Cursor, DeviceBuffer, Direction, Flow, Piece, Stage, Topology};
+use crate::route::device::batch;
 use crate::route::device_part::{LaunchPlan, SlotPeers};
 
 /// Small messages mostly fit their flow's first slot, and a list of copies is costly to move as it grows.
@@ -30,7 +31,7 @@ fn take_slots(
     flows: &mut [FlowCursor],
     slot_bytes: u64,
     copies: &mut Vec<CopyTask>,
-    copy: impl Fn(usize, Piece<DeviceBuffer>) -> CopyTask,
+    copy: impl Fn(Rank, usize, Piece<DeviceBuffer>) -> CopyTask,
 ) -> Result<u64> {
     let (mut peers, mut room) = (0, Ok(()));
     for FlowCursor { flow, peer, cursor } in flows.iter_mut().filter(|next| !next.cursor.is_at_end(next.flow)) {
@@ -38,9 +39,9 @@ fn take_slots(
         if cursor.slots == 0 {
             try_reserve(copies, flow.buffers.len().min(COPIES_RESERVED))?;
         }
-        cursor.take_slot(flow, slot_bytes, u64::MAX, |piece| {
+        cursor.take_slot(flow, slot_bytes, |piece| {
             if room.is_ok() {
-                room = try_reserve(copies, 1).map(|()| copies.push(copy(*peer, piece)));
+                room = try_reserve(copies, 1).map(|()| copies.push(copy(flow.peer, *peer, piece)));
             }
         });
     }
@@ -67,21 +68,18 @@ pub fn lay_out<'a>(
             }
             let (sends, receives) = flows.split_at_mut(stage.sends.len());
             let (mut copies, mut peers) = (batch::list(), SlotPeers::default());
-            peers.sending_to = take_slots(sends, slots.slot_bytes, &mut copies, |peer, piece| {
-                batch::moving(
-                    side(&piece.buffer.layout, piece.skip),
-                    slot(&slots.outgoing, 0, peer, &piece),
-                    piece.bytes,
-                )
+            peers.sending_to = take_slots(sends, slots.slot_bytes, &mut copies, |rank, peer, piece| {
+                let packed = slot(&slots.outgoing, 0, peer, &piece);
+                batch::packing((Direction::Send, rank), &piece.buffer.layout, piece.skip, piece.bytes, packed)
             })?;
             if round > 0 {
                 copies.append(&mut single_copies.reads);
-                peers.receiving_from = take_slots(receives, slots.slot_bytes, &mut copies, |peer, piece| {
+                peers.receiving_from = take_slots(receives, slots.slot_bytes, &mut copies, |rank, peer, piece| {
                     let (arrived, target) =
                         (slot(&slots.incoming, FIRST_RECEIVING_CHANNEL, peer, &piece), &piece.buffer.layout);
                     match &stage.combine {
                         Some(how) => batch::combining(how, arrived, target.address, piece.skip, piece.bytes),
-                        None => batch::moving(arrived, side(target, piece.skip), piece.bytes),
+                        None => batch::packing((Direction::Receive, rank), target, piece.skip, piece.bytes, arrived),
                     }
                 })?;
             }

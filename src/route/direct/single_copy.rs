@@ -8,7 +8,7 @@ use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::gpu::kernel::CopyTask;
 use crate::gpu::{Import, IpcHandle};
-use crate::model::{DeviceBuffer, Flow, Layout, Memory, Stage};
+use crate::model::{DeviceBuffer, Flow, Layout, Memory, Shape, Stage};
 use crate::monitor::Awaited;
 use crate::route::device::{Device, Disposable, batch};
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,8 @@ impl SingleCopies {
         let mut exports = Vec::new();
         let large = flow.buffers.iter_mut().enumerate().filter(|(_, buffer)| buffer.bytes() >= MIN_BYTES);
         for (message, buffer) in large.take(MAX_EXPORTS) {
-            let Some(allocation) = buffer.plain else { continue };
+            // An index list or a count lies in another allocation.
+            let (Some(allocation), Shape::Grid { .. }) = (buffer.plain, buffer.layout.shape()) else { continue };
             let Ok(handle) = device.context.export(allocation.base) else { continue };
             let layout = std::mem::take(buffer).layout;
             exports.push(Export { message, handle, layout: layout.at(layout.address - allocation.base) });

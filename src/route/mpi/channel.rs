@@ -1,20 +1,21 @@
 //! Moves one flow through MPI.
 
 use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, Packets};
-use super::requests::{HeldRequest, Holding, Requests, read_word, write_word};
+use super::requests::{HeldRequest, Holding, Requests};
 use crate::error::Result;
-use crate::model::{Buffer, Cursor, Direction, Flow, Memory};
+use crate::model::{Buffer, Cursor, Direction, Flow, InPlace, Memory};
 use crate::monitor::Monitor;
 use crate::mpi::{InMpi, MAX_PACKET_BYTES, MAX_TAG, Mpi, ThreadLevel};
-use crate::route::host_copy;
 use crate::route::host_part::{HostChannel, HostFlow, HostStage};
+use crate::route::{host_arithmetic, host_copy};
 use crate::sync::lock;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 use std::sync::{Arc, Mutex};
 
-/// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction stays in the call.
-const REDUCTION_PACKETS_IN_FLIGHT: usize = 4;
+/// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction or a
+/// blocking collective stays in the call, and so needs only a few frames.
+const FEW_PACKETS: usize = 4;
 /// One flow in so many waits for its receive. MPI would buffer small messages without limit for a receiver that lags.
 const SYNCHRONOUS_EVERY: u64 = 64;
 /// From here on some MPI libraries shake hands first, which takes calls at both ends.
@@ -50,22 +51,25 @@ impl MpiFlow {
             && index > 0
             && flow.buffers[message].layout().is_contiguous()
         {
-            return Ok(Holding::InPlace(flow.buffers[message].part(skip, packet.bytes), stage.memory.clone()));
+            return Ok(Holding::InPlace {
+                buffer: flow.buffers[message].part(skip, packet.bytes),
+                _owner: stage.memory.clone(),
+            });
         }
         let header = if index == 0 { HEADER_BYTES } else { 0 };
         // Whatever the peer has posted, its first frame fits.
         let bytes =
             header + if index == 0 && self.direction == Direction::Receive { FIRST_FRAME_BYTES } else { packet.bytes };
         let frame = requests.frames.take(bytes)?;
-        if self.direction == Direction::Send {
-            if index == 0 {
-                write_word(frame.raw(), flow.signature ^ self.end.salt);
-            }
-            self.packets.for_each_piece(packet, flow, |piece| {
-                host_copy::pack(piece.buffer, piece.skip, frame.raw().slice(header + piece.offset_in_slot, piece.bytes))
-            });
+        if self.direction == Direction::Receive {
+            return Ok(Holding::Frame(frame, bytes));
         }
-        Ok(Holding::Frame(frame, bytes))
+        if index == 0 {
+            frame.raw().write_words(&[flow.signature ^ self.end.salt]);
+        }
+        let payload = frame.raw().slice(header, packet.bytes);
+        let length = self.packets.fill(packet, flow, |piece| host_copy::pack_piece(&piece, payload));
+        Ok(Holding::Frame(frame, header + length))
     }
 
     /// Gives MPI as many of these packets as one pass may copy.
@@ -118,21 +122,21 @@ impl MpiFlow {
         requests: &mut Requests,
     ) -> bool {
         let Holding::Frame(frame, _) = holding else { return true };
+        let mut is_sound = true;
         if self.direction == Direction::Receive {
-            if index == 0 && read_word(frame.raw()) != flow.signature ^ self.end.salt {
+            if index == 0 && frame.raw().read_word() != flow.signature ^ self.end.salt {
                 return false;
             }
-            let header = if index == 0 { HEADER_BYTES } else { 0 };
-            self.packets.for_each_piece(&self.packets.list[index], flow, |piece| {
-                host_copy::deliver(
-                    frame.raw().slice(header + piece.offset_in_slot, piece.bytes),
-                    &piece,
-                    &stage.combine,
-                )
+            let packet = &self.packets.list[index];
+            let payload = frame.raw().slice(if index == 0 { HEADER_BYTES } else { 0 }, packet.bytes);
+            self.packets.fill(packet, flow, |piece| {
+                let used = is_sound.then(|| host_arithmetic::deliver(&piece, payload, &stage.combine)).flatten();
+                is_sound = used.is_some();
+                used.unwrap_or(0)
             });
         }
         requests.frames.give_back(frame);
-        true
+        is_sound
     }
 
     /// Gives how many packets have finished now, or `None` if nothing has moved.
@@ -140,7 +144,7 @@ impl MpiFlow {
         let requests = &mut *lock(&self.end.requests);
         let Some(mpi) = self.end.mpi.enter() else { return Ok(None) };
         let (next, total) = (first + requests.channels[self.channel].in_flight.len(), self.packets.list.len());
-        let last = if stage.is_exchange { total } else { total.min(first + REDUCTION_PACKETS_IN_FLIGHT) };
+        let last = if stage.in_place == InPlace::Always { total } else { total.min(first + FEW_PACKETS) };
         // A test is a round of MPI's progress, which the other flows' first packets should not wait for.
         if next < last {
             return self.start(&mpi, flow, stage, next..last, requests).map(|()| Some(first));

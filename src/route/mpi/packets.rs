@@ -1,9 +1,10 @@
 //! Cuts a flow into MPI messages. The two ends may lay their buffers out differently, so only the sizes decide.
 //!
-//! Small messages share frames. The first frame always travels, and starts with the flow's signature.
+//! Small messages share frames. The first frame always travels, and starts with the flow's signature. Counted
+//! messages are always framed: every frame that their capacity could need travels, with only the bytes in use.
 
 use crate::error::{Result, try_reserve};
-use crate::model::{Buffer, Cursor, Flow, Memory, Piece};
+use crate::model::{ALIGNMENT, Buffer, Cursor, Flow, Memory, Piece};
 use crate::mpi::MAX_PACKET_BYTES;
 
 pub const HEADER_BYTES: u64 = 8;
@@ -28,7 +29,7 @@ pub enum Contents {
 
 pub struct MpiPacket {
     pub contents: Contents,
-    /// Without the header.
+    /// The most that it can hold, without the header.
     pub bytes: u64,
 }
 
@@ -41,11 +42,9 @@ pub struct Packets {
 }
 
 impl Packets {
-    /// Only an exchange has messages that travel alone. A reduction must not leave the caller's memory with MPI, since
-    /// a blocking call has no way to say so.
-    pub fn new(flow: &Flow<Buffer>, is_exchange: bool) -> Result<Packets> {
+    pub fn new(flow: &Flow<Buffer>, may_go_alone: bool) -> Result<Packets> {
         let alone_from = if flow.buffers.len() == 1 { ONLY_ONE_ALONE_FROM_BYTES } else { ALONE_FROM_BYTES };
-        let is_alone = |buffer: &Buffer| is_exchange && buffer.bytes() >= alone_from;
+        let is_alone = |buffer: &Buffer| may_go_alone && buffer.bytes() >= alone_from && !buffer.layout().is_counted();
         let mut packets = Packets { list: Vec::new(), framed: None, capacity: FIRST_FRAME_BYTES };
         if flow.buffers.iter().any(is_alone) {
             let mut buffers = Vec::new();
@@ -80,11 +79,23 @@ impl Packets {
 
     fn take_frame(&self, cursor: &mut Cursor, flow: &Flow<Buffer>, visit: impl FnMut(Piece<Buffer>)) {
         let capacity = if cursor.slots == 0 { FIRST_FRAME_BYTES } else { self.capacity };
-        cursor.take_slot(self.framed.as_ref().unwrap_or(flow), capacity, u64::MAX, visit);
+        cursor.take_slot(self.framed.as_ref().unwrap_or(flow), capacity, visit);
     }
 
-    /// Visits the parts of the flow's buffers that a packet holds.
-    pub fn for_each_piece(&self, packet: &MpiPacket, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
+    /// Visits a packet's pieces where they lie in it, and gives its length. `visit` gives the bytes that a piece uses, and
+    /// later ones move up by the rest.
+    pub fn fill(&self, packet: &MpiPacket, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>) -> u64) -> u64 {
+        let (mut unused, mut length) = (0, 0);
+        self.for_each_piece(packet, flow, |piece| {
+            let (offset_in_slot, room) = (piece.offset_in_slot - unused, piece.bytes);
+            let used = visit(Piece { offset_in_slot, ..piece });
+            unused += room.next_multiple_of(ALIGNMENT) - used.next_multiple_of(ALIGNMENT);
+            length = offset_in_slot + used;
+        });
+        length
+    }
+
+    fn for_each_piece(&self, packet: &MpiPacket, flow: &Flow<Buffer>, mut visit: impl FnMut(Piece<Buffer>)) {
         match packet.contents {
             Contents::Framed(mut cursor) => self.take_frame(&mut cursor, flow, visit),
             Contents::Alone { message, skip } => {
@@ -99,11 +110,11 @@ impl Packets {
 mod tests {
     use super::*;
     use crate::hash::Random;
-    use crate::model::Layout;
+    use crate::model::{Layout, Permission};
 
     fn flow(sizes: &[u64]) -> Flow<Buffer> {
         // SAFETY: no operation holds them, and their addresses are only compared.
-        let buffer = |(index, &bytes)| unsafe { Buffer::new(Layout::contiguous(index, bytes), false) };
+        let buffer = |(index, &bytes)| unsafe { Buffer::new(Layout::contiguous(index, bytes), Permission::Read) };
         Flow { peer: 1, buffers: (0..).zip(sizes).map(buffer).collect(), signature: 0 }
     }
 
@@ -129,6 +140,16 @@ mod tests {
             }
             assert_eq!(covered, sizes);
         }
+    }
+
+    #[test]
+    fn of_a_counted_message_only_the_bytes_in_use_travel() {
+        let mut flow = flow(&[2 << 20, 8]);
+        flow.buffers[0] = flow.buffers[0].counted(8, &flow.buffers[1]);
+        let packets = Packets::new(&flow, true).unwrap();
+        let used = |piece: Piece<Buffer>| 40u64.saturating_sub(piece.skip).min(piece.bytes);
+        let lengths = Vec::from_iter(packets.list.iter().map(|packet| packets.fill(packet, &flow, used)));
+        assert_eq!(lengths, [16 + 40, 16, 16 + 8]);
     }
 
     #[test]

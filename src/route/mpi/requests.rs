@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::model::{Buffer, Direction, Memory};
 use crate::mpi::{ANY, InMpi, MAX_PACKET_BYTES, MpiRequest};
-use crate::os::bytes::{HeapBytes, RawBytes};
+use crate::os::bytes::HeapBytes;
 use crate::route::host_part::OwnMemory;
 use crate::text;
 use std::collections::VecDeque;
@@ -28,8 +28,8 @@ impl FramePool {
 pub enum Holding {
     /// So many bytes at its start.
     Frame(HeapBytes, u64),
-    /// Contiguous, and the caller's unless it has an owner.
-    InPlace(Buffer, Option<OwnMemory>),
+    /// Contiguous. If it is ours, its owner keeps it allocated.
+    InPlace { buffer: Buffer, _owner: Option<OwnMemory> },
 }
 
 pub struct HeldRequest {
@@ -49,7 +49,7 @@ impl HeldRequest {
     ) -> Result<HeldRequest> {
         let (address, bytes) = match &holding {
             Holding::Frame(frame, bytes) => (frame.raw().slice(0, *bytes).address(), *bytes),
-            Holding::InPlace(buffer, _) => {
+            Holding::InPlace { buffer, .. } => {
                 assert!(buffer.layout().is_contiguous() && (direction == Direction::Send || buffer.is_writable()));
                 (buffer.layout().address, buffer.bytes())
             }
@@ -116,7 +116,7 @@ impl Requests {
 
     pub fn holds_callers_memory(&self) -> bool {
         let mut all = self.channels.iter().flat_map(|channel| &channel.in_flight);
-        all.any(|request| matches!(request.holding, Some(Holding::InPlace(_, None))))
+        all.any(|request| matches!(request.holding, Some(Holding::InPlace { buffer, .. }) if !buffer.is_own()))
     }
 
     /// One pass over what is left after a failure. Says whether anything ended.
@@ -149,14 +149,4 @@ impl Requests {
             sink.test(mpi);
         }
     }
-}
-
-pub fn write_word(to: RawBytes, word: u64) {
-    // SAFETY: the slice has shown that the word fits.
-    unsafe { (to.slice(0, 8).address() as *mut u64).write_unaligned(word) }
-}
-
-pub fn read_word(from: RawBytes) -> u64 {
-    // SAFETY: as above.
-    unsafe { (from.slice(0, 8).address() as *const u64).read_unaligned() }
 }

@@ -7,7 +7,7 @@ use crate::Rank;
 use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::hash::IntegerMap;
-use crate::model::{Buffer, Direction, Stage};
+use crate::model::{Buffer, Direction, InPlace, Stage};
 use crate::monitor::Monitor;
 use crate::route::host_part::{HostPart, HostStage};
 use crate::route::interface::{Capabilities, Planning, Route};
@@ -57,9 +57,9 @@ impl Route for MpiRoute {
 
     fn plan(&self, stages: Vec<Stage<Buffer>>, _: Planning) -> Result<HostPart> {
         let plan = |stage: Stage<Buffer>| {
-            let is_exchange = stage.is_exchange;
+            let may_go_alone = stage.in_place == InPlace::Always;
             HostStage::new(stage, |flow, direction| {
-                let packets = Packets::new(flow, is_exchange)?;
+                let packets = Packets::new(flow, may_go_alone)?;
                 let channel = self.channel(flow.peer, direction, packets.list.len());
                 Ok(Arc::new(MpiFlow { end: self.end.clone(), channel, direction, packets }))
             })

@@ -2,10 +2,14 @@
 //!
 //! Each flow has two slots, so the GPU packs one round, and unpacks an earlier one, while the host moves another.
 
+use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Result, try_reserve};
-use crate::model::{ALIGNMENT, Buffer, Cursor, DeviceBuffer, Direction, Flow, Memory, Reduction, Schedule, Stage};
-use crate::route::device::batch::{self, at, side};
+use crate::model::{
+    Buffer, COUNT_HEADER_BYTES, Collective, Cursor, DeviceBuffer, Direction, Flow, InPlace, Layout, Memory, Schedule,
+    Stage, packed_bytes,
+};
+use crate::route::device::batch::{self, at};
 use crate::route::device::{Device, Table};
 use crate::route::device_part::{DevicePart, HostRounds, LaunchPlan};
 use crate::route::host_copy;
@@ -32,10 +36,10 @@ struct Slots {
 }
 
 impl Slots {
-    /// Takes room at `end`, for so many bytes in all.
-    fn reserve(bytes: u64, end: &mut u64) -> Slots {
-        let slots = Slots { offset: *end, bytes: bytes.min(SLOT_BYTES).next_multiple_of(256) };
-        *end += slots.bytes * if bytes > SLOT_BYTES { SLOTS as u64 } else { 1 };
+    /// Takes room at `end`, for so many rounds of `bytes` each.
+    fn reserve(bytes: u64, rounds: usize, end: &mut u64) -> Slots {
+        let slots = Slots { offset: *end, bytes: bytes.next_multiple_of(256) };
+        *end += slots.bytes * rounds.min(SLOTS) as u64;
         slots
     }
 
@@ -57,17 +61,45 @@ impl Pipeline {
     /// Adds the copy that packs a piece of the caller's memory for a round, or unpacks it.
     fn add_copy(
         &mut self,
-        direction: Direction,
+        channel @ (direction, _): (Direction, Rank),
         round: usize,
-        (buffer, skip, bytes): (&DeviceBuffer, u64, u64),
+        (layout, skip, bytes): (&Layout, u64, u64),
         offset: u64,
     ) -> Result<()> {
-        let (callers, ours) = (side(&buffer.layout, skip), at(self.pinned.part(offset, bytes).layout().address));
-        let (launch, copy) = match direction {
-            Direction::Send => (round, batch::moving(callers, ours, bytes)),
-            Direction::Receive => (round + self.lag, batch::moving(ours, callers, bytes)),
-        };
+        let copy = batch::packing(channel, layout, skip, bytes, at(self.pinned.part(offset, bytes).layout().address));
+        let launch = if direction == Direction::Send { round } else { round + self.lag };
         try_reserve(&mut self.launches[launch].copies, 1).map(|()| self.launches[launch].copies.push(copy))
+    }
+
+    /// Adds the copies for a flow's next slot, and gives what the host then has to move.
+    fn add_slot(
+        &mut self,
+        direction: Direction,
+        flow: &Flow<DeviceBuffer>,
+        cursor: &mut Cursor,
+        slots: Slots,
+    ) -> Result<Vec<Buffer>> {
+        let (round, mut buffers, mut added) = (cursor.slots as usize, Vec::new(), Ok(()));
+        let mut fixed = slots.of_round(round)..slots.of_round(round);
+        cursor.take_slot(flow, SLOT_BYTES, |piece| {
+            let (layout, offset) = (&piece.buffer.layout, slots.of_round(round) + piece.offset_in_slot);
+            added = added.clone().and(self.add_copy(
+                (direction, flow.peer),
+                round,
+                (layout, piece.skip, piece.bytes),
+                offset,
+            ));
+            if layout.is_counted() {
+                // The header's second word says how many bytes the GPU has packed, so to the host it is a count.
+                let in_use = offset - COUNT_HEADER_BYTES / 2;
+                buffers.push(self.pinned.part(fixed.start, in_use - fixed.start));
+                buffers.push(self.pinned.part(offset, piece.bytes).counted(1, &self.pinned.part(in_use, 8)));
+                fixed.start = offset + piece.bytes;
+            }
+            fixed.end = offset + piece.bytes;
+        });
+        buffers.push(self.pinned.part(fixed.start, fixed.end - fixed.start));
+        added.map(|()| buffers)
     }
 
     fn into_part(self) -> DevicePart {
@@ -82,12 +114,12 @@ impl Staging {
         Staging { memory: Mutex::default(), schedule, device }
     }
 
-    /// For flows of which the longest has `longest` bytes. It may have to allocate, and so may say BUSY.
-    fn pipeline(&self, pinned_bytes: u64, longest: u64, deadline: Time) -> Result<Pipeline> {
+    /// It may have to allocate, and so may say BUSY.
+    fn pipeline(&self, pinned_bytes: u64, rounds: usize, deadline: Time) -> Result<Pipeline> {
         let known = lock(&self.memory).clone().filter(|table| table.pinned().0.bytes() >= pinned_bytes);
         let table = known.map_or_else(|| self.device.tables.take(pinned_bytes, false, deadline).map(Arc::new), Ok)?;
         *lock(&self.memory) = Some(table.clone());
-        let rounds = longest.div_ceil(SLOT_BYTES).max(1) as usize;
+
         let (lag, mut launches, mut stages) = (rounds.min(SLOTS), Vec::new(), Vec::new());
         try_reserve(&mut launches, rounds + lag).and(try_reserve(&mut stages, rounds))?;
         launches.resize_with(rounds + lag, LaunchPlan::default);
@@ -95,34 +127,51 @@ impl Staging {
         Ok(Pipeline { pinned: host_copy::own_buffer(table.pinned().0), table, launches, stages, lag })
     }
 
-    /// Each round is a whole reduction of a piece, in host memory.
-    fn reduce(
+    /// Each round is the whole call on a piece of each block, in host memory.
+    fn collective(
         &self,
-        whole: Reduction,
+        call: Collective,
         buffers: [DeviceBuffer; 2],
         signature: u64,
         deadline: Time,
     ) -> Result<DevicePart> {
-        let mut end = 0;
-        let slots = [(); 2].map(|()| Slots::reserve(whole.bytes(), &mut end));
-        let scratch_bytes = self.schedule.scratch_bytes(whole);
-        let mut pipeline = self.pipeline(end + scratch_bytes.unwrap_or(0), whole.bytes(), deadline)?;
-        for round in 0..pipeline.stages.len() {
-            let (skip, offsets) = (round as u64 * SLOT_BYTES, slots.map(|slots| slots.of_round(round)));
-            let bytes = (whole.bytes() - skip).min(SLOT_BYTES);
-            pipeline.add_copy(Direction::Send, round, (&buffers[0], skip, bytes), offsets[0])?;
-            pipeline.add_copy(Direction::Receive, round, (&buffers[1], skip, bytes), offsets[1])?;
-            let piece = Reduction { count: bytes / whole.element.bytes(), ..whole };
-            let operands = offsets.map(|offset| pipeline.pinned.part(offset, bytes));
+        let topology = &self.device.monitor.topology;
+        let (blocks, pieces) = (call.blocks(topology.rank, topology.size()), call.pieces(topology.size(), SLOT_BYTES));
+        let (mut end, scratch_bytes) = (0, self.schedule.scratch_bytes(call));
+        let largest = call.pieces(topology.size(), SLOT_BYTES).next().map_or(0, |(_, piece)| piece.block_bytes());
+        let slots = blocks.map(|blocks| Slots::reserve(blocks * largest, pieces.len(), &mut end));
+        let mut pipeline = self.pipeline(end + scratch_bytes.unwrap_or(0), pieces.len(), deadline)?;
+        for (round, (skip, piece)) in pieces.enumerate() {
+            let mut operands = [Buffer::default(); 2];
+            for (at, direction) in [Direction::Send, Direction::Receive].into_iter().enumerate() {
+                let layout = buffers[at].layout.part_of_each(blocks[at], skip, piece.block_bytes());
+                pipeline.add_copy(
+                    (direction, topology.rank),
+                    round,
+                    (&layout, 0, layout.bytes()),
+                    slots[at].of_round(round),
+                )?;
+                operands[at] = pipeline.pinned.part(slots[at].of_round(round), layout.bytes());
+            }
             pipeline.stages[round] = match scratch_bytes {
                 Some(bytes) => {
                     self.schedule.ordered_stages(piece, operands, pipeline.pinned.part(end, bytes), signature)
                 }
-                None => self.schedule.stages(piece, operands, signature),
+                None => self.schedule.stages(piece, operands, InPlace::Always, signature),
             };
         }
         Ok(pipeline.into_part())
     }
+}
+
+/// The size of a flow's slots, and how many it fills.
+fn measure(flow: &Flow<DeviceBuffer>) -> (u64, usize) {
+    let mut cursor = Cursor::default();
+    while !cursor.is_at_end(flow) {
+        cursor.take_slot(flow, SLOT_BYTES, |_| {});
+    }
+    let bytes: u64 = flow.buffers.iter().map(|buffer| packed_bytes(&buffer.layout)).sum();
+    (bytes.min(SLOT_BYTES), cursor.slots as usize)
 }
 
 impl Route for Staging {
@@ -135,31 +184,19 @@ impl Route for Staging {
     }
 
     fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DevicePart> {
-        let [exchange] = &stages[..] else { unreachable!("reductions go to `plan_reduction`") };
-        let packed_bytes = |(_, flow): (_, &Flow<DeviceBuffer>)| {
-            flow.buffers.iter().map(|buffer| buffer.bytes().next_multiple_of(ALIGNMENT)).sum::<u64>()
-        };
-        let mut end = 0;
-        let slots = Vec::from_iter(exchange.flows().map(|flow| Slots::reserve(packed_bytes(flow), &mut end)));
-        let mut pipeline =
-            self.pipeline(end, exchange.flows().map(packed_bytes).max().unwrap_or(0), planning.deadline)?;
-        pipeline.stages.fill_with(|| vec![Stage { is_exchange: true, ..Stage::default() }]);
+        let [exchange] = &stages[..] else { unreachable!("the other collectives go to `plan_collective`") };
+        let (mut end, mut most_rounds) = (0, 1);
+        let slots = Vec::from_iter(exchange.flows().map(|(_, flow)| measure(flow)).map(|(bytes, rounds)| {
+            most_rounds = most_rounds.max(rounds);
+            Slots::reserve(bytes, rounds, &mut end)
+        }));
+        let mut pipeline = self.pipeline(end, most_rounds, planning.deadline)?;
+        pipeline.stages.fill_with(|| vec![Stage { in_place: InPlace::Always, ..Stage::default() }]);
         for ((direction, flow), slots) in exchange.flows().zip(slots) {
             let mut cursor = Cursor::default();
             while !cursor.is_at_end(flow) {
-                let (round, mut used, mut added) = (cursor.slots as usize, 0, Ok(()));
-                cursor.take_slot(flow, SLOT_BYTES, u64::MAX, |piece| {
-                    let offset = slots.of_round(round) + piece.offset_in_slot;
-                    added = added.clone().and(pipeline.add_copy(
-                        direction,
-                        round,
-                        (piece.buffer, piece.skip, piece.bytes),
-                        offset,
-                    ));
-                    used = piece.offset_in_slot + piece.bytes;
-                });
-                added?;
-                let buffers = vec![pipeline.pinned.part(slots.of_round(round), used)];
+                let round = cursor.slots as usize;
+                let buffers = pipeline.add_slot(direction, flow, &mut cursor, slots)?;
                 pipeline.stages[round][0].flows_mut(direction).push(Flow {
                     peer: flow.peer,
                     buffers,
@@ -170,14 +207,14 @@ impl Route for Staging {
         Ok(pipeline.into_part())
     }
 
-    fn plan_reduction(
+    fn plan_collective(
         &self,
-        reduction: Reduction,
+        call: Collective,
         buffers: [DeviceBuffer; 2],
         signature: u64,
         planning: Planning,
     ) -> Option<Result<DevicePart>> {
-        Some(self.reduce(reduction, buffers, signature, planning.deadline))
+        Some(self.collective(call, buffers, signature, planning.deadline))
     }
 
     fn halt(&self, released: Released) {

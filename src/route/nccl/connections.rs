@@ -1,48 +1,54 @@
 //! Which calls may still make NCCL connect. It does so on first use, and waits for the peers meanwhile.
 
-use crate::Rank;
 use crate::gpu::nccl::{Call, INT32, SUM, sizes_for_every_algorithm};
 use std::collections::HashSet;
 
-/// Further kinds of reduction count as new each time.
-const MAX_REDUCTIONS: usize = 1024;
+/// Further kinds of collective count as new each time.
+const MAX_COLLECTIVES: usize = 1024;
 
-/// Count, element and operation, from which NCCL picks an algorithm. Each algorithm connects by itself.
-type ReductionKind = (u64, i32, i32);
+/// The call without what has no bearing on its connections. For a collective NCCL picks an algorithm by the size and
+/// the operation, and each algorithm connects by itself.
+fn kind(call: &Call) -> Call {
+    match *call {
+        Call::Send { peer, .. } => Call::Send { address: 0, bytes: 0, peer },
+        Call::Receive { peer, .. } => Call::Receive { address: 0, bytes: 0, peer },
+        Call::AllReduce { count, element, operation, .. } => {
+            Call::AllReduce { input: 0, output: 0, count, element, operation }
+        }
+        Call::Broadcast { bytes, .. } => Call::Broadcast { address: 0, bytes, root: 0 },
+        Call::AllGather { bytes, .. } => Call::AllGather { input: 0, output: 0, bytes },
+    }
+}
 
-#[derive(Default)]
 pub struct Connections {
-    sending_to: HashSet<Rank>,
-    receiving_from: HashSet<Rank>,
-    reductions: HashSet<ReductionKind>,
-    /// The reductions that together connect every algorithm.
-    warm_up: [ReductionKind; 3],
+    made: HashSet<Call>,
+    collectives: usize,
+    /// The reductions that together connect every algorithm for reductions.
+    warm_up: [Call; 3],
 }
 
 impl Connections {
     pub fn new(largest_warm_up_bytes: u64) -> Connections {
-        let warm_up = sizes_for_every_algorithm(largest_warm_up_bytes).map(|bytes| (bytes / 4, INT32, SUM));
-        Connections { warm_up, ..Connections::default() }
+        let warm_up = sizes_for_every_algorithm(largest_warm_up_bytes).map(|bytes| Call::AllReduce {
+            input: 0,
+            output: 0,
+            count: bytes / 4,
+            element: INT32,
+            operation: SUM,
+        });
+        Connections { made: HashSet::new(), collectives: 0, warm_up }
     }
 
     pub fn is_new(&self, call: &Call) -> bool {
-        match *call {
-            Call::Send { peer, .. } => !self.sending_to.contains(&peer),
-            Call::Receive { peer, .. } => !self.receiving_from.contains(&peer),
-            Call::AllReduce { count, element, operation, .. } => {
-                !self.reductions.contains(&(count, element, operation))
-                    && !self.warm_up.iter().all(|kind| self.reductions.contains(kind))
-            }
-        }
+        let is_warm = || self.warm_up.iter().all(|kind| self.made.contains(kind));
+        !(self.made.contains(&kind(call)) || matches!(call, Call::AllReduce { .. }) && is_warm())
     }
 
     pub fn add(&mut self, call: &Call) {
-        match *call {
-            Call::Send { peer, .. } => self.sending_to.insert(peer),
-            Call::Receive { peer, .. } => self.receiving_from.insert(peer),
-            Call::AllReduce { count, element, operation, .. } => {
-                self.reductions.len() < MAX_REDUCTIONS && self.reductions.insert((count, element, operation))
-            }
-        };
+        if matches!(call, Call::Send { .. } | Call::Receive { .. }) {
+            self.made.insert(kind(call));
+        } else if self.collectives < MAX_COLLECTIVES {
+            self.collectives += usize::from(self.made.insert(kind(call)));
+        }
     }
 }

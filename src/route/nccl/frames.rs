@@ -1,13 +1,16 @@
 //! Decides which NCCL messages carry an exchange, and what is packed into them.
 //!
 //! NCCL sends one peer's messages one after another, so the small ones share a frame. The two ends may lay their
-//! messages out differently, so which message travels alone depends on the sizes only.
+//! messages out differently, so which message travels alone depends on the sizes only. NCCL takes its sizes from
+//! the host, so a counted message's whole capacity travels, in the frame.
 
 use crate::error::{Result, try_collect, try_reserve};
 use crate::gpu::kernel::{CopyKind, CopyTask};
 use crate::gpu::nccl::Call;
-use crate::model::{ALIGNMENT, DeviceBuffer, Direction, Flow, Layout, Memory, Stage, Topology};
-use crate::route::device::batch::{self, at, side};
+use crate::model::{
+    ALIGNMENT, DeviceBuffer, Direction, Flow, Layout, Memory, Stage, Topology, header_bytes, packed_bytes,
+};
+use crate::route::device::batch::{self, at};
 use crate::{Rank, hash};
 
 /// From this size, packing a message costs more than sending it alone.
@@ -46,8 +49,8 @@ impl Frames {
                 used = HEADER_BYTES;
             }
             for (_, buffer) in flow.buffers.iter().enumerate().filter(|(index, _)| !alone.contains(index)) {
-                frames.add_copy(direction, &buffer.layout, frame + used);
-                used += buffer.bytes().next_multiple_of(ALIGNMENT);
+                frames.add_copy(direction, flow.peer, &buffer.layout, frame + used + header_bytes(&buffer.layout));
+                used += packed_bytes(&buffer.layout);
             }
             // Something always travels, or a receive of nothing would finish before its send had been checked.
             if used > 0 || alone.is_empty() {
@@ -59,7 +62,7 @@ impl Frames {
                 let mut address = layout.address;
                 if !layout.is_contiguous() || !may_travel_in_place(buffer)? {
                     address = scratch + frames.scratch_bytes;
-                    frames.add_copy(direction, layout, address);
+                    frames.add_copy(direction, flow.peer, layout, address);
                     frames.reserve(layout.bytes());
                 }
                 frames.add_call(turn, direction, flow.peer, address, layout.bytes());
@@ -85,10 +88,9 @@ impl Frames {
         });
     }
 
-    fn add_copy(&mut self, direction: Direction, layout: &Layout, packed: u64) {
-        let ends = [side(layout, 0), at(packed)];
-        let [from, to] = if direction == Direction::Send { ends } else { [ends[1], ends[0]] };
-        self.copies(direction).extend((layout.bytes() > 0).then(|| batch::moving(from, to, layout.bytes())));
+    fn add_copy(&mut self, direction: Direction, peer: Rank, layout: &Layout, packed: u64) {
+        let copy = || batch::packing((direction, peer), layout, 0, layout.bytes(), at(packed));
+        self.copies(direction).extend((!layout.is_empty()).then(copy));
     }
 
     fn add_call(&mut self, turn: usize, direction: Direction, peer: Rank, address: u64, bytes: u64) {
@@ -104,9 +106,10 @@ impl Frames {
 fn travelling_alone(flow: &Flow<DeviceBuffer>, has_header: bool) -> Result<Vec<usize>> {
     let bytes = |index: usize| flow.buffers[index].bytes();
     let mut alone = try_collect(0..flow.buffers.len())?;
-    alone.retain(|&index| bytes(index) > 0);
-    if has_header || alone.len() > 1 {
-        alone.retain(|&index| bytes(index) >= ALONE_FROM_BYTES);
+    let is_counted = |index: usize| flow.buffers[index].layout.is_counted();
+    alone.retain(|&index| !flow.buffers[index].layout.is_empty());
+    if has_header || !matches!(alone[..], [only] if !is_counted(only)) {
+        alone.retain(|&index| bytes(index) >= ALONE_FROM_BYTES && !is_counted(index));
         alone.sort_unstable_by_key(|&index| (std::cmp::Reverse(bytes(index)), index));
         alone.truncate(MAX_ALONE);
     }
@@ -136,7 +139,7 @@ mod tests {
     fn sizes_on_the_wire(frames: &Frames) -> Vec<u64> {
         let bytes = |call: &Call| match *call {
             Call::Send { bytes, .. } | Call::Receive { bytes, .. } => bytes,
-            Call::AllReduce { .. } => unreachable!(),
+            _ => unreachable!(),
         };
         assert!(frames.turns.iter().all(|turn| turn.len() == 1));
         frames.turns.iter().flatten().map(bytes).collect()

@@ -2,17 +2,18 @@
 
 mod abort_handle;
 mod captured_memory;
-mod collective;
+mod carrier;
+mod collectives;
 mod connections;
 mod ending;
 mod frames;
-mod reduction;
+
 mod route;
 mod scratch;
 mod session;
 mod split;
 mod transfer;
 
-pub use reduction::NcclReducer;
+pub use collectives::NcclCollectives;
 pub use route::NcclRoute;
 pub use split::NcclSplit;

@@ -90,7 +90,7 @@ impl Route for NcclRoute {
         stages: Vec<Stage<DeviceBuffer>>,
         Planning { is_committed, deadline }: Planning,
     ) -> Result<DevicePart> {
-        let [exchange] = &stages[..] else { unreachable!("reductions go to `NcclReducer`") };
+        let [exchange] = &stages[..] else { unreachable!("the other collectives go to `NcclCollectives`") };
         let is_graph = is_committed && self.session.may_record_messages();
         // NCCL registers some kinds of memory in a graph, and hangs unless the other end's is registered too.
         // So a graph is given plain allocations only.

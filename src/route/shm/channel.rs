@@ -4,10 +4,10 @@ use super::layout::{RingMemory, SLOTS};
 use super::ring::{RingReader, RingWriter};
 use super::single_copy::{self, Access};
 use crate::Rank;
-use crate::model::{Buffer, Cursor, Flow, LocalRank, Memory};
+use crate::model::{Buffer, Cursor, Flow, InPlace, LocalRank, Memory};
 use crate::monitor::Monitor;
-use crate::route::host_copy;
 use crate::route::host_part::{HostChannel, HostFlow, HostStage, WORTH_WAKING_BYTES};
+use crate::route::{host_arithmetic, host_copy};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -30,7 +30,7 @@ impl Endpoint {
 
 /// The upcoming message, if it is one that may go in a single copy.
 fn upcoming_large<'a>(flow: &'a Flow<Buffer>, cursor: &Cursor, stage: &HostStage) -> Option<&'a Buffer> {
-    cursor.upcoming(flow).filter(|buffer| stage.is_exchange && buffer.bytes() >= single_copy::MIN_BYTES)
+    cursor.upcoming(flow).filter(|buffer| stage.in_place != InPlace::Never && buffer.bytes() >= single_copy::MIN_BYTES)
 }
 
 pub struct Sender {
@@ -70,8 +70,8 @@ impl HostChannel for Sender {
             let source = source.filter(|layout| layout.is_contiguous() && Access::of(ring) == Access::Granted);
             match source {
                 Some(_) => self.is_being_read.store(true, Relaxed),
-                None => cursor.take_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
-                    host_copy::pack(piece.buffer, piece.skip, slot.payload.slice(piece.offset_in_slot, piece.bytes));
+                None => cursor.fill_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
+                    host_copy::pack_piece(&piece, slot.payload)
                 }),
             }
             slot.source.store(source.map_or(0, |layout| layout.address), Relaxed);
@@ -137,12 +137,11 @@ impl HostChannel for Receiver {
                     if large.is_some() && Access::of(ring) == Access::Untried {
                         single_copy::try_access(ring, &monitor.topology, *peer);
                     }
-                    cursor.take_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
-                        host_copy::deliver(
-                            slot.payload.slice(piece.offset_in_slot, piece.bytes),
-                            &piece,
-                            &stage.combine,
-                        )
+                    cursor.fill_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
+                        host_arithmetic::deliver(&piece, slot.payload, &stage.combine).unwrap_or_else(|| {
+                            monitor.report_wrong_signature(*peer);
+                            0
+                        })
                     });
                 }
             }

@@ -1,4 +1,5 @@
 // The library's own kernel source, compiled for the CPU: one thread a block, and one block after another.
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <vector>
@@ -27,6 +28,8 @@ T atomicAdd(T *address, T value) {
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
+#define __clz(value) __builtin_clz(static_cast<unsigned>(value))
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static thread_local
@@ -93,6 +96,14 @@ standin::Work phase_of(void **arguments, unsigned blocks) {
   return [job = *static_cast<const ReductionJob *>(arguments[0])] { entry(job); };
 }
 
+// Blocks interleave element by element, and running many in turn would miss the cache. So a few take all elements.
+standin::Work sum_of(void **arguments, unsigned blocks) {
+  return [blocks, job = *static_cast<const SumJob *>(arguments[0])] {
+    gridDim.x = std::min(blocks, 3u);
+    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) gpuwire_sum_exact(job);
+  };
+}
+
 }  // namespace
 
 standin::Kernel standin::find_library_kernel(const std::string &name, const std::string &ptx) {
@@ -102,6 +113,8 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_signal") return work_of<gpuwire_signal>;
   if (name == "gpuwire_contiguous") return work_of<gpuwire_contiguous>;
   if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
+  if (name == "gpuwire_irregular") return work_of<gpuwire_irregular>;
+  if (name == "gpuwire_sum_exact") return sum_of;
   if (name == "gpuwire_copy_in") return phase_of<gpuwire_copy_in>;
   if (name == "gpuwire_check_word") return phase_of<gpuwire_check_word>;
   if (name == "gpuwire_copy_out") return phase_of<gpuwire_copy_out>;

@@ -49,6 +49,9 @@ ncclResult_t ncclSend(const void *data, size_t count, int type, int peer, standi
 ncclResult_t ncclRecv(void *data, size_t count, int type, int peer, standin::Comm *comm, CUstream stream);
 ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, int type, int operation, standin::Comm *comm,
                            CUstream stream);
+ncclResult_t ncclBroadcast(const void *in, void *out, size_t count, int type, int root, standin::Comm *comm,
+                           CUstream stream);
+ncclResult_t ncclAllGather(const void *in, void *out, size_t count, int type, standin::Comm *comm, CUstream stream);
 ncclResult_t ncclGroupStart();
 ncclResult_t ncclGroupEnd();
 ncclResult_t ncclCommAbort(standin::Comm *comm);

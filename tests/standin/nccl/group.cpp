@@ -1,4 +1,4 @@
-// Sends, receives and reductions: collected into a group, connected, and launched as one kernel.
+// Sends, receives and collectives: collected into a group, connected, and launched as one kernel.
 #include <set>
 #include <utility>
 
@@ -12,7 +12,10 @@ struct Group {
   CUstream stream = nullptr;
   std::vector<Reduction> reductions;
   std::vector<Transfer> transfers;
+  std::vector<Transfer> distribution; // of a broadcast or an allgather
   ncclResult_t error = ncclSuccess;
+
+  bool is_collective() const { return !reductions.empty() || !distribution.empty(); }
 };
 
 thread_local int group_depth = 0;
@@ -29,7 +32,7 @@ bool connect(const Group &group) {
   for (const Transfer &transfer : group.transfers) {
     if (transfer.peer != self.rank) offer(*transfer.fifo, transfer.is_send);
   }
-  for (int peer = 0; peer < self.size && !group.reductions.empty(); ++peer) {
+  for (int peer = 0; peer < self.size && group.is_collective(); ++peer) {
     if (peer == self.rank) continue;
     offer(self.fabric().collectives[self.rank][peer], true);
     offer(self.fabric().collectives[peer][self.rank], false);
@@ -81,6 +84,7 @@ CUresult launch_kernel(Group group) {
     const std::lock_guard lock(endpoint->one_kernel_at_a_time);
     for (Backoff backoff; hangs && !endpoint->aborted && !work_is_cancelled();) backoff.pause();
     for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
+    run_transfers(*endpoint, group.distribution);
     run_transfers(*endpoint, group.transfers);
     if (capturing) --endpoint->outstanding_replays;
   };
@@ -108,7 +112,7 @@ bool is_first_connect(const Group &group) {
   };
   const Fifo &to_next = self.fabric().collectives[self.rank][(self.rank + 1) % self.size];
   return std::any_of(group.transfers.begin(), group.transfers.end(), is_new) ||
-         (!group.reductions.empty() && self.size > 1 && !to_next.sender_connected);
+         (group.is_collective() && self.size > 1 && !to_next.sender_connected);
 }
 
 // Before 2.28 NCCL raises the abort flag by itself, and reports the error only after it has cleaned up.
@@ -135,7 +139,7 @@ ncclResult_t end_group() {
   linger_if_scripted(*group.comm);
   if (scripted("connect-fails") && is_first_connect(group)) return fail_to_connect(*group.comm);
   group.comm->occupant_is_connecting = !connect(group);
-  const bool always_blocks = version() < 22300 && !group.reductions.empty();
+  const bool always_blocks = version() < 22300 && group.is_collective();
   return begin(*group.comm, [group] { return launch_when_connected(group); }, always_blocks);
 }
 
@@ -180,6 +184,12 @@ ncclResult_t add_transfer(bool is_send, const void *data, size_t count, int type
   });
 }
 
+// Adds one leg of a broadcast or an allgather. Only its receiver waits, so a root can finish before the others begin.
+void distribute(Endpoint &self, bool is_send, int peer, const void *data, size_t bytes) {
+  Fifo &fifo = is_send ? self.fabric().collectives[self.rank][peer] : self.fabric().collectives[peer][self.rank];
+  if (bytes > 0) open_group.distribution.push_back({&fifo, peer, is_send, gpu_bytes(data, bytes), bytes});
+}
+
 }  // namespace
 }  // namespace standin
 
@@ -213,6 +223,30 @@ ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, int type, in
     const size_t bytes = count * element.bytes;
     if (bytes == 0) return ncclSuccess;
     open_group.reductions.push_back({gpu_bytes(in, bytes), gpu_bytes(out, bytes), bytes, element.combine, operation});
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclBroadcast(const void *in, void *out, size_t count, int type, int root, Comm *comm, CUstream stream) {
+  return add(comm, stream, [&](Endpoint &self) {
+    const size_t bytes = count * find_type(type).bytes;
+    if (find_type(type).bytes == 0 || root < 0 || root >= self.size) return fail(ncclInvalidArgument, "invalid broadcast");
+    for (int peer = 0; peer < self.size && self.rank == root; ++peer) {
+      if (peer != root || in != out) distribute(self, true, peer, in, bytes);
+    }
+    if (self.rank != root || in != out) distribute(self, false, root, out, bytes);
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclAllGather(const void *in, void *out, size_t count, int type, Comm *comm, CUstream stream) {
+  return add(comm, stream, [&](Endpoint &self) {
+    const size_t bytes = count * find_type(type).bytes;
+    if (find_type(type).bytes == 0) return fail(ncclInvalidArgument, "invalid type");
+    for (int peer = 0; peer < self.size; ++peer) {
+      distribute(self, true, peer, in, bytes);
+      distribute(self, false, peer, static_cast<char *>(out) + bytes * static_cast<size_t>(peer), bytes);
+    }
     return ncclSuccess;
   });
 }

@@ -1,21 +1,22 @@
-//! Reductions through NCCL's own collective.
+//! Reductions, broadcasts and allgathers through NCCL's own collectives.
 //!
 //! Between hosts no shared memory shows that all ranks agree and that none has aborted. A second sum shows both:
-//! that of a check word, which each rank writes after the first sum unless it has failed.
+//! that of a check word, which each rank writes after the collective unless it has failed.
 
-use super::collective::{Collective, all_reduce, cell_bytes};
+use super::carrier::{Carrier, all_reduce, cell_bytes};
 use super::route::NcclRoute;
 use super::session::{GRAPH_LOAD, Recording, Session};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::kernel::{Arguments, Phase, ReductionJob, THREADS};
+use crate::gpu::nccl::Call;
 use crate::gpu::{DeviceMemory, Stream};
 use crate::hash;
 use crate::matching::{MAX_UNFINISHED, Request};
-use crate::model::{DeviceBuffer, Element, Operator, Reduction};
+use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
 use crate::monitor::Awaited;
 use crate::route::device::{Disposable, Table};
-use crate::route::device_part::{DevicePlan, Footprint, Reducer};
+use crate::route::device_part::{DevicePlan, Footprint, OwnCollectives};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex};
 
@@ -35,33 +36,34 @@ const ARGUMENTS: u64 = CHECK_WORD + 16;
 const CELL: u64 = (ARGUMENTS + (1 + MAX_RECORDINGS as u64) * ARGUMENTS_BYTES).next_multiple_of(256);
 
 struct Recorded {
-    collective: Collective,
+    carrier: Carrier,
     recording: Recording,
     arguments_address: u64,
     /// What was last uploaded there.
     arguments: Option<Arguments>,
 }
 
-pub struct NcclReducer {
+pub struct NcclCollectives {
     memory: Disposable<DeviceMemory>,
     ring: Table,
     recorded: Mutex<Vec<Recorded>>,
     session: Arc<Session>,
 }
 
-impl NcclReducer {
+impl NcclCollectives {
     /// Only for our threads.
-    pub fn new(route: &NcclRoute) -> Result<NcclReducer> {
+    pub fn new(route: &NcclRoute) -> Result<NcclCollectives> {
         let device = &route.session.device;
         let bytes = CELL + cell_bytes(device.monitor.topology.size());
         let memory = device.frees.wrap(DeviceMemory::new(&device.context, bytes)?);
         let ring = device.tables.take(RING_ENTRIES * ARGUMENTS_BYTES, false, Time::NEVER)?;
-        Ok(NcclReducer { memory, ring, recorded: Mutex::default(), session: route.session.clone() })
+        Ok(NcclCollectives { memory, ring, recorded: Mutex::default(), session: route.session.clone() })
     }
 
-    /// Whether some ranks can see neither this one's signatures nor its failure in shared memory.
-    fn needs_check_word(&self) -> bool {
-        !self.session.device.monitor.topology.is_one_host()
+    /// Whether some ranks can see neither this one's signatures nor its failure in shared memory, or could finish
+    /// before it has posted, as in a broadcast.
+    fn needs_check_word(&self, carrier: &Carrier) -> bool {
+        !self.session.device.monitor.topology.is_one_host() || matches!(carrier.call, Call::Broadcast { .. })
     }
 
     fn cell(&self) -> u64 {
@@ -69,9 +71,9 @@ impl NcclReducer {
     }
 
     /// Only for the NCCL thread.
-    fn enqueue(&self, collective: Collective, arguments: u64, stream: Stream) -> Result<()> {
+    fn enqueue(&self, carrier: Carrier, arguments: u64, stream: Stream) -> Result<()> {
         let (session, device) = (&self.session, &self.session.device);
-        let gathered = collective.gathered.unwrap_or(Reduction::BARRIER);
+        let gathered = carrier.gathered.unwrap_or(Reduction::BARRIER);
         let job = ReductionJob {
             arguments,
             cell: self.cell(),
@@ -84,11 +86,11 @@ impl NcclReducer {
             element: gathered.element as u32,
             operator: gathered.operator as u32,
         };
-        let threads = (collective.cell_words as u32).clamp(1, THREADS);
+        let threads = (carrier.cell_words as u32).clamp(1, THREADS);
         let run = |phase| device.kernel.launch_phase(phase, threads, &job, stream);
         run(Phase::CopyIn)?;
-        session.submit(&[collective.call], stream)?;
-        if self.needs_check_word() {
+        session.submit(&[carrier.call], stream)?;
+        if self.needs_check_word(&carrier) {
             run(Phase::CheckWord)?;
             session.submit(&[all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum)], stream)?;
         }
@@ -96,74 +98,85 @@ impl NcclReducer {
     }
 }
 
-impl Reducer for NcclReducer {
-    fn plan(self: Arc<Self>, reduction: Reduction, buffers: [DeviceBuffer; 2], signature: u64) -> Arc<dyn DevicePlan> {
-        let [input, output] = buffers.map(|buffer| buffer.layout.address);
-        let collective =
-            Collective::new(reduction, self.session.device.monitor.topology.size(), self.cell(), [input, output]);
+impl OwnCollectives for NcclCollectives {
+    fn plan(
+        self: Arc<Self>,
+        call: Collective,
+        buffers: [DeviceBuffer; 2],
+        rounded: Option<DeviceBuffer>,
+        signature: u64,
+    ) -> Arc<dyn DevicePlan> {
+        let ([input, output], device) = (buffers.map(|buffer| buffer.layout.address), &self.session.device);
+        let topology = &device.monitor.topology;
+        let carrier = Carrier::new(call, [topology.rank, topology.size()], self.cell(), [input, output]);
         let arguments = Arguments {
             input,
             output,
-            words: if collective.is_small() { reduction.bytes() / 4 } else { 0 },
+            words: if carrier.is_small() { call.block_bytes() / 4 } else { 0 },
             check_word: 0,
-            is_beyond_gpu: self.session.device.is_beyond_gpu(output).into(),
+            is_beyond_gpu: device.is_beyond_gpu(output).into(),
+            rounded: rounded.map_or(0, |sum| sum.layout.address),
         };
-        Arc::new(ReductionPlan { reducer: self, arguments, collective, signature })
+        Arc::new(CollectivePlan { collectives: self, arguments, carrier, signature })
     }
 }
 
-struct ReductionPlan {
-    reducer: Arc<NcclReducer>,
+struct CollectivePlan {
+    collectives: Arc<NcclCollectives>,
     arguments: Arguments,
-    collective: Collective,
+    carrier: Carrier,
     signature: u64,
 }
 
-impl DevicePlan for ReductionPlan {
+impl DevicePlan for CollectivePlan {
     fn load(&self) -> usize {
-        if self.collective.is_small() { GRAPH_LOAD } else { 0 }
+        if self.carrier.is_small() { GRAPH_LOAD } else { 0 }
     }
 
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
-        let (session, collective) = (&self.reducer.session, self.collective);
-        session.prepare_to_connect(&[collective.call], Awaited::Operation(request.number), deadline)?;
-        let mut recorded = lock(&self.reducer.recorded);
-        let index = recorded.iter().position(|known| known.collective == collective).unwrap_or(recorded.len());
-        if self.collective.is_small() && index == recorded.len() && index < MAX_RECORDINGS && session.may_record() {
-            let reducer = self.reducer.clone();
-            let arguments_address = reducer.memory.address + ARGUMENTS + (1 + index as u64) * ARGUMENTS_BYTES;
+        let (session, carrier) = (&self.collectives.session, self.carrier);
+        session.prepare_to_connect(&[carrier.call], Awaited::Operation(request.number), deadline)?;
+        let mut recorded = lock(&self.collectives.recorded);
+        let index = recorded.iter().position(|known| known.carrier == carrier).unwrap_or(recorded.len());
+        if self.carrier.is_small() && index == recorded.len() && index < MAX_RECORDINGS && session.may_record() {
+            let collectives = self.collectives.clone();
+            let arguments_address = collectives.memory.address + ARGUMENTS + (1 + index as u64) * ARGUMENTS_BYTES;
             let job = session
-                .run(move |session| session.record(|stream| reducer.enqueue(collective, arguments_address, stream)));
+                .run(move |session| session.record(|stream| collectives.enqueue(carrier, arguments_address, stream)));
             let recording =
                 session
                     .device
                     .monitor
                     .await_with_peers(Awaited::Operation(request.number), deadline, || job.take())??;
-            recorded.push(Recorded { collective, recording, arguments_address, arguments: None });
+            recorded.push(Recorded { carrier, recording, arguments_address, arguments: None });
         }
         let is_graph = index < recorded.len();
         Ok(Footprint { load: if is_graph { GRAPH_LOAD } else { 0 }, needs_own_stream: !is_graph })
     }
 
     fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()> {
-        let (reducer, collective, mut wanted) = (&self.reducer, self.collective, self.arguments);
-        if reducer.needs_check_word() {
+        let (collectives, carrier, mut wanted) = (&self.collectives, self.carrier, self.arguments);
+        if collectives.needs_check_word(&carrier) {
             wanted.check_word = hash::words([self.signature, request.collective.unwrap_or(0)]) | 1;
         }
         let upload = |address| {
             let entry = request.number % RING_ENTRIES * ARGUMENTS_BYTES;
-            reducer.ring.write(entry, &[wanted]);
-            reducer.ring.upload(entry, ARGUMENTS_BYTES, address, stream)
+            collectives.ring.write(entry, &[wanted]);
+            collectives.ring.upload(entry, ARGUMENTS_BYTES, address, stream)
         };
-        if let Some(recorded) = lock(&reducer.recorded).iter_mut().find(|known| known.collective == collective) {
+        if let Some(recorded) = lock(&collectives.recorded).iter_mut().find(|known| known.carrier == carrier) {
             if recorded.arguments.replace(wanted) != Some(wanted) {
                 upload(recorded.arguments_address)?;
             }
             return recorded.recording.launch(stream);
         }
-        let (shared, arguments) = (reducer.clone(), reducer.memory.address + ARGUMENTS);
+        let (shared, arguments) = (collectives.clone(), collectives.memory.address + ARGUMENTS);
         upload(arguments)?;
-        let job = reducer.session.run(move |_| shared.enqueue(collective, arguments, stream));
-        reducer.session.device.monitor.await_with_peers(Awaited::Operation(request.number), deadline, || job.take())?
+        let job = collectives.session.run(move |_| shared.enqueue(carrier, arguments, stream));
+        collectives
+            .session
+            .device
+            .monitor
+            .await_with_peers(Awaited::Operation(request.number), deadline, || job.take())?
     }
 }

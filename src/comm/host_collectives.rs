@@ -1,0 +1,151 @@
+//! Carries out the collectives that take host memory on any transport, and return when they are done.
+
+use super::state::CallState;
+use crate::clock::Time;
+use crate::error::Result;
+use crate::exec::{Operands, own_memory};
+use crate::model::exact_sum::{self, WideSum};
+use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Operator, Origin, Purpose, Reduction, location};
+use crate::route::device::Device;
+use crate::route::{host_arithmetic, host_copy};
+
+const fn minimum(element: Element) -> Collective {
+    Collective::Reduction(Reduction { count: 1, element, operator: Operator::Min })
+}
+
+const LOWEST_KEY: Collective = minimum(Element::Uint128);
+
+impl CallState {
+    pub(super) fn run_now(
+        &mut self,
+        call: Collective,
+        operands: &Operands,
+        (purpose, origin): (Purpose, Origin),
+        deadline: Time,
+    ) -> Result<()> {
+        let (executor, plan) = self.plan_collective(call, operands, purpose, deadline)?;
+        executor.post_and_finish(plan, origin, deadline)
+    }
+
+    pub(super) fn barrier(&mut self, origin: Origin, deadline: Time) -> Result<()> {
+        let call = Collective::Reduction(Reduction::BARRIER);
+        self.run_on_host(call, &[Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
+    }
+
+    /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
+    pub(super) fn run_on_host(
+        &mut self,
+        call: Collective,
+        buffers @ [input, output]: &[Buffer; 2],
+        purpose: impl Fn(u64) -> Purpose,
+        origin: Origin,
+        deadline: Time,
+    ) -> Result<()> {
+        // Until something has been posted, running out of time is only BUSY.
+        self.executor.finish(self.executor.last_posted, deadline)?;
+        match call {
+            Collective::ExactSum { element, .. } => {
+                let (own, began, mut sum) = (self.own_operand(call)?, Time::now(), WideSum::ZERO);
+                host_arithmetic::add_exactly(&mut sum, input, element, 0, input.bytes());
+                host_arithmetic::write_wide_sum(&own, &sum);
+                // The time for this rank's own additions is not spent waiting for a peer.
+                let (reduction, deadline) = (Collective::Reduction(exact_sum::REDUCTION), deadline + began.elapsed());
+                self.transfer(reduction, &[own; 2], purpose, origin, deadline)?;
+                host_copy::write_words(output, &[host_arithmetic::read_wide_sum(&own).round().to_bits()]);
+            }
+            Collective::Location(operator) => {
+                let (own, [[value], [at]]) = (self.own_operand(call)?, buffers.each_ref().map(host_copy::read_words));
+                let key = location::key(f64::from_bits(value), at as i64, operator);
+                host_copy::write_words(&own, &[key as u64, (key >> 64) as u64]);
+                self.transfer(LOWEST_KEY, &[own; 2], purpose, origin, deadline)?;
+                let [low, high] = host_copy::read_words(&own).map(u128::from);
+                let (value, at) = location::value_and_location(high << 64 | low, operator);
+                host_copy::write_words(input, &[value.to_bits()]);
+                host_copy::write_words(output, &[at as u64]);
+            }
+            _ => self.transfer(call, buffers, purpose, origin, deadline)?,
+        }
+        Ok(())
+    }
+
+    /// No operation holds it once a blocking call has returned, and the engine has been seen to be quiet.
+    fn own_operand(&mut self, call: Collective) -> Result<Buffer> {
+        let memory = match &mut self.own_operand {
+            Some(memory) => memory,
+            none => none.insert(own_memory(exact_sum::REDUCTION.bytes(), "the reduction")?),
+        };
+        Ok(host_copy::own_buffer(memory.raw()).part(0, call.block_bytes()))
+    }
+
+    fn transfer(
+        &mut self,
+        call: Collective,
+        buffers: &[Buffer; 2],
+        purpose: impl Fn(u64) -> Purpose,
+        mut origin: Origin,
+        deadline: Time,
+    ) -> Result<()> {
+        let Some(device) = self.executor.backends.staging_device() else {
+            return self.run_now(call, &Operands::Host(*buffers), (purpose(0), origin), deadline);
+        };
+        if self.executor.backends.routing.carries(MemoryKind::Host) && !self.has_lost_mpi {
+            if self.try_through_mpi(call, buffers, (purpose(0), origin), deadline)? {
+                return Ok(());
+            }
+            origin = Origin::SameCall;
+        }
+        if call != LOWEST_KEY {
+            return self.pass_through_gpu(&device, call, buffers, (&purpose, origin), deadline);
+        }
+        // NCCL has no type as wide as a key. So the high words go first, and then the low words of those that won.
+        let (key, [own_low, own_high]) = (&buffers[1], host_copy::read_words(&buffers[1]));
+        let (low, high, lowest_word) = (key.part(0, 8), key.part(8, 8), minimum(Element::Uint64));
+        self.pass_through_gpu(&device, lowest_word, &[high; 2], (&purpose, origin), deadline)?;
+        host_copy::write_words(&low, &[if host_copy::read_words(&high) == [own_high] { own_low } else { u64::MAX }]);
+        self.pass_through_gpu(&device, lowest_word, &[low; 2], (&|_| purpose(1), Origin::SameCall), deadline)
+    }
+
+    /// Beside NCCL, which takes over for good once some rank cannot call MPI. The input is then as it was.
+    fn try_through_mpi(
+        &mut self,
+        call: Collective,
+        buffers: &[Buffer; 2],
+        (purpose, origin): (Purpose, Origin),
+        deadline: Time,
+    ) -> Result<bool> {
+        let bytes = if buffers[0].layout() == buffers[1].layout() { buffers[0].bytes() } else { 0 };
+        let copy = own_memory(bytes, "the reduction")?;
+        let input = copy.raw().slice(0, bytes);
+        host_copy::pack(&buffers[0], 0, input);
+        let (executor, plan) = self.plan_collective(call, &Operands::Host(*buffers), purpose, deadline)?;
+        self.has_lost_mpi = !executor.try_on_host(plan, origin, deadline)?;
+        if self.has_lost_mpi {
+            host_copy::unpack(input, &buffers[1], 0);
+            log::info!("a rank cannot call MPI here, so collectives in host memory pass through the GPU from now on");
+        }
+        Ok(!self.has_lost_mpi)
+    }
+
+    fn pass_through_gpu(
+        &mut self,
+        device: &Device,
+        call: Collective,
+        buffers: &[Buffer; 2],
+        (purpose, origin): (&dyn Fn(u64) -> Purpose, Origin),
+        deadline: Time,
+    ) -> Result<()> {
+        let (topology, bounce) = (&device.monitor.topology, device.bounce.raw());
+        let blocks = call.blocks(topology.rank, topology.size());
+        // A reduction works in place.
+        let offsets = [0, if matches!(call, Collective::Reduction(_)) { 0 } else { bounce.bytes() / 2 }];
+        for (part, (skip, piece)) in (0..).zip(call.pieces(topology.size(), bounce.bytes() - offsets[1])) {
+            let callers = [0, 1].map(|at| buffers[at].part_of_each(blocks[at], skip, piece.block_bytes()));
+            let ours = [0, 1].map(|at| device.bounce_buffer(bounce.bytes()).part(offsets[at], callers[at].bytes()));
+            host_copy::pack(&callers[0], 0, bounce.slice(offsets[0], callers[0].bytes()));
+            let origin = if part == 0 { origin } else { Origin::SameCall };
+            self.run_now(piece, &Operands::Device(ours), (purpose(part), origin), deadline)?;
+            host_copy::unpack(bounce.slice(offsets[1], callers[1].bytes()), &callers[1], 0);
+        }
+        Ok(())
+    }
+}

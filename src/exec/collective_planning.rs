@@ -1,0 +1,112 @@
+//! Turns collectives into plans.
+
+use super::backends::Backends;
+use super::host::{HostExtras, HostWork};
+use super::messages::SELECT_A_GPU;
+use super::placement::own_memory;
+use super::planning::{Plan, Work};
+use crate::clock::Time;
+use crate::error::{Error, Result};
+use crate::model::{
+    Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, MessageSize, Purpose, exact_sum,
+};
+use crate::route::device::validate_host_memory;
+use crate::route::host_arithmetic::Computation;
+use crate::route::{Planning, host_copy};
+use std::sync::Arc;
+
+/// A collective's input and output, which have been checked.
+#[derive(Clone, Copy)]
+pub enum Operands {
+    Host([Buffer; 2]),
+    Device([DeviceBuffer; 2]),
+}
+
+impl Operands {
+    /// With the call itself, this identifies a plan.
+    pub fn key(&self) -> (MemoryKind, [u64; 2]) {
+        match self {
+            Operands::Host(buffers) => (MemoryKind::Host, buffers.each_ref().map(|buffer| buffer.layout().address)),
+            Operands::Device(buffers) => (MemoryKind::Device, buffers.each_ref().map(|buffer| buffer.layout.address)),
+        }
+    }
+}
+
+impl Backends {
+    /// For buffers of the transport's own kind of memory.
+    pub fn validate_operands(&self, call: Collective, buffers: [Buffer; 2]) -> Result<Operands> {
+        let named = |at: usize| move |error: Error| error.within(call.operand_names()[at]);
+        Ok(match self.routing.memory {
+            MemoryKind::Host => {
+                (0..2)
+                    .try_for_each(|at| validate_host_memory(buffers[at].layout(), SELECT_A_GPU).map_err(named(at)))?;
+                Operands::Host(buffers)
+            }
+            MemoryKind::Device => {
+                let validate = |at: usize| {
+                    self.device_queue().device.validate(*buffers[at].layout(), |_, _| {}).map_err(named(at))
+                };
+                Operands::Device([validate(0)?, validate(1)?])
+            }
+        })
+    }
+
+    /// `call` is what the plan does, which may be only a part of what `purpose` says.
+    pub fn plan_collective(
+        &self,
+        call: Collective,
+        operands: Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<Plan> {
+        let memory = operands.key().0;
+        let checks_itself =
+            memory == MemoryKind::Device && self.device_queue().own_collectives.is_some() && !call.is_pairwise();
+        let envelope = Envelope::new(purpose, vec![MessageSize::fixed(0, call.block_bytes())]);
+        let legs = self.schedule.channels(call).into_iter().map(|(peer, direction)| {
+            let mut guarantees = self.guarantees(memory, peer, direction);
+            guarantees.needs_lease &= !checks_itself;
+            (peer, direction, envelope.clone(), guarantees)
+        });
+        let (operation, signature) = (self.monitor.operation(purpose, legs)?, envelope.signature);
+        let planning = Planning { is_committed: false, deadline };
+        let work = match operands {
+            Operands::Device(buffers) => Work::Device(self.device_queue().plan_collective(
+                &self.schedule,
+                (call, buffers, signature),
+                planning,
+            )?),
+            Operands::Host(buffers) => {
+                let is_blocking = !matches!(purpose, Purpose::Collective { host_part: None, .. });
+                let in_place = if is_blocking { InPlace::WithinHost } else { InPlace::Always };
+                Work::Host(self.plan_on_host((call, buffers, signature), in_place, planning)?)
+            }
+        };
+        Ok(Plan { operation, work })
+    }
+
+    fn plan_on_host(
+        &self,
+        (call, buffers @ [input, output], signature): (Collective, [Buffer; 2], u64),
+        in_place: InPlace,
+        planning: Planning,
+    ) -> Result<Arc<HostWork>> {
+        let mut extras = HostExtras::default();
+        let mut scratch = |bytes| {
+            let memory = Arc::new(own_memory(bytes, "the reduction")?);
+            extras.memory = Some(memory.clone());
+            Ok::<_, Error>(host_copy::own_buffer(memory.raw()))
+        };
+        let stages = match (call, self.schedule.scratch_bytes(call)) {
+            (Collective::ExactSum { element, .. }, _) => {
+                let wide_sum = scratch(exact_sum::REDUCTION.bytes())?;
+                extras.before.push(Computation::SumExactly { input, element, wide_sum });
+                extras.after.push(Computation::Round { wide_sum, sum: output });
+                self.schedule.stages(Collective::Reduction(exact_sum::REDUCTION), [wide_sum; 2], in_place, signature)
+            }
+            (_, Some(bytes)) => self.schedule.ordered_stages(call, buffers, scratch(bytes)?, signature),
+            (_, None) => self.schedule.stages(call, buffers, in_place, signature),
+        };
+        self.host_queue().plan(stages, extras, planning)
+    }
+}
