@@ -176,7 +176,7 @@ const NAMES: [&CStr; 9] = [
     c"gpuwire_copy_in",
     c"gpuwire_check_word",
     c"gpuwire_copy_out",
-    c"gpuwire_sum_exact",
+    c"gpuwire_wide_sum",
 ];
 
 impl Variant {
@@ -299,6 +299,6 @@ mod tests {
         assert!(PTX.contains(&format!("gpuwire_anything_param_0[{}]", size_of::<Launch>())));
         assert!(PTX.contains(&format!("gpuwire_anything_param_1[{}]", size_of::<Inline>())));
         assert!(PTX.contains(&format!("gpuwire_copy_in_param_0[{}]", size_of::<ReductionJob>())));
-        assert!(PTX.contains(&format!("gpuwire_sum_exact_param_0[{}]", size_of::<SumJob>())));
+        assert!(PTX.contains(&format!("gpuwire_wide_sum_param_0[{}]", size_of::<SumJob>())));
     }
 }

@@ -68,7 +68,7 @@ static __device__ __forceinline__ void add_elements(const SumJob& job, double (&
 }
 
 // It adds to the device's wide sum. It is launched only for one element or more.
-extern "C" __global__ void __launch_bounds__(SUMMING_THREADS) gpuwire_sum_exact(const SumJob job) {
+extern "C" __global__ void __launch_bounds__(SUMMING_THREADS) gpuwire_wide_sum(const SumJob job) {
   __shared__ u64 words[WIDE_SUM_WORDS];
   __shared__ double passed[TERMS][SUMMING_THREADS];
   for (u32 at = threadIdx.x; at < WIDE_SUM_WORDS; at += blockDim.x) words[at] = 0;

@@ -100,7 +100,7 @@ standin::Work phase_of(void **arguments, unsigned blocks) {
 standin::Work sum_of(void **arguments, unsigned blocks) {
   return [blocks, job = *static_cast<const SumJob *>(arguments[0])] {
     gridDim.x = std::min(blocks, 3u);
-    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) gpuwire_sum_exact(job);
+    for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) gpuwire_wide_sum(job);
   };
 }
 
@@ -114,7 +114,7 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_contiguous") return work_of<gpuwire_contiguous>;
   if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
   if (name == "gpuwire_irregular") return work_of<gpuwire_irregular>;
-  if (name == "gpuwire_sum_exact") return sum_of;
+  if (name == "gpuwire_wide_sum") return sum_of;
   if (name == "gpuwire_copy_in") return phase_of<gpuwire_copy_in>;
   if (name == "gpuwire_check_word") return phase_of<gpuwire_check_word>;
   if (name == "gpuwire_copy_out") return phase_of<gpuwire_copy_out>;
