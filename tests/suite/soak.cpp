@@ -4,6 +4,7 @@
 #include "faults/control_links.hpp"
 #include "faults/fixture.hpp"
 #include "faults/forks.hpp"
+#include "harness/every_operation.hpp"
 #include "harness/reduction.hpp"
 #include "parts.hpp"
 
@@ -40,6 +41,12 @@ public:
   void run() {
     if (reduces_) EXPECT_OK(gpuwire_warm_up_all(fixture_.comm));
     ring_.group.commit_if(committed_);
+    if (random_.one_in(2) && fault_ != Fault::mismatch) {
+      const NamedOperation &named = every_operation()[random_.below(every_operation().size())];
+      extra_ = named.make(rank_, fixture_.comm, random_.size_up_to_bits(14));
+      // This round makes the connections, before any short timeout.
+      extra_->run(0);
+    }
     if (disturbance_ != Disturbance::none) run_through_disturbance();
     if (fault_ == Fault::none) return fixture_.end_healthy();
     fixture_.arm();
@@ -52,6 +59,7 @@ public:
     fixture_.end();
     ring_.expect_guards();
     wrong_.expect_guards();
+    if (extra_) extra_->expect_guards();
   }
 
 private:
@@ -74,6 +82,7 @@ private:
       for (int more = 0; more < 3; ++more, --round) {
         ring_.run(round);
         if (reduces_) EXPECT_OK(reducer_.attempt(round));
+        if (extra_) extra_->run(round);
       }
     } while (!rank_.true_everywhere(rank_.marked(Mark::released, rank_.size)));
     disturber.join();
@@ -118,6 +127,7 @@ private:
     if (status == GPUWIRE_OK) status = transfer.finish(round);
     const bool got_wrong_message = fault_ == Fault::mismatch && rank_.left == fixture_.victim && round == fault_round_;
     EXPECT(status != GPUWIRE_OK || !got_wrong_message, "a message of the wrong size was received with OK");
+    if (status == GPUWIRE_OK && extra_) status = extra_->attempt(round);
     return status == GPUWIRE_OK && reduces_ ? reducer_.attempt(round) : status;
   }
 
@@ -148,6 +158,7 @@ private:
   const size_t bytes_;
   const Transfer ring_, wrong_;
   Reducer reducer_;
+  std::unique_ptr<Operation> extra_;
   const bool reduces_, committed_;
   const int fault_round_;
   const double fault_delay_;

@@ -1,21 +1,11 @@
 // Bad input gets a status and a message that names the cause, and leaves the communicator usable.
-#include "../harness/transfer.hpp"
 #include "../parts.hpp"
+#include "abuse.hpp"
 
 #include <cmath>
 
 namespace suite {
 namespace {
-
-/// A ring whose group is abused on rank 0 alone, so that a refusal which took a sequence number would show.
-using Abuse = void (*)(Rank &, const Transfer &);
-
-void expect_unposted(Rank &rank, const Group &group, const std::string &words) {
-  EXPECT_REFUSED(gpuwire_start(group, rank.stream), words);
-  EXPECT_REFUSED(gpuwire_post(group, rank.stream), words);
-  EXPECT_REFUSED(gpuwire_group_commit(group), words);
-  EXPECT_OK(gpuwire_group_clear(group));
-}
 
 void null_handles(Rank &rank, const Transfer &ring) {
   gpuwire_comm *no_comm = nullptr;
@@ -259,26 +249,10 @@ void memory_of_another_gpu(Rank &rank, const Transfer &ring) {
   cuda::primary_release(1);
 }
 
-void abuse_then_exchange(Rank &rank, Abuse abuse) {
-  const Transfer ring(rank, rank.comm(), 1000);
-  std::optional<Skip> skip;
-  try {
-    if (rank.index == 0) abuse(rank, ring);
-  } catch (const Skip &reason) {
-    skip = reason;
-  }
-  EXPECT_OK(gpuwire_check(rank.comm()));
-  rank.barrier();
-  ring.run();
-  if (skip) throw *skip;
-}
-
 } // namespace
 
 void plan_bad_input(Plan &plan) {
-  const auto add = [&](const std::string &name, Abuse abuse) {
-    plan.add("bad-input/" + name, [abuse](Rank &rank) { abuse_then_exchange(rank, abuse); });
-  };
+  const auto add = [&](const std::string &name, Abuse abuse) { add_abuse(plan, name, abuse); };
   add("null-handles", null_handles);
   add("null-pointers", null_pointers);
   add("peers", peers_out_of_range);

@@ -1,8 +1,8 @@
 // The exact bits of floating-point reductions, against a model of recursive doubling.
+#include "../harness/floating_point_mode.hpp"
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 
-#include <cfenv>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -14,37 +14,6 @@ namespace {
 constexpr size_t exact_bytes = 4 * KiB;
 
 enum class Inputs { zeros, nans, rounding };
-enum class Mode { usual, upward, downward, toward_zero, flush_to_zero, traps };
-
-/// Returns false if this CPU lacks the mode.
-bool enter_mode(Mode mode) {
-  switch (mode) {
-  case Mode::usual: return true;
-  case Mode::upward: return std::fesetround(FE_UPWARD) == 0;
-  case Mode::downward: return std::fesetround(FE_DOWNWARD) == 0;
-  case Mode::toward_zero: return std::fesetround(FE_TOWARDZERO) == 0;
-  case Mode::traps:
-    return std::feclearexcept(FE_ALL_EXCEPT) == 0 && feenableexcept(FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO) != -1;
-  case Mode::flush_to_zero: break;
-  }
-  std::fenv_t environment;
-  std::fegetenv(&environment);
-#if defined(__x86_64__)
-  environment.__mxcsr |= 0x8040; // FTZ and DAZ, as -Ofast sets them
-#elif defined(__aarch64__)
-  environment.__fpcr |= 1 << 24;
-#else
-  return false;
-#endif
-  return std::fesetenv(&environment) == 0;
-}
-
-uint64_t current_mode() {
-  volatile float smallest_normal = std::numeric_limits<float>::min();
-  volatile float half = smallest_normal / 2, third = 1;
-  third = third / 3;
-  return hash(std::fegetround(), fegetexcept(), half == 0, third * 0x1p25f);
-}
 
 template <class Real> Real real_input(Inputs inputs, uint64_t key, int rank, size_t index) {
   using Limits = std::numeric_limits<Real>;
@@ -89,17 +58,11 @@ template <class Real> Real by_recursive_doubling(int32_t op, std::vector<Real> v
 /// With a pause between post and wait, a thread of the library's may do the arithmetic instead of the caller's.
 void reduce_in_mode(Rank &rank, const Reducer &reducer, Mode mode, bool pauses) {
   gpuwire_comm *comm = rank.comm();
-  std::fenv_t usual;
-  std::fegetenv(&usual);
-  enter_mode(mode);
-  const uint64_t entered = current_mode();
-  gpuwire_status status = reducer.post(rank.stream);
-  if (pauses) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  if (status == GPUWIRE_OK) status = TRACED(gpuwire_wait_stream(comm, rank.stream));
-  const uint64_t afterwards = current_mode();
-  std::fesetenv(&usual);
-  expect_status(status, GPUWIRE_OK);
-  EXPECT(afterwards == entered, "the caller's floating-point mode was changed");
+  expect_ok_in_mode(mode, [&] {
+    const gpuwire_status status = reducer.post(rank.stream);
+    if (pauses) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    return status == GPUWIRE_OK ? TRACED(gpuwire_wait_stream(comm, rank.stream)) : status;
+  });
 }
 
 template <class Real> void expect_exact(Rank &rank, const Reduction &reduction, Inputs inputs, Mode mode) {
@@ -129,11 +92,7 @@ template <class Real> void expect_exact(Rank &rank, const Reduction &reduction, 
 }
 
 void exact_bits(Rank &rank, Inputs inputs, const std::vector<int32_t> &ops, Mode mode) {
-  std::fenv_t usual;
-  std::fegetenv(&usual);
-  const bool has_mode = enter_mode(mode);
-  std::fesetenv(&usual);
-  if (!has_mode) throw Skip{"this CPU has no such mode"};
+  if (!has_mode(mode)) throw Skip{"this CPU has no such mode"};
 
   std::vector<size_t> sizes = {24, exact_bytes};
   // Larger reductions over NCCL are NCCL's own.

@@ -1,4 +1,5 @@
 // Ranks that die, exit or abort. The timeout is long: the others must hear of it, not time out.
+#include "../harness/every_operation.hpp"
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
@@ -96,6 +97,26 @@ void during_reductions(Rank &rank, Loss loss, Reduction reduction) {
   fixture.expect(status, verdict_on(fixture, loss), one_second);
   fixture.end();
   output.expect_guards();
+}
+
+// As `during_reductions`, where each OK is checked against the operation's model.
+void during_operations(Rank &rank, Loss loss, const NamedOperation &named) {
+  Fixture fixture(rank, long_timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  const std::unique_ptr<Operation> operation = named.make(rank, fixture.comm, 20000);
+  operation->run(0);
+  rank.barrier();
+
+  std::thread injector([&] {
+    sleep_for(0.03);
+    if (fixture.is_victim) inject(fixture, loss);
+  });
+  gpuwire_status status = GPUWIRE_OK;
+  for (int round = 1; status == GPUWIRE_OK; ++round) status = operation->attempt(round);
+  injector.join();
+  fixture.expect(status, verdict_on(fixture, loss), one_second);
+  fixture.end();
+  operation->expect_guards();
 }
 
 // NCCL's aborted kernel skips its copies and still signals the receiver.
@@ -212,6 +233,16 @@ void plan_losses(Plan &plan) {
   plan.add("loss/aborts/in-host-reduction", [](Rank &rank) {
     during_reductions(rank, Loss::aborts, {3, GPUWIRE_INT64, GPUWIRE_SUM, true});
   });
+  int turn = 0;
+  for (const NamedOperation &named : every_operation()) {
+    // A death means new processes, so the quick form has few.
+    const Loss quick_loss = turn++ % 5 == 0 ? Loss::killed : Loss::aborts;
+    for (const Loss loss : {Loss::killed, Loss::aborts}) {
+      if (plan.options.quick && loss != quick_loss) continue;
+      plan.add(text("loss/", loss == Loss::killed ? "killed" : "aborts", "/in-", named.name),
+               [=](Rank &rank) { during_operations(rank, loss, named); });
+    }
+  }
   plan.add("loss/aborts/from-second-thread", abort_from_second_thread);
   for (const bool committed : {false, true}) {
     const std::string name = committed ? "loss/aborts/late-receiver/committed" : "loss/aborts/late-receiver";

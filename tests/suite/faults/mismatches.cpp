@@ -1,4 +1,7 @@
 // Ranks that disagree on what is being exchanged.
+#include "../harness/distribution.hpp"
+#include "../harness/exact_sum.hpp"
+#include "../harness/location.hpp"
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
@@ -62,6 +65,33 @@ void messages_differ(Rank &rank, const Difference &difference) {
   for (const Buffer &buffer : buffers) buffer.expect_guards();
 }
 
+/// With no `element_bytes` it is a plain message of `capacity` bytes.
+struct CountedEnd {
+  size_t element_bytes, capacity;
+};
+
+void counted_ends_differ(Rank &rank, CountedEnd sent, CountedEnd expected, const std::vector<std::string> &mentions) {
+  MismatchFixture fixture(rank);
+  const bool sends = rank.index == fixture.sender, receives = rank.index == fixture.receiver;
+  const auto [element_bytes, capacity] = sends ? sent : expected;
+  const Buffer data(rank.device, std::max<size_t>(element_bytes, 1) * capacity), count(rank.device, 8);
+  auto *word = reinterpret_cast<int64_t *>(count.data());
+  const int64_t one = 1;
+  rank.device.copy_now(word, &one, 8);
+  const Group group(fixture.comm);
+  if (element_bytes == 0) {
+    if (sends) group.send(data, rank.right);
+    if (receives) group.receive(data, rank.left);
+  } else {
+    if (sends) EXPECT_OK(gpuwire_group_send_counted(group, data.data(), element_bytes, capacity, word, rank.right, 0));
+    if (receives) EXPECT_OK(gpuwire_group_recv_counted(group, data.data(), element_bytes, capacity, word, rank.left, 0));
+  }
+  fixture.begin();
+  fixture.expect_mismatch(group.post_and_wait(rank.stream), mentions);
+  data.expect_guards();
+  count.expect_guards();
+}
+
 // The two groups are alike in everything but their partners.
 void committed_in_opposite_orders(Rank &rank, size_t bytes) {
   MismatchFixture fixture(rank);
@@ -122,6 +152,65 @@ void reductions_differ(Rank &rank, const Reduction &usual, const Reduction &odd)
   fixture.begin();
   expect_disagreement(fixture, reducer.post_and_wait());
   reducer.output().expect_guards();
+}
+
+using MakeOperation = std::function<std::unique_ptr<Operation>(Rank &, gpuwire_comm *)>;
+
+template <class Doer, class What> MakeOperation maker_of(What what) {
+  return [what](Rank &rank, gpuwire_comm *comm) { return std::make_unique<Doer>(rank, comm, what); };
+}
+
+struct Disagreement {
+  const char *name;
+  MakeOperation usual, odd;
+  /// What a report of a mismatch must say of the odd call.
+  const char *words;
+};
+
+void collectives_differ(Rank &rank, const Disagreement &disagreement) {
+  Fixture fixture(rank, rank.options.timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  const auto usual = disagreement.usual(rank, fixture.comm), odd = disagreement.odd(rank, fixture.comm);
+  usual->run(0);
+  Operation &own = fixture.is_victim ? *odd : *usual;
+  own.prepare(1);
+  fixture.begin();
+  // Whoever could finish without the victim has the time to.
+  if (fixture.is_victim) sleep_for(0.05);
+  const gpuwire_status status = own.post_and_wait();
+  if (status == GPUWIRE_ERR_MISMATCH) expect_mention(gpuwire_last_error(), disagreement.words);
+  expect_disagreement(fixture, status);
+  own.expect_guards();
+}
+
+std::vector<Disagreement> disagreements() {
+  const auto of = [](auto call, size_t bytes, bool on_host = false, int root = 0) {
+    return maker_of<Distributor>(Distribution{call, bytes, on_host, root});
+  };
+  const auto sum = [](bool on_host, int32_t type) { return maker_of<Summer>(ExactSum{10, on_host, type}); };
+  constexpr auto broadcast = Distribution::broadcast, allgather = Distribution::allgather;
+  constexpr auto alltoall = Distribution::alltoall;
+  // The quick form takes every other one.
+  return {
+      {"broadcast/root", of(broadcast, 64), of(broadcast, 64, false, 1), "root 1"},
+      {"broadcast/size", of(broadcast, 64), of(broadcast, 3 * MiB), "3145728"},
+      {"allgather/size", of(allgather, 1000), of(allgather, 1001), "1001"},
+      {"allgather/broadcast", of(allgather, 64), of(broadcast, 64), "gpuwire_broadcast"},
+      {"alltoall/size", of(alltoall, 100 * KiB), of(alltoall, 1001), "1001"},
+      {"alltoall/no-bytes", of(alltoall, 64), of(alltoall, 0), "0 bytes"},
+      {"broadcast/alltoall", of(broadcast, 64), of(alltoall, 64), "gpuwire_alltoall"},
+      {"alltoall/allgather", of(alltoall, 64), of(allgather, 64), "gpuwire_allgather"},
+      {"exact-sum/type", sum(false, GPUWIRE_FLOAT64), sum(false, GPUWIRE_FLOAT32), "GPUWIRE_FLOAT32"},
+      {"exact-sum/host-memory", sum(false, GPUWIRE_FLOAT64), sum(true, GPUWIRE_FLOAT64), "gpuwire_sum_exact_host"},
+      {"location/operation", maker_of<Locator>(GPUWIRE_MIN), maker_of<Locator>(GPUWIRE_MAX), "GPUWIRE_MAX"},
+      {"location/exact-sum", maker_of<Locator>(GPUWIRE_MIN), sum(true, GPUWIRE_FLOAT64), "gpuwire_sum_exact_host"},
+      {"host-broadcast/root", of(broadcast, 64, true), of(broadcast, 64, true, 1), "root 1"},
+      {"host-broadcast/size", of(broadcast, 2 * MiB, true), of(broadcast, 4 * MiB, true), "4194304"},
+      {"host-alltoall/size", of(alltoall, 64, true), of(alltoall, 65, true), "65"},
+      {"host-allgather/size", of(allgather, 64, true), of(allgather, 0, true), "0 bytes"},
+      {"broadcast/host-memory", of(broadcast, 64), of(broadcast, 64, true), "gpuwire_broadcast_host"},
+      {"host-exact-sum/type", sum(true, GPUWIRE_FLOAT64), sum(true, GPUWIRE_FLOAT32), "GPUWIRE_FLOAT32"},
+  };
 }
 
 void group_meets_reduction(Rank &rank) {
@@ -223,6 +312,20 @@ void plan_mismatches(Plan &plan) {
   for (const auto &[name, oddity] : oddities) {
     plan.add(text("mismatch/reduction/", name), [odd = oddity](Rank &rank) { reductions_differ(rank, {1000}, odd); });
   }
+
+  const std::vector<Disagreement> all = disagreements();
+  for (size_t index = 0; index < all.size(); index += plan.options.quick ? 2 : 1) {
+    plan.add(text("mismatch/collective/", all[index].name), [one = all[index]](Rank &rank) { collectives_differ(rank, one); });
+  }
+  const auto add_counted = [&](const char *name, CountedEnd sent, CountedEnd expected, std::vector<std::string> words) {
+    plan.add(text("mismatch/counted/", name), [=](Rank &rank) { counted_ends_differ(rank, sent, expected, words); })
+        .with_reports(1);
+  };
+  add_counted("element-size", {8, 300}, {24, 100}, {"300 elements of 8", "100 elements of 24"});
+  add_counted("plain-receive", {1, 800}, {0, 800}, {"count of up to 800", "800 bytes"});
+  if (plan.options.quick) return;
+  add_counted("capacity", {8, 100}, {8, 101}, {"100 elements", "101 elements"});
+  add_counted("plain-send", {0, 800}, {8, 100}, {"count of up to 100", "800 bytes"});
 }
 
 } // namespace suite

@@ -234,9 +234,34 @@ void nan_after_failed_reduction(Rank &rank) {
   EXPECT_STATUS(gpuwire_allreduce_host(fixture.comm, &in_place, &in_place, 1, GPUWIRE_FLOAT32, GPUWIRE_SUM), failed);
   EXPECT_STATUS(gpuwire_allreduce_host(fixture.comm, &whole, &whole, 1, GPUWIRE_INT32, GPUWIRE_SUM), failed);
   EXPECT(std::isnan(out[0]) && std::isnan(out[1]) && std::isnan(in_place), "a failed reduction left numbers");
-  EXPECT(out[2] == 7 && whole == 5, "a failed reduction changed more than its floating-point results");
+  double sum = 3, value = 4;
+  int64_t location = 6;
+  EXPECT_STATUS(gpuwire_sum_exact_host(fixture.comm, in, 2, GPUWIRE_FLOAT64, &sum), failed);
+  EXPECT_STATUS(gpuwire_allreduce_location_host(fixture.comm, &value, &location, GPUWIRE_MAX), failed);
+  EXPECT(std::isnan(sum) && std::isnan(value), "a failed sum or location left a number");
+  EXPECT(out[2] == 7 && location == 6 && whole == 5, "a failed reduction changed more than its floating-point results");
   EXPECT_OK(gpuwire_await_report());
   fixture.end();
+}
+
+// These meet the failure while they wait.
+void nan_after_failed_sum(Rank &rank) {
+  for (const bool locates : {false, true}) {
+    Fixture fixture(rank, long_timeout);
+    const float in = 1;
+    double result = 2;
+    int64_t location = 3;
+    rank.barrier();
+    if (fixture.is_victim) {
+      sleep_for(0.05);
+      EXPECT_OK(gpuwire_abort(fixture.comm, "on purpose"));
+    }
+    EXPECT_STATUS(locates ? gpuwire_allreduce_location_host(fixture.comm, &result, &location, GPUWIRE_MIN)
+                          : gpuwire_sum_exact_host(fixture.comm, &in, 1, GPUWIRE_FLOAT32, &result),
+                  fixture.is_victim ? GPUWIRE_ERR_ABORTED : GPUWIRE_ERR_PEER);
+    EXPECT(std::isnan(result), "the failed call left ", result);
+    fixture.end();
+  }
 }
 
 void bad_labels(Rank &rank) {
@@ -280,6 +305,7 @@ void plan_reports(Plan &plan) {
   plan.add("report/not-cleared/refused", messages_added_again);
   plan.add("report/not-cleared/mismatch", sender_does_not_clear);
   plan.add("report/nan-after-failed-reduction", nan_after_failed_reduction);
+  plan.add("report/nan-after-failed-sum", nan_after_failed_sum);
   plan.add("report/never-waits", [](Rank &rank) { posts_without_waits(rank, 40, 40); })
       .with_reports(0, setup.gpu() ? 0 : 1);
   plan.add("report/never-waits/but-reduces", [](Rank &rank) { posts_without_waits(rank, 10, 10, true); })

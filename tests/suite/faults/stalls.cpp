@@ -1,4 +1,5 @@
 // Ranks that are alive but do not play their part, and exchanges that nobody waits for.
+#include "../harness/every_operation.hpp"
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
@@ -88,6 +89,20 @@ void absent_from_reduction(Rank &rank, bool on_host) {
   EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
   Reducer reducer(rank, fixture.comm, {100, GPUWIRE_FLOAT64, GPUWIRE_SUM, on_host});
   expect_timeout_in(fixture, [&] { return reducer.attempt(0); });
+}
+
+/// Without `is_warm` it is the first of its kind, which may have to connect.
+void absent_from_operation(Rank &rank, const NamedOperation &named, bool is_warm) {
+  Fixture fixture(rank, rank.options.timeout);
+  const std::unique_ptr<Operation> operation = named.make(rank, fixture.comm, 100);
+  if (is_warm) operation->run(0);
+  expect_timeout_in(fixture, [&] {
+    gpuwire_status status = operation->attempt(1);
+    // An exchange needs only the neighbours.
+    while (status == GPUWIRE_OK && !named.is_collective) status = operation->attempt(2);
+    return status;
+  });
+  operation->expect_guards();
 }
 
 void absent_from_barrier(Rank &rank) {
@@ -241,6 +256,15 @@ void plan_stalls(Plan &plan) {
   });
   plan.add("stall/in-reduction", [](Rank &rank) { absent_from_reduction(rank, false); });
   plan.add("stall/in-host-reduction", [](Rank &rank) { absent_from_reduction(rank, true); });
+  int turn = 0;
+  for (const NamedOperation &named : every_operation()) {
+    for (const bool is_warm : {false, true}) {
+      if (plan.options.quick && turn % 4 != 2 * is_warm) continue;
+      plan.add(text("stall/in-", is_warm ? "" : "first-", named.name),
+               [=](Rank &rank) { absent_from_operation(rank, named, is_warm); });
+    }
+    ++turn;
+  }
   plan.add("stall/in-barrier", absent_from_barrier);
   plan.add("stall/too-many-posts", too_many_unfinished_posts);
   plan.add("stall/two-communicators", two_communicators_stuck);

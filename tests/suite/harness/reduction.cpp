@@ -43,17 +43,6 @@ template <class Value> void expect_values(const uint8_t *bytes, const Reduction 
   }
 }
 
-/// Calls `action` with a value of the C++ type for `type`.
-template <class Action> void with_type(int32_t type, Action action) {
-  switch (type) {
-  case GPUWIRE_INT32: return action(int32_t{});
-  case GPUWIRE_INT64: return action(int64_t{});
-  case GPUWIRE_UINT64: return action(uint64_t{});
-  case GPUWIRE_FLOAT32: return action(float{});
-  default: return action(double{});
-  }
-}
-
 } // namespace
 
 std::string Reduction::describe() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory.hpp"
+#include "numbers.hpp"
 #include "rank.hpp"
 
 namespace suite {
@@ -14,7 +15,7 @@ struct Reduction {
   bool in_place = false;
   Kind kind = Kind::plain;
 
-  size_t bytes() const { return count * (type == GPUWIRE_INT32 || type == GPUWIRE_FLOAT32 ? 4 : 8); }
+  size_t bytes() const { return count * bytes_of_type(type); }
   std::string describe() const;
 };
 

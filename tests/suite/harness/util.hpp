@@ -5,6 +5,7 @@
 #include <cctype>
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <iomanip>
 #include <sstream>
 #include <string>
@@ -66,6 +67,12 @@ template <class... Numbers> uint64_t hash(Numbers... numbers) {
   uint64_t state = 0;
   ((state = scramble(state + golden_ratio + static_cast<uint64_t>(numbers))), ...);
   return state;
+}
+
+inline uint64_t bits_of(double value) {
+  uint64_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
 }
 
 inline uint64_t hash_bytes(const void *data, size_t bytes) {
