@@ -41,3 +41,10 @@ foreach(part model start failure abort cluster blocking page-tables)
   set_tests_properties(standin.${part} PROPERTIES
     LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")
 endforeach()
+
+add_executable(gpuwire-standin-blocks whole_blocks.cpp)
+gpuwire_warnings(gpuwire-standin-blocks)
+target_include_directories(gpuwire-standin-blocks PRIVATE "${PROJECT_SOURCE_DIR}/src/gpu/kernels")
+target_compile_options(gpuwire-standin-blocks PRIVATE -O1 -Wno-unknown-pragmas -Wno-unused-function)
+add_test(NAME standin.whole-blocks COMMAND gpuwire-standin-blocks)
+set_tests_properties(standin.whole-blocks PROPERTIES LABELS standin TIMEOUT 180)

@@ -1,41 +1,22 @@
 // The library's own kernel source, compiled for the CPU: one thread a block, and one block after another.
 #include <algorithm>
-#include <atomic>
-#include <cstring>
 #include <vector>
 
 #include "../support.hpp"
 #include "kernels.hpp"
+#include "keywords.hpp"
 
 namespace {
-
-struct Dimension {
-  unsigned x;
-};
 
 constexpr Dimension threadIdx{0};
 constexpr Dimension blockDim{1};
 thread_local Dimension blockIdx;
 thread_local Dimension gridDim;
 
-template <class T>
-T atomicAdd(T *address, T value) {
-  return __atomic_fetch_add(address, value, __ATOMIC_SEQ_CST);
-}
-
 }  // namespace
 
-#define __global__
-#define __device__
-#define __forceinline__ inline
-#define __noinline__
-#define __clz(value) __builtin_clz(static_cast<unsigned>(value))
-#define __grid_constant__
-#define __launch_bounds__(...)
 #define __shared__ static thread_local
 #define __syncthreads() static_cast<void>(0)
-#define __threadfence() std::atomic_thread_fence(std::memory_order_seq_cst)
-#define __threadfence_system() __threadfence()
 
 #include "kernels.cu"
 
