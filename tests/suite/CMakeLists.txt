@@ -105,6 +105,7 @@ if(TARGET standin-nccl)
     add_standin_test(standin-${setup} conformance ${setup})
     add_standin_test(standin-${setup} faults ${setup} --jobs 6)
   endforeach()
+  add_standin_test(standin-beside-nccl conformance nccl-p2p-hosts --mpi built mpi-is-lost/)
   add_standin_test(standin-mpi conformance mpi-gpu -over-4-gib -large-group/)
   add_standin_test(standin-mpi faults mpi-gpu --jobs 6 loss/ stall/ mismatch/ leave/ no-fault/computes-before)
   add_standin_test(standin-mpi-multiple conformance mpi-gpu --mpi-threads multiple streams/ reductions/ shapes/large)
@@ -114,7 +115,8 @@ if(TARGET standin-nccl)
   set_tests_properties(suite.serial-standin.faults PROPERTIES RUN_SERIAL ON)
   # Kernels that spin are slow on a CPU, so only some of the cases run that way.
   add_suite_test(standin-mps conformance ipc --quick --ranks 3 matching/ shapes/halo shapes/all-to-all
-    shapes/large-and streams/replays streams/repeats reductions/on-)
+    shapes/large-and streams/replays streams/repeats reductions/on- irregular/random/committed irregular/counts
+    irregular/accumulation/large-send collectives/among)
   add_suite_test(standin-mps faults ipc --quick --ranks 3 --jobs 2 loss/aborts/before stall/chain/never-posts)
   set_tests_properties(suite.standin-mps.conformance suite.standin-mps.faults PROPERTIES LABELS standin
     ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/standin;STANDIN_MPS=1;GPUWIRE_TEST_REQUIRE_GPU=1")

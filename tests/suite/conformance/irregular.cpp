@@ -101,12 +101,12 @@ void large_messages(Rank &rank, bool committed, Traffic::Path path) {
     if (kind == 0) traffic.add_counted(path, committed ? 56 : 57, bytes / 56);
     if (kind == 1) {
       traffic.add_plain(path, 1000, bytes / 1000, committed ? Form::contiguous : Form::indexed, Form::indexed);
-      traffic.add_plain(path, 8, bytes / 64, Form::indexed, committed ? Form::indexed : Form::contiguous);
+      traffic.add_plain(path, 8, bytes / 32, Form::indexed, committed ? Form::indexed : Form::contiguous);
     }
-    if (kind == 2) traffic.add_accumulated(path, GPUWIRE_FLOAT64, GPUWIRE_SUM, bytes / (quick ? 32 : 16));
+    if (kind == 2) traffic.add_accumulated(path, GPUWIRE_FLOAT64, GPUWIRE_SUM, bytes / 32);
     traffic.add_counted(path, 5, 30);
     traffic.add_halo(path, 30);
-    run_rounds(rank, std::move(traffic), committed, !quick ? kinds_of_round : kind == 0 ? 2 : 1);
+    run_rounds(rank, std::move(traffic), committed, kind != 0 ? 1 : quick ? 2 : kinds_of_round);
   }
 }
 

@@ -163,12 +163,13 @@ template <class Doer, class What> MakeOperation maker_of(What what) {
 struct Disagreement {
   const char *name;
   MakeOperation usual, odd;
-  /// What a report of a mismatch must say of the odd call.
+  /// What the report must say of the odd call.
   const char *words;
 };
 
+// The timeout is long: every rank must be told.
 void collectives_differ(Rank &rank, const Disagreement &disagreement) {
-  Fixture fixture(rank, rank.options.timeout);
+  Fixture fixture(rank, long_timeout);
   EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
   const auto usual = disagreement.usual(rank, fixture.comm), odd = disagreement.odd(rank, fixture.comm);
   usual->run(0);
@@ -177,9 +178,9 @@ void collectives_differ(Rank &rank, const Disagreement &disagreement) {
   fixture.begin();
   // Whoever could finish without the victim has the time to.
   if (fixture.is_victim) sleep_for(0.05);
-  const gpuwire_status status = own.post_and_wait();
-  if (status == GPUWIRE_ERR_MISMATCH) expect_mention(gpuwire_last_error(), disagreement.words);
-  expect_disagreement(fixture, status);
+  const Verdict verdict{GPUWIRE_ERR_MISMATCH, any_rank, {text("rank ", fixture.victim), disagreement.words}};
+  fixture.expect(own.post_and_wait(), verdict, one_second);
+  fixture.end();
   own.expect_guards();
 }
 
