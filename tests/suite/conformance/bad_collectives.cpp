@@ -20,7 +20,8 @@ public:
                     : gpuwire_broadcast(comm_, data, bytes, root, stream_);
   }
   gpuwire_status allgather(const void *from, void *to, size_t bytes) const {
-    return on_host_ ? gpuwire_allgather_host(comm_, from, to, bytes) : gpuwire_allgather(comm_, from, to, bytes, stream_);
+    return on_host_ ? gpuwire_allgather_host(comm_, from, to, bytes)
+                    : gpuwire_allgather(comm_, from, to, bytes, stream_);
   }
   gpuwire_status alltoall(const void *from, void *to, size_t bytes) const {
     return on_host_ ? gpuwire_alltoall_host(comm_, from, to, bytes) : gpuwire_alltoall(comm_, from, to, bytes, stream_);
@@ -64,7 +65,9 @@ void bad_distributions(Rank &rank, const Transfer &) {
       EXPECT_REFUSED(call.alltoall(in, out, bytes), "overflow");
     }
     const size_t whole = 8 * rank.size;
-    for (const uint8_t *from : {out - 7, out + 1, out + whole - 1}) EXPECT_REFUSED(call.allgather(from, out, 8), "overlap");
+    for (const uint8_t *from : {out - 7, out + 1, out + whole - 1}) {
+      EXPECT_REFUSED(call.allgather(from, out, 8), "overlap");
+    }
     if (rank.size > 1) EXPECT_REFUSED(call.allgather(out + 8, out, 8), "own part");
     for (const uint8_t *from : {out - whole + 1, out, out + whole - 1}) {
       EXPECT_REFUSED(call.alltoall(from, out, 8), "overlap");

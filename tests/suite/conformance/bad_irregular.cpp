@@ -39,7 +39,8 @@ public:
     EXPECT_REFUSED(gpuwire_group_send_indexed(group_, array, 8, elements, at, listed, peer, 0), words);
     EXPECT_REFUSED(gpuwire_group_recv_indexed(group_, array, 8, elements, at, listed, peer, 0), words);
     EXPECT_REFUSED(
-        gpuwire_group_accumulate_indexed(group_, array, GPUWIRE_INT64, GPUWIRE_MAX, elements, at, listed, peer, 0), words);
+        gpuwire_group_accumulate_indexed(group_, array, GPUWIRE_INT64, GPUWIRE_MAX, elements, at, listed, peer, 0),
+        words);
   }
 
   const Buffer memory;
@@ -175,7 +176,8 @@ void freed_counts_and_arrays(Rank &rank, const Transfer &) {
     EXPECT_OK(gpuwire_group_recv_counted(group, at(received), 8, 1, at(received_count), self, 0));
     EXPECT_OK(gpuwire_group_recv_counted(group, nullptr, 8, 1, at(cleared_count), GPUWIRE_NO_PEER, 0));
     EXPECT_OK(gpuwire_group_send_indexed(group, at(gathered), 8, 1, &index, 1, self, 1));
-    EXPECT_OK(gpuwire_group_accumulate_indexed(group, at(accumulated), GPUWIRE_INT64, GPUWIRE_SUM, 1, &index, 1, self, 1));
+    EXPECT_OK(
+        gpuwire_group_accumulate_indexed(group, at(accumulated), GPUWIRE_INT64, GPUWIRE_SUM, 1, &index, 1, self, 1));
     group.commit_if(true);
     memory[freed].reset();
     EXPECT_REFUSED(gpuwire_post(group, rank.stream), "freed");

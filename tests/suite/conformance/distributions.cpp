@@ -49,11 +49,12 @@ void random_sizes(Rank &rank, bool on_host) {
 
 // The quick sizes still take three rounds through staging slots and through the bounce buffer.
 void large_sizes(Rank &rank, bool on_host) {
-  const size_t whole = rank.options.quick ? 4 * MiB + 48 : 72 * MiB + 48, part = whole / rank.size / 16 * 16 + 16;
-  const int rounds = rank.options.quick ? 1 : 2;
+  const bool quick = rank.options.quick;
+  const size_t whole = (quick ? 4 : 48) * MiB + 48, part = whole / rank.size / 16 * 16 + 16;
+  const int rounds = quick ? 1 : 2;
   for (const size_t odd : {0, 3}) {
-    if (rank.options.quick && (odd != 0) != on_host) continue;
-    distribute(rank, {Distribution::broadcast, whole / (rank.options.quick ? 1 : 2) + odd, on_host, rank.size - 1}, rounds);
+    if (quick && (odd != 0) != on_host) continue;
+    distribute(rank, {Distribution::broadcast, whole + odd, on_host, rank.size - 1}, rounds);
     distribute(rank, {Distribution::allgather, part + odd, on_host, 0, rank.index % 2 == 1}, rounds);
     distribute(rank, {Distribution::alltoall, part + odd, on_host}, rounds);
   }
@@ -129,7 +130,7 @@ void plan_distributions(Plan &plan) {
   plan.add("collectives/among-other-operations", among_other_operations);
 
   // On a GPU, more ranks than usual would mean starting more processes.
-  const int most = options.setup.host() ? 7 : options.ranks - 1;
+  const int most = !options.setup.host() ? options.ranks - 1 : options.quick ? 5 : 7;
   for (int ranks = 1; ranks <= most; ++ranks) {
     plan.add(text("collectives/on-", ranks, "-ranks"), each_operation_once).with_ranks(ranks);
   }

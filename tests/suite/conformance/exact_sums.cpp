@@ -72,7 +72,8 @@ void edges(Rank &rank, bool on_host) {
 }
 
 void random_sums(Rank &rank, bool on_host) {
-  constexpr Mode modes[] = {Mode::usual, Mode::flush_to_zero, Mode::upward, Mode::traps, Mode::downward, Mode::toward_zero};
+  constexpr Mode modes[] = {Mode::usual, Mode::flush_to_zero, Mode::upward,
+                            Mode::traps, Mode::downward, Mode::toward_zero};
   constexpr int bits = 13;
   Random random(rank.seed);
   for (const int32_t type : {GPUWIRE_FLOAT64, GPUWIRE_FLOAT32}) {
@@ -94,9 +95,9 @@ void many_elements(Rank &rank, bool on_host) {
   const size_t count = rank.options.quick ? 280001 : 5000001;
   Random random(rank.seed);
   for (const int32_t type : {GPUWIRE_FLOAT64, GPUWIRE_FLOAT32}) {
+    if (rank.options.quick && (type == GPUWIRE_FLOAT32) != on_host) continue;
     Summer summer(rank, rank.comm(), {count + 8, on_host, type});
     const Summands kind = type == GPUWIRE_FLOAT64 ? Summands::near_a_tie : Summands::similar;
-    if (rank.options.quick && (type == GPUWIRE_FLOAT32) != on_host) continue;
     const std::vector<double> values = summands_of(type, random, kind, count);
     const TrueSum sum(values);
     const uint64_t bits = sum_in_shares(rank, summer, random, values, sum);
@@ -115,6 +116,26 @@ void several_queued(Rank &rank) {
   for (int number = 0; number < 5; ++number) summers[number].expect_result(number);
 }
 
+// An earlier post is held up by this rank's own stream, which is no failure.
+void nan_after_busy(Rank &rank) {
+  const Comm alone = rank.create_alone(rank.creation().config);
+  Summer earlier(rank, alone, {1});
+  earlier.run();
+  EXPECT_OK(gpuwire_set_timeout(alone, 0.05));
+  rank.device.hold(rank.stream);
+  EXPECT_OK(earlier.post());
+  double in = 1, sum = 2, value = 3;
+  int64_t location = 4;
+  EXPECT_STATUS(gpuwire_sum_exact_host(alone, &in, 1, GPUWIRE_FLOAT64, &sum), GPUWIRE_ERR_BUSY);
+  EXPECT_STATUS(gpuwire_allreduce_location_host(alone, &value, &location, GPUWIRE_MIN), GPUWIRE_ERR_BUSY);
+  EXPECT(std::isnan(sum), "BUSY left a sum of ", sum);
+  EXPECT(value == 3 && location == 4, "BUSY spoilt what the next call needs");
+  EXPECT_OK(gpuwire_set_timeout(alone, rank.patience()));
+  rank.device.release();
+  EXPECT_OK(gpuwire_sum_exact_host(alone, &in, 1, GPUWIRE_FLOAT64, &sum));
+  EXPECT_EQUAL(sum, in);
+}
+
 } // namespace
 
 void plan_exact_sums(Plan &plan) {
@@ -127,6 +148,7 @@ void plan_exact_sums(Plan &plan) {
   add("many-elements", many_elements);
   plan.add("exact-sum/queued", several_queued);
   plan.add("exact-sum/on-1-ranks", [](Rank &rank) { edges(rank, false); }).with_ranks(1);
+  if (plan.options.setup.gpu()) plan.add("exact-sum/nan-after-busy", nan_after_busy).with_ranks(1);
 }
 
 } // namespace suite

@@ -37,7 +37,8 @@ Traffic accumulations(const Rank &rank, std::vector<int32_t> ops) {
   for (const int32_t type : all_types) {
     for (const int32_t op : ops) {
       for (int pair = rank.size * rank.size - 1; pair >= 0; --pair) {
-        for (const int32_t tag : {3, -2, 3}) traffic.add_accumulated({pair / rank.size, pair % rank.size, tag}, type, op, 9);
+        const int from = pair / rank.size, to = pair % rank.size;
+        for (const int32_t tag : {3, -2, 3}) traffic.add_accumulated({from, to, tag}, type, op, 9);
       }
     }
   }

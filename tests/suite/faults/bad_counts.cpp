@@ -62,8 +62,8 @@ void plan_bad_counts(Plan &plan) {
       {"no-capacity", 1, 0, false},
   };
   for (size_t index = 0; index < (plan.options.quick ? 3 : std::size(counts)); ++index) {
-    plan.add(text("mismatch/count/", counts[index].name), [bad = counts[index]](Rank &rank) { sends_bad_count(rank, bad); })
-        .with_reports(1);
+    const BadCount &bad = counts[index];
+    plan.add(text("mismatch/count/", bad.name), [bad](Rank &rank) { sends_bad_count(rank, bad); }).with_reports(1);
   }
 }
 

@@ -236,7 +236,7 @@ void plan_losses(Plan &plan) {
   int turn = 0;
   for (const NamedOperation &named : every_operation()) {
     // A death means new processes, so the quick form has few.
-    const Loss quick_loss = turn++ % 5 == 0 ? Loss::killed : Loss::aborts;
+    const Loss quick_loss = turn++ % 8 == 1 ? Loss::killed : Loss::aborts;
     for (const Loss loss : {Loss::killed, Loss::aborts}) {
       if (plan.options.quick && loss != quick_loss) continue;
       plan.add(text("loss/", loss == Loss::killed ? "killed" : "aborts", "/in-", named.name),

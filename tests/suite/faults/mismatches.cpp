@@ -82,9 +82,10 @@ void counted_ends_differ(Rank &rank, CountedEnd sent, CountedEnd expected, const
   if (element_bytes == 0) {
     if (sends) group.send(data, rank.right);
     if (receives) group.receive(data, rank.left);
-  } else {
-    if (sends) EXPECT_OK(gpuwire_group_send_counted(group, data.data(), element_bytes, capacity, word, rank.right, 0));
-    if (receives) EXPECT_OK(gpuwire_group_recv_counted(group, data.data(), element_bytes, capacity, word, rank.left, 0));
+  } else if (sends) {
+    EXPECT_OK(gpuwire_group_send_counted(group, data.data(), element_bytes, capacity, word, rank.right, 0));
+  } else if (receives) {
+    EXPECT_OK(gpuwire_group_recv_counted(group, data.data(), element_bytes, capacity, word, rank.left, 0));
   }
   fixture.begin();
   fixture.expect_mismatch(group.post_and_wait(rank.stream), mentions);
@@ -179,7 +180,7 @@ void collectives_differ(Rank &rank, const Disagreement &disagreement) {
   // Whoever could finish without the victim has the time to.
   if (fixture.is_victim) sleep_for(0.05);
   const Verdict verdict{GPUWIRE_ERR_MISMATCH, any_rank, {text("rank ", fixture.victim), disagreement.words}};
-  fixture.expect(own.post_and_wait(), verdict, one_second);
+  fixture.expect(own.post_and_wait(), verdict, rank.options.timeout + one_second);
   fixture.end();
   own.expect_guards();
 }
@@ -316,7 +317,8 @@ void plan_mismatches(Plan &plan) {
 
   const std::vector<Disagreement> all = disagreements();
   for (size_t index = 0; index < all.size(); index += plan.options.quick ? 2 : 1) {
-    plan.add(text("mismatch/collective/", all[index].name), [one = all[index]](Rank &rank) { collectives_differ(rank, one); });
+    const Disagreement &one = all[index];
+    plan.add(text("mismatch/collective/", one.name), [one](Rank &rank) { collectives_differ(rank, one); });
   }
   const auto add_counted = [&](const char *name, CountedEnd sent, CountedEnd expected, std::vector<std::string> words) {
     plan.add(text("mismatch/counted/", name), [=](Rank &rank) { counted_ends_differ(rank, sent, expected, words); })

@@ -12,7 +12,8 @@ Locator::Candidate Locator::candidate(int rank, int round) const {
   const int64_t locations[] = {INT64_MIN, INT64_MIN + 1, -1, 0, 1, int64_t{1} << 32, INT64_MAX - 1, INT64_MAX};
   Random random(hash(rank_.seed, round, rank));
   const double value = values[(static_cast<unsigned>(round) + random.below(3)) % std::size(values)];
-  return {value, random.one_in(4) ? static_cast<int64_t>(random.next()) : locations[random.below(std::size(locations))]};
+  if (random.one_in(4)) return {value, static_cast<int64_t>(random.next())};
+  return {value, locations[random.below(std::size(locations))]};
 }
 
 void Locator::prepare(int round) {

@@ -28,7 +28,8 @@ gpuwire_status MixedGroup::add(const Traffic::Part &part, bool is_send, int peer
                 layout.strides.data());
   case Traffic::Form::indexed:
     return call(gpuwire_group_send_indexed, gpuwire_group_recv_indexed, bytes, length, indices.data(), listed);
-  case Traffic::Form::counted: return call(gpuwire_group_send_counted, gpuwire_group_recv_counted, bytes, length, count);
+  case Traffic::Form::counted:
+    return call(gpuwire_group_send_counted, gpuwire_group_recv_counted, bytes, length, count);
   case Traffic::Form::accumulated: break;
   }
   return gpuwire_group_accumulate_indexed(group, data, part.type, part.op, length, indices.data(), listed, peer, tag);

@@ -28,7 +28,7 @@ constexpr char usage[] = R"(usage: gpuwire-suite PART [OPTION ...] [FILTER ...]
 Tests gpuwire through its C ABI, on ranks that it starts itself.
 
 PART
-  conformance       matching, streams, memory, reductions and bad input
+  conformance       matching, streams, memory, collectives and bad input
   faults            ranks that die, abort, stall, fork or disagree; suspensions and broken links
   soak              faults at random moments
   cycles            creates and destroys communicators, and looks for leaks
@@ -47,7 +47,7 @@ OPTION
   --count N         faults in a soak, or cycles
   --timeout S       the communicator's timeout in cases that run into it: 1
   --slack S         seconds added to every time limit, for a busy machine
-  --quick           a tenth of the rounds
+  --quick           a tenth of the rounds, and fewer and smaller cases
   --max-failures N  stop after this many
   --list            print the names of the cases
   --verbose         print what the ranks wrote, also when a case passes

@@ -76,7 +76,9 @@ void deliver(const Traffic::Part &part, size_t count, const uint8_t *packed, Tra
 
 Traffic::Traffic(uint64_t seed, int ranks, size_t array_length)
     : seed_(seed), ranks_(ranks), array_length_(array_length), random_(seed), used_(ranks), ghosts_(ranks) {
-  for (const int32_t type : all_types) arrays_[type] = allocate(0, array_length * bytes_of_type(type), bytes_of_type(type));
+  for (const int32_t type : all_types) {
+    arrays_[type] = allocate(0, array_length * bytes_of_type(type), bytes_of_type(type));
+  }
   halo_ = allocate(0, halo_length * 8, 8);
   halo_order_ = random_indices(halo_length, halo_length, false);
   used_.assign(ranks, used_[0]);
@@ -85,7 +87,8 @@ Traffic::Traffic(uint64_t seed, int ranks, size_t array_length)
 // There is a gap before each, whose bytes serve as guards.
 size_t Traffic::allocate(int rank, size_t bytes, size_t alignment) {
   if (rank == GPUWIRE_NO_PEER) return 0;
-  const size_t start = (used_[rank] + 31) / 16 * 16 + (random_.one_in(2) ? 0 : random_.below(16) / alignment * alignment);
+  const size_t offset = random_.one_in(2) ? 0 : random_.below(16) / alignment * alignment;
+  const size_t start = (used_[rank] + 31) / 16 * 16 + offset;
   used_[rank] = start + bytes;
   return start;
 }
@@ -189,7 +192,7 @@ Traffic::Image Traffic::first_image(int rank, int round) const {
   for (const auto &[path, sent, received] : messages_) {
     if (sent.form != Form::counted || path.sender != rank) continue;
     const size_t capacity = sent.layout.extents[0], some = random.below(capacity + 1);
-    const uint64_t counts[] = {capacity, some, 0, std::min<size_t>(capacity, 1), capacity - some / 2};
+    const uint64_t counts[] = {capacity - some / 16, some, 0, std::min<size_t>(capacity, 1), capacity};
     std::memcpy(&image[sent.count_at], &counts[turn++ % std::size(counts)], 8);
   }
   return image;
@@ -232,8 +235,8 @@ std::string Traffic::describe(int rank, size_t offset) const {
     const size_t start = part.form == Form::counted ? part.count_at : part.origin - part.layout.reach_below();
     if (start > offset || start < nearest_start) return;
     nearest_start = start;
-    nearest = text("offset ", static_cast<int64_t>(offset - part.origin), " of the ", forms[static_cast<int>(part.form)],
-                   what, peer, ", tag ", tag, ", of ", part.layout.describe());
+    nearest = text("offset ", static_cast<int64_t>(offset - part.origin), " of the ",
+                   forms[static_cast<int>(part.form)], what, peer, ", tag ", tag, ", of ", part.layout.describe());
   };
   for (const auto &[path, sent, received] : messages_) {
     if (path.sender == rank) consider(sent, " send to rank ", path.receiver, path.tag);
