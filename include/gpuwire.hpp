@@ -23,6 +23,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace gpuwire {
 
@@ -102,6 +103,21 @@ struct Strided {
   int dims = 0;
   std::array<std::int64_t, GPUWIRE_MAX_DIMS> extents{};
   std::array<std::int64_t, GPUWIRE_MAX_DIMS> byte_strides{};
+};
+
+/// An array that is counted or indexed in runs of `width` elements. See blocks().
+template <class T>
+struct Blocks {
+  T* data = nullptr;
+  std::size_t count = 0;
+  std::size_t width = 1;
+};
+
+/// The least or greatest value of any rank, and the location that came with it.
+template <class T>
+struct Extremum {
+  T value;
+  std::int64_t location;
 };
 
 namespace detail {
@@ -216,6 +232,88 @@ auto* lasting_elements(std::remove_reference_t<Range>& range) {
   return detail::address(std::data(range));
 }
 
+template <class T, class = void>
+inline constexpr bool is_range = false;
+template <class T>
+inline constexpr bool is_range<T, IfRange<T>> = true;
+
+template <class T>
+using IfValue = std::enable_if_t<!is_range<T>>;
+
+template <class T>
+T* writable(T* data) noexcept {
+  static_assert(!std::is_const_v<T>, "cannot receive into const elements");
+  return data;
+}
+
+template <class Range>
+auto blocks_of(std::remove_reference_t<Range>& range) {
+  auto* data = lasting_elements<Range>(range);
+  return Blocks<std::remove_pointer_t<decltype(data)>>{data, std::size(range), 1};
+}
+
+/// Any 64-bit integer will do, since CUDA's atomicAdd counts in unsigned long long.
+template <class Count>
+auto* as_count(Count* count) noexcept {
+  static_assert(std::is_integral_v<Count> && sizeof(Count) == 8, "the count must be a 64-bit integer");
+  return reinterpret_cast<std::conditional_t<std::is_const_v<Count>, const std::int64_t, std::int64_t>*>(count);
+}
+
+/// The parameter for indices in host memory: a container, a braced list, or {pointer, count}, of any integer type.
+class IndexList {
+ public:
+  template <class Integer>
+  IndexList(const Integer* indices, std::size_t count) : size_(count) {
+    static_assert(std::is_integral_v<Integer> && !std::is_same_v<Integer, bool>, "indices must be integers");
+    if constexpr (std::is_same_v<Integer, std::int64_t>) {
+      data_ = indices;
+    } else if (indices) {
+      widened_.reserve(bytes_of<std::int64_t>(count) / sizeof(std::int64_t));
+      for (std::size_t at = 0; at < count; ++at) widened_.push_back(static_cast<std::int64_t>(indices[at]));
+      data_ = widened_.data();
+    }
+  }
+  template <class Range, class = IfRange<const Range>>
+  IndexList(const Range& indices) : IndexList(detail::address(std::data(indices)), std::size(indices)) {
+    static_assert(std::is_pointer_v<DataOf<const Range>>, "indices must be in host memory");
+  }
+  IndexList(std::initializer_list<Index> indices) : size_(indices.size()) {
+    for (const Index index : indices) widened_.push_back(index.value);
+    data_ = widened_.data();
+  }
+  IndexList(const IndexList&) = delete;
+  IndexList& operator=(const IndexList&) = delete;
+
+  const std::int64_t* data() const noexcept { return data_; }
+  std::size_t size() const noexcept { return size_; }
+
+  /// The indices of the elements in the listed blocks. They are checked here, so that an error quotes the caller's.
+  std::vector<std::int64_t> elements(std::size_t blocks, std::size_t width) const {
+    if (!data_ && size_ != 0) throw refusal("indices is null");
+    std::vector<std::int64_t> all;
+    for (std::size_t at = 0; at < size_; ++at) {
+      const auto block = static_cast<std::size_t>(data_[at]);
+      if (data_[at] < 0 || block >= blocks) {
+        throw refusal("indices[" + std::to_string(at) + "] is " + std::to_string(data_[at]) +
+                      ", which is outside the array of " + std::to_string(blocks) + " blocks; indices count from 0");
+      }
+      for (std::size_t part = 0; part < width; ++part) all.push_back(static_cast<std::int64_t>(block * width + part));
+    }
+    return all;
+  }
+
+ private:
+  std::vector<std::int64_t> widened_;
+  const std::int64_t* data_ = nullptr;
+  std::size_t size_;
+};
+
+template <class T>
+constexpr std::int32_t exact_sum_type() {
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>, "an exact sum takes float or double");
+  return std::is_same_v<T, float> ? GPUWIRE_FLOAT32 : GPUWIRE_FLOAT64;
+}
+
 template <class T>
 constexpr std::int32_t reduction_type() {
   constexpr bool is_signed = std::is_integral_v<T> && std::is_signed_v<T>;
@@ -258,6 +356,12 @@ Strided<T> strided(T* data, const detail::Index (&extents)[Dims], const detail::
     stride *= element;
   }
   return view;
+}
+
+/// For a width that is known only at run time: blocks(u, cells, variables) has u[cell * variables + v] in block `cell`.
+template <class T>
+Blocks<T> blocks(T* data, std::size_t count, std::size_t width) noexcept {
+  return {data, count, width};
 }
 
 /// Owns a gpuwire_comm. If an exception destroys it, it aborts first, so that the other ranks hear of it at once.
@@ -378,6 +482,121 @@ class Communicator {
     return value;
   }
 
+  /// As MPI_MINLOC or MPI_MAXLOC, with Op::min or Op::max. A tie goes to the lowest location.
+  template <class T, class Integer>
+  [[nodiscard]] Extremum<T> allreduce_location_host(T value, Integer location, Op op) {
+    static_assert(std::is_arithmetic_v<T> && std::numeric_limits<T>::digits <= std::numeric_limits<double>::digits,
+                  "a double must hold the value exactly");
+    static_assert(std::is_integral_v<Integer>, "the location must be an integer");
+    Extremum<double> all{static_cast<double>(value), static_cast<std::int64_t>(location)};
+    require(gpuwire_allreduce_location_host(get(), &all.value, &all.location, static_cast<int>(op)));
+    return {static_cast<T>(all.value), all.location};
+  }
+
+  // As with allreduce, each collective below works on the transport's memory in stream order, and its _host form
+  // works on host memory and returns when done.
+
+  /// Of all elements of all ranks, rounded once.
+  template <class T>
+  void sum_exact(const T* in, std::size_t count, double* sum, void* stream = nullptr) {
+    require(gpuwire_sum_exact(get(), in, count, detail::exact_sum_type<T>(), sum, stream));
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  void sum_exact(Range&& in, double* sum, void* stream = nullptr) {
+    sum_exact(detail::lasting_elements<Range>(in), std::size(in), sum, stream);
+  }
+  template <class T>
+  [[nodiscard]] double sum_exact_host(const T* in, std::size_t count) {
+    double sum = 0;
+    require(gpuwire_sum_exact_host(get(), in, count, detail::exact_sum_type<T>(), &sum));
+    return sum;
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  [[nodiscard]] double sum_exact_host(Range&& in) {
+    return sum_exact_host(detail::address(std::data(in)), std::size(in));
+  }
+  template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+  [[nodiscard]] double sum_exact_host(T value) {
+    return sum_exact_host(&value, 1);
+  }
+
+  template <class T>
+  void broadcast(T* data, std::size_t count, int root, void* stream = nullptr) {
+    require(gpuwire_broadcast(get(), detail::writable(data), detail::bytes_of<T>(count), root, stream));
+  }
+  /// A container is never resized: it has the same size on every rank.
+  template <class Range, class = detail::IfRange<Range>>
+  void broadcast(Range&& values, int root, void* stream = nullptr) {
+    broadcast(detail::lasting_elements<Range>(values), std::size(values), root, stream);
+  }
+  template <class T>
+  void broadcast_host(T* data, std::size_t count, int root) {
+    require(gpuwire_broadcast_host(get(), detail::writable(data), detail::bytes_of<T>(count), root));
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  void broadcast_host(Range&& values, int root) {
+    broadcast_host(detail::lasting_elements<Range>(values), std::size(values), root);
+  }
+  template <class T, class = detail::IfValue<T>>
+  void broadcast_host(T& value, int root) {
+    static_assert(!std::is_pointer_v<T>, "a pointer needs a count");
+    broadcast_host(std::addressof(value), 1, root);
+  }
+
+  /// `out` has `count` elements for each rank.
+  template <class T>
+  void allgather(const T* in, T* out, std::size_t count, void* stream = nullptr) {
+    require(gpuwire_allgather(get(), in, out, detail::bytes_of<T>(count), stream));
+  }
+  template <class In, class Out, class = detail::IfRange<In>, class = detail::IfRange<Out>>
+  void allgather(In&& in, Out&& out, void* stream = nullptr) {
+    allgather(detail::lasting_elements<In>(in), detail::writable(detail::lasting_elements<Out>(out)),
+              allgather_count(std::size(in), std::size(out)), stream);
+  }
+  template <class T>
+  void allgather_host(const T* in, T* out, std::size_t count) {
+    require(gpuwire_allgather_host(get(), in, out, detail::bytes_of<T>(count)));
+  }
+  template <class In, class Out, class = detail::IfRange<In>, class = detail::IfRange<Out>>
+  void allgather_host(In&& in, Out&& out) {
+    allgather_host(detail::address(std::data(in)), detail::writable(detail::lasting_elements<Out>(out)),
+                   allgather_count(std::size(in), std::size(out)));
+  }
+  /// Every rank's value, in rank order.
+  template <class T, class = detail::IfValue<T>>
+  [[nodiscard]] std::vector<T> allgather_host(const T& value) {
+    static_assert(!std::is_pointer_v<T>, "a pointer needs a count");
+    if constexpr (std::is_same_v<T, bool>) {
+      // std::vector<bool> has no array to receive into.
+      const std::vector<char> flags = allgather_host(static_cast<char>(value));
+      return std::vector<bool>(flags.begin(), flags.end());
+    } else {
+      std::vector<T> all(ranks(), value);
+      allgather_host(std::addressof(value), all.data(), 1);
+      return all;
+    }
+  }
+
+  /// `in` and `out` have `count` elements for each rank.
+  template <class T>
+  void alltoall(const T* in, T* out, std::size_t count, void* stream = nullptr) {
+    require(gpuwire_alltoall(get(), in, out, detail::bytes_of<T>(count), stream));
+  }
+  template <class In, class Out, class = detail::IfRange<In>, class = detail::IfRange<Out>>
+  void alltoall(In&& in, Out&& out, void* stream = nullptr) {
+    alltoall(detail::lasting_elements<In>(in), detail::writable(detail::lasting_elements<Out>(out)),
+             alltoall_count(std::size(in), std::size(out)), stream);
+  }
+  template <class T>
+  void alltoall_host(const T* in, T* out, std::size_t count) {
+    require(gpuwire_alltoall_host(get(), in, out, detail::bytes_of<T>(count)));
+  }
+  template <class In, class Out, class = detail::IfRange<In>, class = detail::IfRange<Out>>
+  void alltoall_host(In&& in, Out&& out) {
+    alltoall_host(detail::address(std::data(in)), detail::writable(detail::lasting_elements<Out>(out)),
+                  alltoall_count(std::size(in), std::size(out)));
+  }
+
   // The rest may be called from any thread, also while another waits.
 
   void set_name(const std::string& name) { require(gpuwire_set_name(get(), name.c_str())); }
@@ -409,6 +628,26 @@ class Communicator {
   friend class Group;
 
   void require(gpuwire_status result) const { detail::require(result, get()); }
+
+  std::size_t ranks() const {
+    if (!get()) check();
+    return static_cast<std::size_t>(size());
+  }
+
+  Error wrong_sizes(std::size_t in, std::size_t out, const char* rule) const {
+    return detail::refusal("in has size " + std::to_string(in) + " and out has size " + std::to_string(out) + ", but " +
+                           rule + " the number of ranks, " + std::to_string(size()));
+  }
+
+  std::size_t allgather_count(std::size_t in, std::size_t out) const {
+    if (out % ranks() == 0 && out / ranks() == in) return in;
+    throw wrong_sizes(in, out, "allgather needs out to have the size of in times");
+  }
+
+  std::size_t alltoall_count(std::size_t in, std::size_t out) const {
+    if (in % ranks() == 0 && in == out) return in / ranks();
+    throw wrong_sizes(in, out, "alltoall needs one size that is a multiple of");
+  }
 
   void leave() noexcept {
     if (!get()) return;
@@ -509,6 +748,88 @@ class Group {
     static_assert(!std::is_const_v<T>, "cannot receive into const elements");
     return require(gpuwire_group_recv_strided(handle_, view.data, detail::element_bytes<T>(), view.dims,
                                               view.extents.data(), view.byte_strides.data(), peer, tag));
+  }
+
+  // Counted and indexed messages take a pointer and a size, a container or span, or blocks().
+
+  /// The first `*count` elements. `count` is a 64-bit integer in the transport's memory, read when the exchange runs.
+  template <class T, class Count>
+  Group& send_counted(const Blocks<T>& array, const Count* count, int peer, int tag) {
+    return require(gpuwire_group_send_counted(handle_, array.data, detail::bytes_of<T>(array.width), array.count,
+                                              detail::as_count(count), peer, tag));
+  }
+  template <class T, class Count>
+  Group& send_counted(const T* data, std::size_t capacity, const Count* count, int peer, int tag) {
+    return send_counted(blocks(data, capacity, 1), count, peer, tag);
+  }
+  template <class Range, class Count, class = detail::IfRange<Range>>
+  Group& send_counted(Range&& range, const Count* count, int peer, int tag) {
+    return send_counted(detail::blocks_of<Range>(range), count, peer, tag);
+  }
+
+  /// The exchange writes `*count`. The capacity must be the sender's.
+  template <class T, class Count>
+  Group& recv_counted(const Blocks<T>& array, Count* count, int peer, int tag) {
+    return require(gpuwire_group_recv_counted(handle_, detail::writable(array.data), detail::bytes_of<T>(array.width),
+                                              array.count, detail::as_count(detail::writable(count)), peer, tag));
+  }
+  template <class T, class Count>
+  Group& recv_counted(T* data, std::size_t capacity, Count* count, int peer, int tag) {
+    return recv_counted(blocks(data, capacity, 1), count, peer, tag);
+  }
+  template <class Range, class Count, class = detail::IfRange<Range>>
+  Group& recv_counted(Range&& range, Count* count, int peer, int tag) {
+    return recv_counted(detail::blocks_of<Range>(range), count, peer, tag);
+  }
+
+  /// `indices` is a host container, a braced list or {pointer, count}, of any integer type. It is copied.
+  template <class T>
+  Group& send_indexed(const Blocks<T>& array, const detail::IndexList& indices, int peer, int tag) {
+    return require(gpuwire_group_send_indexed(handle_, array.data, detail::bytes_of<T>(array.width), array.count,
+                                              indices.data(), indices.size(), peer, tag));
+  }
+  template <class T>
+  Group& send_indexed(const T* data, std::size_t length, const detail::IndexList& indices, int peer, int tag) {
+    return send_indexed(blocks(data, length, 1), indices, peer, tag);
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  Group& send_indexed(Range&& range, const detail::IndexList& indices, int peer, int tag) {
+    return send_indexed(detail::blocks_of<Range>(range), indices, peer, tag);
+  }
+
+  template <class T>
+  Group& recv_indexed(const Blocks<T>& array, const detail::IndexList& indices, int peer, int tag) {
+    return require(gpuwire_group_recv_indexed(handle_, detail::writable(array.data), detail::bytes_of<T>(array.width),
+                                              array.count, indices.data(), indices.size(), peer, tag));
+  }
+  template <class T>
+  Group& recv_indexed(T* data, std::size_t length, const detail::IndexList& indices, int peer, int tag) {
+    return recv_indexed(blocks(data, length, 1), indices, peer, tag);
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  Group& recv_indexed(Range&& range, const detail::IndexList& indices, int peer, int tag) {
+    return recv_indexed(detail::blocks_of<Range>(range), indices, peer, tag);
+  }
+
+  /// Combines what arrives into the listed elements, which may repeat. It takes the types that allreduce takes.
+  template <class T>
+  Group& accumulate_indexed(T* data, std::size_t length, const detail::IndexList& indices, Op op, int peer, int tag) {
+    return require(gpuwire_group_accumulate_indexed(handle_, detail::writable(data),
+                                                    detail::reduction_type<std::remove_const_t<T>>(),
+                                                    static_cast<int>(op), length, indices.data(), indices.size(), peer,
+                                                    tag));
+  }
+  template <class Range, class = detail::IfRange<Range>>
+  Group& accumulate_indexed(Range&& range, const detail::IndexList& indices, Op op, int peer, int tag) {
+    return accumulate_indexed(detail::lasting_elements<Range>(range), std::size(range), indices, op, peer, tag);
+  }
+  template <class T>
+  Group& accumulate_indexed(const Blocks<T>& array, const detail::IndexList& indices, Op op, int peer, int tag) {
+    if (array.width == 0 || array.count > std::numeric_limits<std::size_t>::max() / detail::bytes_of<T>(array.width)) {
+      throw detail::refusal("the blocks have a width of 0, or their size overflows");
+    }
+    const std::size_t length = array.count * array.width;
+    return accumulate_indexed(array.data, length, indices.elements(array.count, array.width), op, peer, tag);
   }
 
   Group& set_name(const std::string& name) { return require(gpuwire_group_set_name(handle_, name.c_str())); }

@@ -3,7 +3,10 @@
 set -euo pipefail
 compiler=$1 include=$2 source=$3
 
-errors=$("$compiler" -std=c++17 -fsyntax-only -I"$include" "$source" 2>&1 | grep 'error' || true)
+flags=(-std=c++17 -fsyntax-only)
+# Clang would stop at the twentieth error.
+if [[ $("$compiler" --version) == *clang* ]]; then flags+=(-ferror-limit=0); fi
+errors=$("$compiler" "${flags[@]}" -I"$include" "$source" 2>&1 | grep 'error' || true)
 expectations=$(sed -n 's|.*// refused: ||p' "$source" | sort | uniq -c)
 while read -r wanted words; do
   found=$(grep -c -F -- "$words" <<<"$errors" || true)
