@@ -14,13 +14,18 @@ module gpuwire
   implicit none
   private
 
-  public :: gpuwire_allreduce_fn, gpuwire_view
+  public :: gpuwire_allreduce_fn, gpuwire_view, gpuwire_array
   public :: gpuwire_create, gpuwire_warm_up, gpuwire_warm_up_all, gpuwire_set_timeout, gpuwire_destroy
   public :: gpuwire_rank, gpuwire_size, gpuwire_transport, gpuwire_device, gpuwire_describe
   public :: gpuwire_group_create, gpuwire_group_commit, gpuwire_group_clear, gpuwire_group_destroy
   public :: gpuwire_group_send, gpuwire_group_recv, gpuwire_group_send_strided, gpuwire_group_recv_strided
+  public :: gpuwire_group_send_counted, gpuwire_group_recv_counted
+  public :: gpuwire_group_send_indexed, gpuwire_group_recv_indexed, gpuwire_group_accumulate_indexed
   public :: gpuwire_start, gpuwire_join, gpuwire_post, gpuwire_exchange, gpuwire_wait, gpuwire_test, gpuwire_wait_stream
   public :: gpuwire_sendrecv, gpuwire_allreduce, gpuwire_allreduce_host, gpuwire_barrier
+  public :: gpuwire_allreduce_location_host, gpuwire_sum_exact, gpuwire_sum_exact_host
+  public :: gpuwire_broadcast, gpuwire_allgather, gpuwire_alltoall
+  public :: gpuwire_broadcast_host, gpuwire_allgather_host, gpuwire_alltoall_host
   public :: gpuwire_abort, gpuwire_check, gpuwire_culprit, gpuwire_report, gpuwire_drain, gpuwire_refuse
   public :: gpuwire_set_name, gpuwire_group_set_name, gpuwire_set_step, gpuwire_expect_delay, gpuwire_await_report
   public :: gpuwire_last_error, gpuwire_last_culprit, gpuwire_status_name, gpuwire_transport_name, gpuwire_version
@@ -81,6 +86,7 @@ module gpuwire
   integer(c_int32_t), parameter :: c_sum = 1, c_min = 2, c_max = 3
   integer(c_int32_t), parameter :: not_reducible = 0
   integer(c_int32_t), parameter :: plain_number = 1, complex_number = 2, logical_value = 3
+  integer(c_int32_t), parameter :: text_letter = 4, raw_bytes = 5
   character(*), parameter :: unset_view = 'the view was never set: assign gpuwire_view(array) to it first'
 
   !> A communicator. The handle is C's gpuwire_comm *, for codes that mix languages.
@@ -138,6 +144,8 @@ module gpuwire
     integer(c_int32_t) :: family = plain_number
   end type element_type
 
+  type(element_type), parameter :: character_element = element_type(1, not_reducible, text_letter)
+
   type :: a_type_and_rank_that_gpuwire_view_takes
     integer(c_int32_t) :: unused = 0
   end type a_type_and_rank_that_gpuwire_view_takes
@@ -155,10 +163,35 @@ module gpuwire
     integer(c_int32_t) :: dims = 0
     integer(c_int64_t) :: extents(GPUWIRE_MAX_DIMS) = 0
     integer(c_int64_t) :: strides(GPUWIRE_MAX_DIMS) = 0
+    ! The extent of the last dimension, and the elements for each of its subscripts. For strings, width is their length.
+    integer(c_int64_t) :: length = 1, width = 1
+    ! Whether the view is of a dummy of the module's own, and not from the caller.
+    logical :: is_plain = .false.
     ! Never used. Unless a type has a pointer component, gfortran assumes that no address escapes through a dummy of
     ! that type, c_ptr or not, and with link-time optimisation concludes that an exchange leaves its array unchanged.
     integer(c_int8_t), pointer :: lets_addresses_escape => null()
   end type gpuwire_view
+
+  type :: an_allocatable_or_a_view_with_its_bounds
+    integer(c_int32_t) :: unused = 0
+  end type an_allocatable_or_a_view_with_its_bounds
+
+  !> An array with the bounds of its last dimension, which the indices of a message refer to.
+  type :: gpuwire_array
+    private
+    ! Never used. As in gpuwire_view, the compiler quotes these names when no specific function fits.
+    type(an_allocatable_or_a_view_with_its_bounds), public :: bounds_are_needed = &
+      an_allocatable_or_a_view_with_its_bounds()
+    type(gpuwire_view) :: view
+    integer(c_int64_t) :: lower = 1, upper = 0
+    ! Never used. See gpuwire_view.
+    integer(c_int8_t), pointer :: lets_addresses_escape => null()
+  end type gpuwire_array
+
+  !> The type of an argument that nobody can pass. It stands before stat where a count left over from MPI would compile.
+  type :: keywords_only
+    integer(c_int32_t) :: unused = 0
+  end type keywords_only
 
   abstract interface
     !> Replaces words by their wrapping sum over all ranks, and returns 0. It should give up after timeout_s.
@@ -194,6 +227,34 @@ module gpuwire
   interface gpuwire_group_recv
     module procedure recv_view, recv_raw
   end interface gpuwire_group_recv
+
+  !> (group, view, count, peer [, tag]) or (group, data, element_bytes, capacity, count, peer [, tag])
+  interface gpuwire_group_send_counted
+    module procedure send_counted_view, send_counted_raw
+  end interface gpuwire_group_send_counted
+
+  interface gpuwire_group_recv_counted
+    module procedure recv_counted_view, recv_counted_raw
+  end interface gpuwire_group_recv_counted
+
+  !> (allocatable), (view, lower, upper) or (data, element_bytes, lower, upper [, type])
+  interface gpuwire_array
+    module procedure array_of_view, array_of_address
+  end interface gpuwire_array
+
+  !> (group, array, indices, peer [, tag])
+  interface gpuwire_group_send_indexed
+    module procedure send_indexed
+  end interface gpuwire_group_send_indexed
+
+  interface gpuwire_group_recv_indexed
+    module procedure recv_indexed
+  end interface gpuwire_group_recv_indexed
+
+  !> (group, array, indices, op, peer [, tag])
+  interface gpuwire_group_accumulate_indexed
+    module procedure accumulate_indexed
+  end interface gpuwire_group_accumulate_indexed
 
   ! A stream is a c_ptr or an integer(c_intptr_t). Left out, it is the null stream.
 
@@ -236,6 +297,45 @@ module gpuwire
   interface gpuwire_allreduce_host
     module procedure allreduce_host_view, allreduce_host_views, allreduce_host_raw
   end interface gpuwire_allreduce_host
+
+  ! As with the reductions, each of these returns when done unless it is given a stream. Its _host form has no stream,
+  ! and also takes plain scalars and arrays.
+
+  !> (comm, in, sum [, stream]) or (comm, in, count, type, sum [, stream])
+  interface gpuwire_sum_exact
+    module procedure sum_exact_view_pointer, sum_exact_raw_pointer
+  end interface gpuwire_sum_exact
+
+  interface gpuwire_sum_exact_host
+    module procedure sum_exact_host_view, sum_exact_host_raw
+  end interface gpuwire_sum_exact_host
+
+  !> (comm, values, root [, stream]) or (comm, data, bytes, root [, stream])
+  interface gpuwire_broadcast
+    module procedure broadcast_view_pointer, broadcast_raw_pointer
+  end interface gpuwire_broadcast
+
+  interface gpuwire_broadcast_host
+    module procedure broadcast_host_view, broadcast_host_raw
+  end interface gpuwire_broadcast_host
+
+  !> (comm, in, out [, stream]) or (comm, in, out, bytes [, stream])
+  interface gpuwire_allgather
+    module procedure allgather_views_pointer, allgather_raw_pointer
+  end interface gpuwire_allgather
+
+  interface gpuwire_allgather_host
+    module procedure allgather_host_views, allgather_host_raw
+  end interface gpuwire_allgather_host
+
+  !> (comm, in, out [, stream]) or (comm, in, out, bytes [, stream])
+  interface gpuwire_alltoall
+    module procedure alltoall_views_pointer, alltoall_raw_pointer
+  end interface gpuwire_alltoall
+
+  interface gpuwire_alltoall_host
+    module procedure alltoall_host_views, alltoall_host_raw
+  end interface gpuwire_alltoall_host
 
   interface gpuwire_set_step
     module procedure set_step_int32, set_step_int64
@@ -293,13 +393,20 @@ contains
   include 'gpuwire_f90/mpi.inc'
   include 'gpuwire_f90/mpi_table.inc'
   include 'gpuwire_f90/messages.inc'
+  include 'gpuwire_f90/operands.inc'
+  include 'gpuwire_f90/counted.inc'
+  include 'gpuwire_f90/indexed.inc'
   include 'gpuwire_f90/posting.inc'
   include 'gpuwire_f90/sendrecv.inc'
   include 'gpuwire_f90/operations.inc'
   include 'gpuwire_f90/reductions.inc'
+  include 'gpuwire_f90/exact_sums.inc'
+  include 'gpuwire_f90/distribution.inc'
   include 'gpuwire_f90/generated/views.inc'
   include 'gpuwire_f90/generated/sendrecv.inc'
   include 'gpuwire_f90/generated/reductions.inc'
+  include 'gpuwire_f90/generated/indexed.inc'
+  include 'gpuwire_f90/generated/collectives.inc'
   include 'gpuwire_f90/generated/kinds.inc'
 
 end module gpuwire

@@ -113,6 +113,54 @@ interface
     integer(c_int32_t) :: status
   end function
 
+  function c_group_send_counted(group, data, element_bytes, capacity, count, peer, tag) result(status) &
+      bind(c, name='gpuwire_group_send_counted')
+    import
+    type(c_ptr), value :: group, data, count
+    integer(c_size_t), value :: element_bytes, capacity
+    integer(c_int32_t), value :: peer, tag
+    integer(c_int32_t) :: status
+  end function
+
+  function c_group_recv_counted(group, data, element_bytes, capacity, count, peer, tag) result(status) &
+      bind(c, name='gpuwire_group_recv_counted')
+    import
+    type(c_ptr), value :: group, data, count
+    integer(c_size_t), value :: element_bytes, capacity
+    integer(c_int32_t), value :: peer, tag
+    integer(c_int32_t) :: status
+  end function
+
+  function c_group_send_indexed(group, data, element_bytes, length, indices, count, peer, tag) result(status) &
+      bind(c, name='gpuwire_group_send_indexed')
+    import
+    type(c_ptr), value :: group, data
+    integer(c_size_t), value :: element_bytes, length, count
+    integer(c_int64_t), intent(in) :: indices(*)
+    integer(c_int32_t), value :: peer, tag
+    integer(c_int32_t) :: status
+  end function
+
+  function c_group_recv_indexed(group, data, element_bytes, length, indices, count, peer, tag) result(status) &
+      bind(c, name='gpuwire_group_recv_indexed')
+    import
+    type(c_ptr), value :: group, data
+    integer(c_size_t), value :: element_bytes, length, count
+    integer(c_int64_t), intent(in) :: indices(*)
+    integer(c_int32_t), value :: peer, tag
+    integer(c_int32_t) :: status
+  end function
+
+  function c_group_accumulate_indexed(group, data, type, op, length, indices, count, peer, tag) result(status) &
+      bind(c, name='gpuwire_group_accumulate_indexed')
+    import
+    type(c_ptr), value :: group, data
+    integer(c_int32_t), value :: type, op, peer, tag
+    integer(c_size_t), value :: length, count
+    integer(c_int64_t), intent(in) :: indices(*)
+    integer(c_int32_t) :: status
+  end function
+
   function c_group_commit(group) result(status) bind(c, name='gpuwire_group_commit')
     import
     type(c_ptr), value :: group
@@ -181,6 +229,77 @@ interface
     type(c_ptr), value :: comm, in, out
     integer(c_size_t), value :: count
     integer(c_int32_t), value :: type, op
+    integer(c_int32_t) :: status
+  end function
+
+  function c_allreduce_location_host(comm, value, location, op) result(status) &
+      bind(c, name='gpuwire_allreduce_location_host')
+    import
+    type(c_ptr), value :: comm
+    real(c_double), intent(inout) :: value
+    integer(c_int64_t), intent(inout) :: location
+    integer(c_int32_t), value :: op
+    integer(c_int32_t) :: status
+  end function
+
+  function c_sum_exact(comm, in, count, type, sum, stream) result(status) bind(c, name='gpuwire_sum_exact')
+    import
+    type(c_ptr), value :: comm, in, sum, stream
+    integer(c_size_t), value :: count
+    integer(c_int32_t), value :: type
+    integer(c_int32_t) :: status
+  end function
+
+  function c_sum_exact_host(comm, in, count, type, sum) result(status) bind(c, name='gpuwire_sum_exact_host')
+    import
+    type(c_ptr), value :: comm, in
+    integer(c_size_t), value :: count
+    integer(c_int32_t), value :: type
+    real(c_double), intent(inout) :: sum
+    integer(c_int32_t) :: status
+  end function
+
+  function c_broadcast(comm, data, bytes, root, stream) result(status) bind(c, name='gpuwire_broadcast')
+    import
+    type(c_ptr), value :: comm, data, stream
+    integer(c_size_t), value :: bytes
+    integer(c_int32_t), value :: root
+    integer(c_int32_t) :: status
+  end function
+
+  function c_broadcast_host(comm, data, bytes, root) result(status) bind(c, name='gpuwire_broadcast_host')
+    import
+    type(c_ptr), value :: comm, data
+    integer(c_size_t), value :: bytes
+    integer(c_int32_t), value :: root
+    integer(c_int32_t) :: status
+  end function
+
+  function c_allgather(comm, in, out, bytes, stream) result(status) bind(c, name='gpuwire_allgather')
+    import
+    type(c_ptr), value :: comm, in, out, stream
+    integer(c_size_t), value :: bytes
+    integer(c_int32_t) :: status
+  end function
+
+  function c_allgather_host(comm, in, out, bytes) result(status) bind(c, name='gpuwire_allgather_host')
+    import
+    type(c_ptr), value :: comm, in, out
+    integer(c_size_t), value :: bytes
+    integer(c_int32_t) :: status
+  end function
+
+  function c_alltoall(comm, in, out, bytes, stream) result(status) bind(c, name='gpuwire_alltoall')
+    import
+    type(c_ptr), value :: comm, in, out, stream
+    integer(c_size_t), value :: bytes
+    integer(c_int32_t) :: status
+  end function
+
+  function c_alltoall_host(comm, in, out, bytes) result(status) bind(c, name='gpuwire_alltoall_host')
+    import
+    type(c_ptr), value :: comm, in, out
+    integer(c_size_t), value :: bytes
     integer(c_int32_t) :: status
   end function
 

@@ -62,6 +62,44 @@ function fits(caller, name, number, stat, errmsg)
   call refuse(caller, reason, stat, errmsg)
 end function fits
 
+!> Whether a polymorphic rank or tag is an integer that 32 bits hold. If not, the call has been refused.
+function is_int32(caller, usage, name, argument, number, stat, errmsg)
+  character(*), intent(in) :: caller, usage, name
+  class(*), intent(in) :: argument
+  integer(c_int32_t), intent(out) :: number
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  logical :: is_int32
+
+  number = 0
+  select type (argument)
+  type is (integer(c_int32_t))
+    is_int32 = .true.
+    number = argument
+  type is (integer(c_int64_t))
+    is_int32 = fits(caller, name, argument, stat, errmsg)
+    if (is_int32) number = int(argument, c_int32_t)
+  class default
+    is_int32 = .false.
+    call refuse(caller, name // ' is not an integer of 32 or 64 bits: the arguments are ' // usage, stat, errmsg)
+  end select
+end function is_int32
+
+!> The same for a peer and a tag, which is 0 by default.
+function is_envelope(caller, usage, peer, tag, peer_rank, tag_number, stat, errmsg)
+  character(*), intent(in) :: caller, usage
+  class(*), intent(in) :: peer
+  class(*), intent(in), optional :: tag
+  integer(c_int32_t), intent(out) :: peer_rank, tag_number
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  logical :: is_envelope
+
+  tag_number = 0
+  is_envelope = is_int32(caller, usage, 'peer', peer, peer_rank, stat, errmsg)
+  if (is_envelope .and. present(tag)) is_envelope = is_int32(caller, usage, 'tag', tag, tag_number, stat, errmsg)
+end function is_envelope
+
 !> For layers above this one: fails with GPUWIRE_ERR_ARGUMENT, and makes reason this thread's last error.
 subroutine gpuwire_refuse(reason, stat, errmsg)
   character(*), intent(in) :: reason

@@ -8,8 +8,8 @@ function located(element, extents, first, neighbours) result(view)
   type(gpuwire_view) :: view
   integer(c_int64_t) :: stride, d
 
+  view = without_address(element, extents)
   view%first = first
-  view%element = element
   view%count = 1
   do d = 1, size(extents, kind=c_int64_t)
     if (extents(d) == 1) cycle
@@ -21,6 +21,17 @@ function located(element, extents, first, neighbours) result(view)
     view%strides(view%dims) = stride
   end do
 end function located
+
+!> All that there is to the view of an array without elements, whose shape matters to a counted or indexed message.
+function without_address(element, extents) result(view)
+  type(element_type), intent(in) :: element
+  integer(c_int64_t), intent(in) :: extents(:)
+  type(gpuwire_view) :: view
+
+  view%element = element
+  view%width = product(extents(:size(extents) - 1))
+  view%length = extents(size(extents))
+end function without_address
 
 !> c_loc for logicals, whose default kind flang would warn of.
 function address_of(element)

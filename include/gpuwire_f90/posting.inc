@@ -120,3 +120,14 @@ subroutine gpuwire_test(group, done, stat, errmsg)
   done = status == GPUWIRE_OK .and. flag /= 0
   call conclude('gpuwire_test', status, stat, errmsg)
 end subroutine gpuwire_test
+
+!> The status of a collective that has just been posted. Without a stream, that is its status once done.
+function completed(comm, posted, stream) result(status)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(in) :: posted
+  type(c_ptr), intent(in), optional :: stream
+  integer(c_int32_t) :: status
+
+  status = posted
+  if (status == GPUWIRE_OK .and. .not. present(stream)) status = c_wait_stream(comm%handle, c_null_ptr)
+end function completed

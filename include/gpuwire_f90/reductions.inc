@@ -11,8 +11,7 @@ subroutine allreduce_raw_pointer(comm, in, out, count, type, op, stream, stat, e
   integer(c_int32_t) :: status
 
   if (.not. is_numeric_operation('gpuwire_allreduce', comm, op, stat, errmsg)) return
-  status = c_allreduce(comm%handle, in, out, count, type, op, or_null(stream))
-  if (status == GPUWIRE_OK .and. .not. present(stream)) status = c_wait_stream(comm%handle, c_null_ptr)
+  status = completed(comm, c_allreduce(comm%handle, in, out, count, type, op, or_null(stream)), stream)
   ! On a dead communicator, all that the host form does is to leave NaN in the result.
   if (status /= GPUWIRE_OK .and. .not. present(stream)) then
     if (is_dead_on_host_memory(comm)) status = c_allreduce_host(comm%handle, in, out, count, type, op)
@@ -52,13 +51,13 @@ subroutine allreduce_views_pointer(comm, in, out, op, stream, stat, errmsg)
 
   call find_reduction_problem(in, out, op, problem)
   if (allocated(problem)) then
-    call refuse_reduction('gpuwire_allreduce', comm, problem, stat, errmsg)
+    call refuse_collective('gpuwire_allreduce', comm, problem, stat, errmsg)
   else if (in%element%family == logical_value .and. in%element%reduced_as == not_reducible) then
-    call refuse_reduction('gpuwire_allreduce', comm, 'only gpuwire_allreduce_host can reduce logicals of 8 bits', &
+    call refuse_collective('gpuwire_allreduce', comm, 'only gpuwire_allreduce_host can reduce logicals of 8 bits', &
       stat, errmsg)
   else if (in%element%family == logical_value) then
     call allreduce_raw_pointer(comm, in%first, out%first, in%count, in%element%reduced_as, &
-      as_extremum(op, true_is_larger=transfer(.true._logical32_kind, 0_c_int32_t) > 0), stream, stat, errmsg)
+      as_extremum(op), stream, stat, errmsg)
   else
     call allreduce_raw_pointer(comm, in%first, out%first, numbers(in), in%element%reduced_as, op, stream, stat, errmsg)
   end if
@@ -119,7 +118,7 @@ subroutine allreduce_host_views(comm, in, out, op, stat, errmsg)
 
   call find_reduction_problem(in, out, op, problem)
   if (allocated(problem)) then
-    call refuse_reduction('gpuwire_allreduce_host', comm, problem, stat, errmsg)
+    call refuse_collective('gpuwire_allreduce_host', comm, problem, stat, errmsg)
   else if (in%element%family == logical_value) then
     call allreduce_host_logicals(comm, in, out, op, stat, errmsg)
   else
@@ -137,37 +136,22 @@ subroutine allreduce_host_view(comm, values, op, stat, errmsg)
   call allreduce_host_views(comm, values, values, op, stat, errmsg)
 end subroutine allreduce_host_view
 
-!> in and out are views of CONTIGUOUS dummies. gfortran hands those an ASSOCIATE name as it lies, gaps and all, and
-!> without SELECT RANK its strides cannot be learnt.
 subroutine allreduce_host_plain(comm, in, out, op, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
   type(gpuwire_view), intent(in) :: in, out
   integer(c_int32_t), intent(in) :: op
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
+  character(:), allocatable :: problem
 
-  if (in%count < 0 .or. out%count < 0) then
-    call refuse_reduction('gpuwire_allreduce_host', comm, &
-      'an assumed-size array has no size: pass a section, as in a(1:n)', stat, errmsg)
-  else if (.not. (in%is_contiguous .and. out%is_contiguous)) then
-    call refuse_reduction('gpuwire_allreduce_host', comm, 'the compiler passed a section with gaps as if it were ' // &
-      'contiguous, as gfortran does with an ASSOCIATE name: pass the section itself, as in u(1, :)', stat, errmsg)
+  call find_plain_problem(in, problem)
+  if (.not. allocated(problem)) call find_plain_problem(out, problem)
+  if (allocated(problem)) then
+    call refuse_collective('gpuwire_allreduce_host', comm, problem, stat, errmsg)
   else
     call allreduce_host_views(comm, in, out, op, stat, errmsg)
   end if
 end subroutine allreduce_host_plain
-
-!> A view without strides. The dummy is not CONTIGUOUS, so that IS_CONTIGUOUS has to look.
-function whole(array, element) result(view)
-  type(*), target :: array(..)
-  type(element_type), intent(in) :: element
-  type(gpuwire_view) :: view
-
-  view%element = element
-  view%count = size(array, kind=c_int64_t)
-  if (view%count > 1) view%is_contiguous = is_contiguous(array)
-  if (view%count > 0 .and. view%is_contiguous) view%first = c_loc(array)
-end function whole
 
 !> (comm, in, out, op) with default integers and a scalar out has the types of (comm, values, op, stat), and is taken
 !> for it. If that op is a variable it compiles, and would swallow the refusal.
@@ -198,6 +182,42 @@ subroutine allreduce_host_logicals(comm, in, out, op, stat, errmsg)
   call conclude('gpuwire_allreduce_host', status, stat, errmsg)
 end subroutine allreduce_host_logicals
 
+!> As MPI_MINLOC or MPI_MAXLOC. The generated forms come here, with the largest location that their kind holds.
+subroutine reduce_location(comm, value, location, largest, op, stat, errmsg)
+  type(gpuwire_comm), intent(in) :: comm
+  real(c_double), intent(inout) :: value
+  integer(c_int64_t), intent(inout) :: location
+  integer(c_int64_t), intent(in) :: largest
+  integer(c_int32_t), intent(in) :: op
+  integer(c_int32_t), intent(out), optional :: stat
+  character(*), intent(inout), optional :: errmsg
+  character(*), parameter :: caller = 'gpuwire_allreduce_location_host'
+  real(c_double) :: best
+  integer(c_int64_t) :: best_location
+  integer(c_int32_t) :: status, meant
+
+  if (op /= GPUWIRE_MIN .and. op /= GPUWIRE_MAX) then
+    meant = from_mpi_location(MPI_Op(op))
+    if (meant == GPUWIRE_MIN .or. meant == GPUWIRE_MAX) then
+      call refuse_collective(caller, comm, 'op is an integer operation of MPI: pass GPUWIRE_' // suffix(meant), &
+        stat, errmsg)
+    else
+      call refuse_collective(caller, comm, 'op must be GPUWIRE_MIN or GPUWIRE_MAX', stat, errmsg)
+    end if
+    return
+  end if
+  best = value
+  best_location = location
+  status = c_allreduce_location_host(comm%handle, best, best_location, op)
+  if (status == GPUWIRE_OK .and. (best_location > largest .or. best_location < -largest - 1)) then
+    call refuse_collective(caller, comm, 'the location from another rank does not fit in 32 bits', stat, errmsg)
+    return
+  end if
+  value = best
+  if (status == GPUWIRE_OK) location = best_location
+  call conclude(caller, status, stat, errmsg)
+end subroutine reduce_location
+
 !> Returns once every rank has called it.
 subroutine gpuwire_barrier(comm, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
@@ -225,8 +245,7 @@ subroutine find_reduction_problem(in, out, op, problem)
 
   if (in%element%bytes == 0 .or. out%element%bytes == 0) then
     problem = unset_view
-  else if (in%element%family /= out%element%family .or. in%element%reduced_as /= out%element%reduced_as .or. &
-      in%element%bytes /= out%element%bytes) then
+  else if (.not. have_one_type(in, out)) then
     problem = 'in and out of a reduction differ in type or kind'
   else if (in%element%family == plain_number .and. in%element%reduced_as == not_reducible) then
     problem = 'integers of 8 or 16 bits cannot be reduced'

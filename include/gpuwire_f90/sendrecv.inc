@@ -8,14 +8,15 @@ subroutine sendrecv_views(comm, send, to, recv, from, tag, stat, errmsg)
   class(*), intent(in), optional :: tag
   integer(c_int32_t), intent(out), optional :: stat
   character(*), intent(inout), optional :: errmsg
+  character(*), parameter :: caller = 'gpuwire_sendrecv', usage = '(comm, send, to, recv, from [, tag])'
   type(gpuwire_group) :: group
   integer(c_int32_t) :: to_rank, from_rank, both_tags, status, ignored
 
   both_tags = 0
-  if (.not. is_int32('to', to, to_rank, stat, errmsg)) return
-  if (.not. is_int32('from', from, from_rank, stat, errmsg)) return
+  if (.not. is_int32(caller, usage, 'to', to, to_rank, stat, errmsg)) return
+  if (.not. is_int32(caller, usage, 'from', from, from_rank, stat, errmsg)) return
   if (present(tag)) then
-    if (.not. is_int32('tag', tag, both_tags, stat, errmsg)) return
+    if (.not. is_int32(caller, usage, 'tag', tag, both_tags, stat, errmsg)) return
   end if
 
   status = c_group_create(comm%handle, group%handle)
@@ -27,7 +28,7 @@ subroutine sendrecv_views(comm, send, to, recv, from, tag, stat, errmsg)
     if (status /= GPUWIRE_OK) call give_up_buffers(comm, status)
   end if
   ignored = c_group_destroy(group%handle)
-  call conclude('gpuwire_sendrecv', status, stat, errmsg)
+  call conclude(caller, status, stat, errmsg)
 end subroutine sendrecv_views
 
 !> Ends an exchange whose wait has failed. Nobody could wait for it again, so even GPUWIRE_ERR_BUSY must be fatal.
@@ -42,27 +43,3 @@ subroutine give_up_buffers(comm, status)
   status = c_drain(comm%handle, patience_s)
   status = c_check(comm%handle)
 end subroutine give_up_buffers
-
-!> Whether an argument of gpuwire_sendrecv is an integer that 32 bits hold. If not, the call has been refused.
-function is_int32(name, argument, number, stat, errmsg)
-  character(*), intent(in) :: name
-  class(*), intent(in) :: argument
-  integer(c_int32_t), intent(out) :: number
-  integer(c_int32_t), intent(out), optional :: stat
-  character(*), intent(inout), optional :: errmsg
-  logical :: is_int32
-
-  number = 0
-  select type (argument)
-  type is (integer(c_int32_t))
-    is_int32 = .true.
-    number = argument
-  type is (integer(c_int64_t))
-    is_int32 = fits('gpuwire_sendrecv', name, argument, stat, errmsg)
-    if (is_int32) number = int(argument, c_int32_t)
-  class default
-    is_int32 = .false.
-    call refuse('gpuwire_sendrecv', name // ' is not an integer of 32 or 64 bits: the arguments are ' // &
-      '(comm, send, to, recv, from [, tag])', stat, errmsg)
-  end select
-end function is_int32

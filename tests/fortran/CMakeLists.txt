@@ -31,6 +31,8 @@ function(add_fortran_cases program)
   gpuwire_add_mpi_test(NAME ${program}_suspended RANKS 2 COMMAND ${program} suspended)
   gpuwire_add_mpi_test(NAME ${program}_posting RANKS 3 COMMAND ${program} posting)
   gpuwire_add_mpi_test(NAME ${program}_reductions RANKS 3 COMMAND ${program} reductions)
+  gpuwire_add_mpi_test(NAME ${program}_irregular RANKS 3 COMMAND ${program} irregular)
+  gpuwire_add_mpi_test(NAME ${program}_collectives RANKS 3 COMMAND ${program} collectives)
   gpuwire_add_mpi_test(NAME ${program}_errors RANKS 2 COMMAND ${program} errors)
   gpuwire_add_mpi_test(NAME ${program}_two_hosts RANKS 2 ENVIRONMENT ${GPUWIRE_TCP_ENVIRONMENT}
     COMMAND "${GPUWIRE_OWN_HOST}" $<TARGET_FILE:${program}> two_hosts)
@@ -49,9 +51,9 @@ function(add_fortran_job_case name ranks status)
   set_tests_properties(fortran_${name} PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
 endfunction()
 
-set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_create.f90 test_errors.f90 test_kinds.f90
-  test_operations.f90 test_posting.f90 test_reductions.f90 test_reports.f90 test_sections.f90 test_sendrecv.f90
-  test_two_hosts.f90 main.f90)
+set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_collectives.f90 test_create.f90 test_errors.f90
+  test_irregular.f90 test_kinds.f90 test_operations.f90 test_posting.f90 test_reductions.f90 test_reports.f90
+  test_sections.f90 test_sendrecv.f90 test_two_hosts.f90 main.f90)
 add_fortran_program(fortran ${cases})
 target_link_libraries(fortran PRIVATE gpuwire::fortran)
 target_compile_options(fortran PRIVATE "$<${is_gfortran}:-O1>")
@@ -117,6 +119,8 @@ function(add_fortran_compile_error name pattern)
 endfunction()
 add_fortran_compile_error(vector_subscript "1, 5, 2.*Error")
 add_fortran_compile_error(unsupported_type "CHARACTER.*a_type_and_rank_that_gpuwire_view_takes")
+add_test(NAME fortran_refused COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_refused.sh" "${CMAKE_Fortran_COMPILER}"
+  "${CMAKE_CURRENT_BINARY_DIR}/fortran_optimised-modules" "${CMAKE_CURRENT_SOURCE_DIR}/refused.f90")
 
 # These two are carried to GPU machines, which may not have gfortran's runtime. Before 13 it has no -static-libquadmath.
 foreach(runtime gfortran quadmath)

@@ -28,7 +28,14 @@ C_TYPES = {
 OPAQUE = {"void", "gpuwire_comm", "gpuwire_group"}
 ADDRESS = "type(c_ptr)"
 
-FORTRAN_ONLY = {"gpuwire_view", "gpuwire_exchange", "gpuwire_sendrecv"}
+# The library keeps these addresses after the call. Fortran may pass a copy for a dummy, but not for an address.
+KEPT = {
+    "gpuwire_group_send_counted": "const int64_t *count",
+    "gpuwire_group_recv_counted": "int64_t *count",
+    "gpuwire_sum_exact": "double *sum",
+}
+
+FORTRAN_ONLY = {"gpuwire_view", "gpuwire_array", "gpuwire_exchange", "gpuwire_sendrecv"}
 # The module has its own numbers for the operations. It keeps C's as c_sum and so on.
 OPERATIONS = {"GPUWIRE_SUM", "GPUWIRE_MIN", "GPUWIRE_MAX", "GPUWIRE_LAND", "GPUWIRE_LOR"}
 
@@ -45,6 +52,7 @@ DRIFTS = [
     (r"int32_t \*done", "int32_t done"),
     (r"gpuwire_group \*\*group", "gpuwire_group *group"),
     (r"const int32_t \*peers", "int32_t *peers"),
+    (r"const int64_t \*count", "const int32_t *count"),
     (r"uint64_t \*words", "int32_t *words"),
     (r"int32_t gpuwire_rank\(", "int64_t gpuwire_rank("),
     (r"gpuwire_barrier\(", "gpuwire_fence("),
@@ -83,6 +91,8 @@ def header_facts(header: str) -> Facts:
         if not name.startswith("gpuwire_mpi_"):
             facts[f"public {name}"] = "yes"
     for result, name, parameters in re.findall(r"(\w+[\s*]+)(gpuwire_\w+)\(([^)]*)\)[^;]*;", text):
+        if kept := KEPT.get(name):
+            parameters = parameters.replace(kept, f"void *{kept.split('*')[1]}")
         facts[f"interface {name}"] = c_signature(result, parameters)
         facts[f"public {name}"] = "yes"
     return facts

@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[2] / "include" / "gpuwire_f90" / "generated"
@@ -15,6 +16,7 @@ RANKS = range(8)
 COLUMNS = 120
 
 INT32, INT64 = "integer(c_int32_t)", "integer(c_int64_t)"
+KINDS = {"int32": INT32, "int64": INT64}
 COMM = "type(gpuwire_comm), intent(in) :: comm"
 STAT = f"{INT32}, intent(out), optional :: stat"
 ERRMSG = "character(*), intent(inout), optional :: errmsg"
@@ -98,11 +100,15 @@ def view(element: Element, rank: int) -> Procedure:
     body = f"  view = gpuwire_view(first={locate}(array), element={element.name}_element, count=1)"
     if rank:
         body = f"""\
-  {INT64} :: next({rank})
-  view%element = {element.name}_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), {address(None)}, &
-{listed("    [", [address(dim) for dim in range(1, rank + 1)], "])")}"""
+  {INT64} :: extents({rank}), next({rank})
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address({element.name}_element, extents)
+  else
+    view = located({element.name}_element, extents, {address(None)}, &
+{listed("      [", [address(dim) for dim in range(1, rank + 1)], "])")}
+  end if"""
     text = f"""
 function {name}(array) result(view)
   {element.declaration}, target, asynchronous :: array{shape(rank)}
@@ -204,6 +210,147 @@ def reductions() -> Iterator[Procedure]:
     yield logical_conversion("bits_to_logicals", [f"{INT32}, intent(in) :: bits(:)", logicals], from_bits)
 
 
+def function(generic: str, name: str, dummies: list[str], *body: str) -> Procedure:
+    lines = [f"  {line}" for line in (*dummies, f"type({generic}) :: made", *body)]
+    heading = listed(f"function {name}(", declared(dummies), ") result(made)")
+    return Procedure(generic, name, "\n".join(["", heading, *lines, "end function", ""]))
+
+
+def arrays() -> Iterator[Procedure]:
+    """An allocatable is contiguous, so one assumed-rank dummy serves. Its lack of INTENT lets the address escape."""
+    for element in ELEMENTS:
+        dummies = [f"{element.declaration}, allocatable, target :: array(..)"]
+        body = [
+            f"if (allocated(array)) made = array_of_allocated(whole(array, {element.name}_element), &",
+            "  lbound(array, kind=c_int64_t), shape(array, c_int64_t))",
+        ]
+        yield function("gpuwire_array", f"array_of_{element.name}", dummies, *body)
+
+    address = ["type(c_ptr), intent(in) :: data", "integer(c_size_t), intent(in) :: element_bytes"]
+    for form, before, after in [
+        ("view", ["type(gpuwire_view), intent(in) :: view"], []),
+        ("address", address, [f"{INT32}, intent(in), optional :: type"]),
+    ]:
+        for lower, upper in [("int32", "int32"), ("int32", "int64"), ("int64", "int32")]:
+            bounds = [f"{KINDS[lower]}, intent(in) :: lower", f"{KINDS[upper]}, intent(in) :: upper"]
+            arguments = [*declared(before), "int(lower, c_int64_t)", "int(upper, c_int64_t)", *declared(after)]
+            made = f"made = array_of_{form}({', '.join(arguments)})"
+            yield function("gpuwire_array", f"array_of_{form}_{lower}_{upper}", [*before, *bounds, *after], made)
+
+
+def indexed_messages() -> Iterator[Procedure]:
+    """The forms in indexed.inc, for indices of 32 bits and for the operations of mpi_f08."""
+    for verb, kind, op in [
+        ("send", "int32", ""),
+        ("recv", "int32", ""),
+        ("accumulate", "int32", INT32),
+        ("accumulate", "int32", "type(MPI_Op)"),
+        ("accumulate", "int64", "type(MPI_Op)"),
+    ]:
+        dummies = [
+            "type(gpuwire_group), intent(in) :: group",
+            "type(gpuwire_array), intent(in) :: array",
+            f"{KINDS[kind]}, intent(in) :: indices(:)",
+            *([f"{op}, intent(in) :: op"] if op else []),
+            "class(*), intent(in) :: peer",
+            "class(*), intent(in), optional :: tag",
+            STAT,
+            ERRMSG,
+        ]
+        operation = {"": [], INT32: ["op"]}.get(op, ["from_mpi(op)"])
+        # An expression would be a temporary, which some compilers put on the stack.
+        body = [f"{INT64}, allocatable :: wide(:)", "allocate (wide(size(indices, 1, c_int64_t)))", "wide(:) = indices"]
+        body.append(call(f"{verb}_indexed", "group", "array", "wide", *operation, "peer", "tag"))
+        name = f"{verb}_indexed_{kind}" + ("_mpi" if "MPI" in op else "")
+        yield subroutine(f"gpuwire_group_{verb}_indexed", name, dummies, *body)
+
+
+def host_collectives(type_name: str, declaration: str) -> Iterator[Procedure]:
+    """As with host_reductions, a temporary does no harm."""
+
+    def specific(verb: str, form: str, intents: dict[str, str], *after: str) -> Procedure:
+        plain = [f"{declaration}, intent({use}), target, contiguous :: {each}(..)" for each, use in intents.items()]
+        views = [f"whole({each}, {type_name}_element)" for each in intents]
+        if type_name == "character":
+            views = [f"whole_text({each}, len({each}, c_int64_t))" for each in intents]
+        # Without by_keyword, (comm, values, count, root) would be taken for (comm, values, root, stat).
+        dummies = [COMM, *plain, *after, "type(keywords_only), intent(in), optional :: by_keyword", STAT, ERRMSG]
+        body = ["if (present(by_keyword)) continue", call(f"{verb}_host_{form}", "comm", *views, *declared([*after]))]
+        return subroutine(f"gpuwire_{verb}_host", f"{verb}_host_{type_name}", dummies, *body)
+
+    yield specific("broadcast", "view", {"values": "inout"}, "class(*), intent(in) :: root")
+    for verb in ("allgather", "alltoall"):
+        yield specific(verb, "views", {"in": "in", "out": "inout"})
+
+
+def host_sum(element: Element, rank: int) -> Procedure:
+    """Not assumed-rank: a rank may have no terms, and gfortran passes that an empty expression as if assumed-size."""
+    terms = f"{element.declaration}, intent(in), target :: in{shape(rank)}"
+    dummies = [COMM, terms, "real(c_double), intent(inout) :: sum", STAT, ERRMSG]
+    body = ["type(gpuwire_view) :: view", "view = gpuwire_view(in)"]
+    if rank:
+        body.insert(0, f"{element.declaration}, allocatable, target :: copy{shape(rank)}")
+        body += ["if (.not. view%is_contiguous) then", "  allocate (copy, source=in)"]
+        body += ["  view = gpuwire_view(copy)", "end if"]
+    body.append(call("sum_exact_host_view", "comm", "view", "sum"))
+    return subroutine("gpuwire_sum_exact_host", f"sum_exact_host_{element.name}_{rank}", dummies, *body)
+
+
+def integer_streams() -> Iterator[Procedure]:
+    def given(declaration: str, *names: str) -> list[str]:
+        return [f"{declaration}, intent(in) :: {name}" for name in names]
+
+    viewed, address, size = "type(gpuwire_view)", "type(c_ptr)", "integer(c_size_t)"
+    root, total = given("class(*)", "root"), given("real(c_double), pointer", "sum")
+    forms = [
+        ("sum_exact", "view", [*given(viewed, "in"), *total]),
+        ("sum_exact", "raw", [*given(address, "in"), *given(size, "count"), *given(INT32, "type"), *total]),
+        ("broadcast", "view", [*given(viewed, "values"), *root]),
+        ("broadcast", "raw", [*given(address, "data"), *given(size, "bytes"), *root]),
+    ]
+    for verb in ("allgather", "alltoall"):
+        forms.append((verb, "views", given(viewed, "in", "out")))
+        forms.append((verb, "raw", [*given(address, "in", "out"), *given(size, "bytes")]))
+    for verb, form, operands in forms:
+        dummies = [COMM, *operands, *given("integer(c_intptr_t)", "stream"), STAT, ERRMSG]
+        body = call(f"{verb}_{form}_pointer", "comm", *declared(operands), "transfer(stream, c_null_ptr)")
+        yield subroutine(f"gpuwire_{verb}", f"{verb}_{form}_integer", dummies, body)
+
+
+def locations() -> Iterator[Procedure]:
+    operations = {"": (INT32, "op"), "_mpi": ("type(MPI_Op)", "from_mpi_location(op)")}
+    for real, kind, suffix in product(("c_float", "c_double"), KINDS, operations):
+        op, named = operations[suffix]
+        yield subroutine(
+            "gpuwire_allreduce_location_host",
+            f"location_{real[2:]}_{kind}{suffix}",
+            [
+                COMM,
+                f"real({real}), intent(inout) :: value",
+                f"{KINDS[kind]}, intent(inout) :: location",
+                f"{op}, intent(in) :: op",
+                STAT,
+                ERRMSG,
+            ],
+            "real(c_double) :: wide_value",
+            f"{INT64} :: wide_location",
+            "wide_value = value",
+            "wide_location = location",
+            call("reduce_location", "comm", "wide_value", "wide_location", "int(huge(location), c_int64_t)", named),
+            "value = real(wide_value, kind(value))",
+            "location = int(wide_location, kind(location))",
+        )
+
+
+def collectives() -> Iterator[Procedure]:
+    for element in ELEMENTS:
+        yield from host_collectives(element.name, element.declaration)
+    yield from host_collectives("character", "character(*)")
+    yield from (host_sum(each, rank) for each in ELEMENTS if each.name.startswith("real") for rank in RANKS)
+    yield from integer_streams()
+    yield from locations()
+
+
 def wide_messages() -> Iterator[Procedure]:
     """Under -fdefault-integer-8 a rank from MPI has 32 bits and a literal 64, so every mix occurs.
 
@@ -282,6 +429,8 @@ def files() -> dict[str, str]:
         "views.inc": [view(element, rank) for element in ELEMENTS for rank in RANKS],
         "sendrecv.inc": [sendrecv(element, rank) for element in ELEMENTS for rank in RANKS],
         "reductions.inc": list(reductions()),
+        "indexed.inc": [*arrays(), *indexed_messages()],
+        "collectives.inc": list(collectives()),
         "kinds.inc": [*wide_messages(), *wide_ranks(), *durations()],
     }
     texts = {name: "".join(procedure.text for procedure in part) for name, part in parts.items()}

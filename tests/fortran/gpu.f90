@@ -22,6 +22,7 @@ program gpu
   call sendrecv_rows()
   call reduce()
   call reduce_logicals()
+  call migrate_and_sum()
 
   call gpuwire_describe(comm, description)
   call sendrecv_behind_slow_work()
@@ -100,6 +101,46 @@ contains
     call expect(all(mirror(1, :) == previous) .and. all(mirror(2:, :) == rank), 'gpuwire_sendrecv on the device')
     call device_free(memory)
   end subroutine sendrecv_rows
+
+  !> The counts and the sum are in device memory too.
+  subroutine migrate_and_sum()
+    integer(c_size_t), parameter :: bytes = 8 * 2 * 8
+    real(dp), pointer, asynchronous :: u(:, :)
+    integer(i8), pointer :: counts(:)
+    real(dp), target :: mirror(2, 0:7)
+    integer(i8), target :: count_mirror(2)
+    type(gpuwire_group) :: group
+    type(gpuwire_array) :: array
+
+    call c_f_pointer(device_allocate(bytes), u, shape(mirror))
+    call c_f_pointer(device_allocate(16_c_size_t), counts, [2])
+    u(1:, 0:) => u
+    mirror = rank + 1
+    count_mirror = [1, -1]
+    call copy(c_loc(u), c_loc(mirror), bytes)
+    call copy(c_loc(counts), c_loc(count_mirror), 16_c_size_t)
+    array = gpuwire_array(gpuwire_view(u), lbound(u, 2), ubound(u, 2))
+    call gpuwire_group_create(comm, group)
+    call gpuwire_group_send_counted(group, gpuwire_view(u(:, 0:1)), counts(1), next)
+    call gpuwire_group_recv_counted(group, gpuwire_view(u(:, 2:3)), counts(2), previous)
+    call gpuwire_group_send_indexed(group, array, [0], next, 1)
+    call gpuwire_group_recv_indexed(group, array, [4], previous, 1)
+    call gpuwire_group_send_indexed(group, array, [0, 1], next, 2)
+    call gpuwire_group_accumulate_indexed(group, array, [5, 5], GPUWIRE_SUM, previous, 2)
+    call gpuwire_post(group, stream)
+    call gpuwire_broadcast(comm, gpuwire_view(u(:, 6)), 0, stream)
+    call gpuwire_sum_exact(comm, gpuwire_view(u(:, 0)), u(2, 7), stream)
+    call gpuwire_wait_stream(comm, stream)
+
+    call copy(c_loc(mirror), c_loc(u), bytes)
+    call copy(c_loc(count_mirror), c_loc(counts), 16_c_size_t)
+    call expect(count_mirror(2) == 1 .and. all(mirror(2, 2:3) == [previous, rank] + 1), 'a counted message')
+    call expect(all(mirror(2, 4:5) == [previous + 1, rank + 2 * previous + 3]), 'indexed messages')
+    call expect(all(mirror(:, 6) == 1) .and. mirror(2, 7) == ranks * (ranks + 1), 'a broadcast and an exact sum')
+    call gpuwire_group_destroy(group)
+    call device_free(c_loc(u))
+    call device_free(c_loc(counts))
+  end subroutine migrate_and_sum
 
   !> The exchange is still queued when time runs out, and nobody could wait for it again. This kills the communicator.
   subroutine sendrecv_behind_slow_work()

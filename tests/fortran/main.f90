@@ -2,8 +2,10 @@
 program fortran_tests
   use testing
   use test_arrays
+  use test_collectives
   use test_create
   use test_errors
+  use test_irregular
   use test_kinds
   use test_operations
   use test_posting
@@ -36,6 +38,10 @@ program fortran_tests
   case ('reductions')
     call reductions()
     call operations()
+  case ('irregular')
+    call irregular()
+  case ('collectives')
+    call collectives()
   case ('leftover_operations')
     call leftover_operations()
   case ('unread_refusal')

@@ -10,6 +10,8 @@ program optimised
   call exchange_scalars()
   call sendrecv_scalars()
   call reduce_scalars()
+  call exchange_irregular()
+  call distribute_scalars()
   call gpuwire_destroy(comm)
   call MPI_Finalize()
 
@@ -76,5 +78,54 @@ contains
     call gpuwire_allreduce_host(comm, c_loc(raw), c_loc(raw), 1_c_size_t, GPUWIRE_FLOAT64, GPUWIRE_SUM)
     call expect(all([plain, sum, viewed, viewed_on_host, raw] == ranks), 'a reduction reads and writes its variable')
   end subroutine reduce_scalars
+
+  subroutine exchange_irregular()
+    type(gpuwire_group) :: group
+    real(dp), target :: sent, received, bounded(2)
+    real(dp), allocatable, target :: whole(:)
+    integer(i8), target :: count, arrived
+    integer :: step
+
+    allocate (whole(2))
+    call gpuwire_group_create(comm, group)
+    call gpuwire_group_send_counted(group, gpuwire_view(sent), count, next)
+    call gpuwire_group_recv_counted(group, gpuwire_view(received), arrived, previous)
+    call gpuwire_group_send_indexed(group, gpuwire_array(whole), [1], next, 1)
+    call gpuwire_group_recv_indexed(group, gpuwire_array(gpuwire_view(bounded), 1, 2), [2], previous, 1)
+    call gpuwire_group_send_indexed(group, gpuwire_array(gpuwire_view(bounded), 1, 2), [1], next, 2)
+    call gpuwire_group_accumulate_indexed(group, gpuwire_array(whole), [2], GPUWIRE_SUM, previous, 2)
+    do step = 0, 1
+      count = step
+      arrived = -1
+      sent = 5
+      received = 0
+      whole(:) = [step + 1, 10]
+      bounded = [step + 2, 0]
+      call gpuwire_exchange(group)
+      call expect(arrived == step .and. received == 5 * step, 'an exchange reads and writes its counts')
+      call expect(bounded(2) == step + 1 .and. whole(2) == step + 12, 'an exchange reads and writes indexed arrays')
+    end do
+    call gpuwire_group_destroy(group)
+  end subroutine exchange_irregular
+
+  subroutine distribute_scalars()
+    real(dp) :: plain, gathered(2), plain_sum
+    character(2) :: text
+    real(dp), target :: term, sum
+
+    plain = rank
+    text = merge('ab', 'cd', rank == 1)
+    gathered = -1
+    term = 1
+    sum = 0
+    plain_sum = 0
+    call gpuwire_allgather_host(comm, plain, gathered)
+    call gpuwire_broadcast_host(comm, plain, 1)
+    call gpuwire_broadcast_host(comm, text, 1)
+    call gpuwire_sum_exact(comm, gpuwire_view(term), sum)
+    call gpuwire_sum_exact_host(comm, plain, plain_sum)
+    call expect(plain == 1 .and. text == 'ab' .and. all(gathered == [0, 1]), 'a collective writes its variable')
+    call expect(sum == 2 .and. plain_sum == 2, 'an exact sum writes its variable')
+  end subroutine distribute_scalars
 
 end program optimised

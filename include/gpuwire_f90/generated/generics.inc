@@ -75,6 +75,71 @@ interface gpuwire_allreduce
     allreduce_views_integer_mpi, allreduce_raw_pointer_mpi, allreduce_raw_integer_mpi
 end interface gpuwire_allreduce
 
+interface gpuwire_array
+  module procedure array_of_int8, array_of_int16, array_of_int32, array_of_int64, array_of_real32, array_of_real64, &
+    array_of_complex32, array_of_complex64, array_of_logical8, array_of_logical32, array_of_logical64, &
+    array_of_view_int32_int32, array_of_view_int32_int64, array_of_view_int64_int32, array_of_address_int32_int32, &
+    array_of_address_int32_int64, array_of_address_int64_int32
+end interface gpuwire_array
+
+interface gpuwire_group_send_indexed
+  module procedure send_indexed_int32
+end interface gpuwire_group_send_indexed
+
+interface gpuwire_group_recv_indexed
+  module procedure recv_indexed_int32
+end interface gpuwire_group_recv_indexed
+
+interface gpuwire_group_accumulate_indexed
+  module procedure accumulate_indexed_int32, accumulate_indexed_int32_mpi, accumulate_indexed_int64_mpi
+end interface gpuwire_group_accumulate_indexed
+
+interface gpuwire_broadcast_host
+  module procedure broadcast_host_int8, broadcast_host_int16, broadcast_host_int32, broadcast_host_int64, &
+    broadcast_host_real32, broadcast_host_real64, broadcast_host_complex32, broadcast_host_complex64, &
+    broadcast_host_logical8, broadcast_host_logical32, broadcast_host_logical64, broadcast_host_character
+end interface gpuwire_broadcast_host
+
+interface gpuwire_allgather_host
+  module procedure allgather_host_int8, allgather_host_int16, allgather_host_int32, allgather_host_int64, &
+    allgather_host_real32, allgather_host_real64, allgather_host_complex32, allgather_host_complex64, &
+    allgather_host_logical8, allgather_host_logical32, allgather_host_logical64, allgather_host_character
+end interface gpuwire_allgather_host
+
+interface gpuwire_alltoall_host
+  module procedure alltoall_host_int8, alltoall_host_int16, alltoall_host_int32, alltoall_host_int64, &
+    alltoall_host_real32, alltoall_host_real64, alltoall_host_complex32, alltoall_host_complex64, &
+    alltoall_host_logical8, alltoall_host_logical32, alltoall_host_logical64, alltoall_host_character
+end interface gpuwire_alltoall_host
+
+interface gpuwire_sum_exact_host
+  module procedure sum_exact_host_real32_0, sum_exact_host_real32_1, sum_exact_host_real32_2, sum_exact_host_real32_3, &
+    sum_exact_host_real32_4, sum_exact_host_real32_5, sum_exact_host_real32_6, sum_exact_host_real32_7, &
+    sum_exact_host_real64_0, sum_exact_host_real64_1, sum_exact_host_real64_2, sum_exact_host_real64_3, &
+    sum_exact_host_real64_4, sum_exact_host_real64_5, sum_exact_host_real64_6, sum_exact_host_real64_7
+end interface gpuwire_sum_exact_host
+
+interface gpuwire_sum_exact
+  module procedure sum_exact_view_integer, sum_exact_raw_integer
+end interface gpuwire_sum_exact
+
+interface gpuwire_broadcast
+  module procedure broadcast_view_integer, broadcast_raw_integer
+end interface gpuwire_broadcast
+
+interface gpuwire_allgather
+  module procedure allgather_views_integer, allgather_raw_integer
+end interface gpuwire_allgather
+
+interface gpuwire_alltoall
+  module procedure alltoall_views_integer, alltoall_raw_integer
+end interface gpuwire_alltoall
+
+interface gpuwire_allreduce_location_host
+  module procedure location_float_int32, location_float_int32_mpi, location_float_int64, location_float_int64_mpi, &
+    location_double_int32, location_double_int32_mpi, location_double_int64, location_double_int64_mpi
+end interface gpuwire_allreduce_location_host
+
 interface gpuwire_group_send
   module procedure send_view_wide_peer, send_view_wide_tag, send_view_wide_peer_tag, send_raw_wide_peer, &
     send_raw_wide_tag, send_raw_wide_peer_tag

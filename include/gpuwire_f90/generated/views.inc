@@ -9,76 +9,104 @@ end function
 function view_int8_1(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_int8_2(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_int8_3(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_int8_4(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_int8_5(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_int8_6(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_int8_7(array) result(view)
   integer(c_int8_t), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = int8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int8_element, extents)
+  else
+    view = located(int8_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_int16_0(array) result(view)
@@ -90,76 +118,104 @@ end function
 function view_int16_1(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_int16_2(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_int16_3(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_int16_4(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_int16_5(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_int16_6(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_int16_7(array) result(view)
   integer(c_int16_t), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = int16_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int16_element, extents)
+  else
+    view = located(int16_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_int32_0(array) result(view)
@@ -171,76 +227,104 @@ end function
 function view_int32_1(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_int32_2(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_int32_3(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_int32_4(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_int32_5(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_int32_6(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_int32_7(array) result(view)
   integer(c_int32_t), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = int32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int32_element, extents)
+  else
+    view = located(int32_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_int64_0(array) result(view)
@@ -252,76 +336,104 @@ end function
 function view_int64_1(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_int64_2(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_int64_3(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_int64_4(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_int64_5(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_int64_6(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_int64_7(array) result(view)
   integer(c_int64_t), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = int64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(int64_element, extents)
+  else
+    view = located(int64_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_real32_0(array) result(view)
@@ -333,76 +445,104 @@ end function
 function view_real32_1(array) result(view)
   real(c_float), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_real32_2(array) result(view)
   real(c_float), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_real32_3(array) result(view)
   real(c_float), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_real32_4(array) result(view)
   real(c_float), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_real32_5(array) result(view)
   real(c_float), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_real32_6(array) result(view)
   real(c_float), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_real32_7(array) result(view)
   real(c_float), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = real32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real32_element, extents)
+  else
+    view = located(real32_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_real64_0(array) result(view)
@@ -414,76 +554,104 @@ end function
 function view_real64_1(array) result(view)
   real(c_double), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_real64_2(array) result(view)
   real(c_double), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_real64_3(array) result(view)
   real(c_double), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_real64_4(array) result(view)
   real(c_double), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_real64_5(array) result(view)
   real(c_double), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_real64_6(array) result(view)
   real(c_double), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_real64_7(array) result(view)
   real(c_double), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = real64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(real64_element, extents)
+  else
+    view = located(real64_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_complex32_0(array) result(view)
@@ -495,76 +663,104 @@ end function
 function view_complex32_1(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_complex32_2(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_complex32_3(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_complex32_4(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_complex32_5(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_complex32_6(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_complex32_7(array) result(view)
   complex(c_float_complex), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = complex32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex32_element, extents)
+  else
+    view = located(complex32_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_complex64_0(array) result(view)
@@ -576,76 +772,104 @@ end function
 function view_complex64_1(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1)), &
-    [c_loc(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1)), &
+      [c_loc(array(next(1)))])
+  end if
 end function
 
 function view_complex64_2(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1)), &
-    [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1)), &
+      [c_loc(array(next(1),1)), c_loc(array(1,next(2)))])
+  end if
 end function
 
 function view_complex64_3(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1)), &
-    [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1,1)), &
+      [c_loc(array(next(1),1,1)), c_loc(array(1,next(2),1)), c_loc(array(1,1,next(3)))])
+  end if
 end function
 
 function view_complex64_4(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1)), c_loc(array(1,next(2),1,1)), c_loc(array(1,1,next(3),1)), &
     c_loc(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_complex64_5(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1)), c_loc(array(1,next(2),1,1,1)), c_loc(array(1,1,next(3),1,1)), &
     c_loc(array(1,1,1,next(4),1)), c_loc(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_complex64_6(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1)), c_loc(array(1,1,next(3),1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1)), c_loc(array(1,1,1,1,next(5),1)), c_loc(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_complex64_7(array) result(view)
   complex(c_double_complex), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = complex64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), c_loc(array(1,1,1,1,1,1,1)), &
-    [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(complex64_element, extents)
+  else
+    view = located(complex64_element, extents, c_loc(array(1,1,1,1,1,1,1)), &
+      [c_loc(array(next(1),1,1,1,1,1,1)), c_loc(array(1,next(2),1,1,1,1,1)), c_loc(array(1,1,next(3),1,1,1,1)), &
     c_loc(array(1,1,1,next(4),1,1,1)), c_loc(array(1,1,1,1,next(5),1,1)), c_loc(array(1,1,1,1,1,next(6),1)), &
     c_loc(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_logical8_0(array) result(view)
@@ -657,78 +881,106 @@ end function
 function view_logical8_1(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
-    [address_of(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1)), &
+      [address_of(array(next(1)))])
+  end if
 end function
 
 function view_logical8_2(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
-    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1)), &
+      [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  end if
 end function
 
 function view_logical8_3(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
-    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1,1)), &
+      [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  end if
 end function
 
 function view_logical8_4(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
-    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1,1,1)), &
+      [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
     address_of(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_logical8_5(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
     address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_logical8_6(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
     address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_logical8_7(array) result(view)
   logical(logical8_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = logical8_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical8_element, extents)
+  else
+    view = located(logical8_element, extents, address_of(array(1,1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
     address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
     address_of(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_logical32_0(array) result(view)
@@ -740,78 +992,106 @@ end function
 function view_logical32_1(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
-    [address_of(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1)), &
+      [address_of(array(next(1)))])
+  end if
 end function
 
 function view_logical32_2(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
-    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1)), &
+      [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  end if
 end function
 
 function view_logical32_3(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
-    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1,1)), &
+      [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  end if
 end function
 
 function view_logical32_4(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
-    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1,1,1)), &
+      [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
     address_of(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_logical32_5(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
     address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_logical32_6(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
     address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_logical32_7(array) result(view)
   logical(logical32_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = logical32_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical32_element, extents)
+  else
+    view = located(logical32_element, extents, address_of(array(1,1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
     address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
     address_of(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
 
 function view_logical64_0(array) result(view)
@@ -823,76 +1103,104 @@ end function
 function view_logical64_1(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(1)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1)), &
-    [address_of(array(next(1)))])
+  integer(c_int64_t) :: extents(1), next(1)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1)), &
+      [address_of(array(next(1)))])
+  end if
 end function
 
 function view_logical64_2(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(2)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1)), &
-    [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  integer(c_int64_t) :: extents(2), next(2)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1)), &
+      [address_of(array(next(1),1)), address_of(array(1,next(2)))])
+  end if
 end function
 
 function view_logical64_3(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(3)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1)), &
-    [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  integer(c_int64_t) :: extents(3), next(3)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1,1)), &
+      [address_of(array(next(1),1,1)), address_of(array(1,next(2),1)), address_of(array(1,1,next(3)))])
+  end if
 end function
 
 function view_logical64_4(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(4)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1)), &
-    [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
+  integer(c_int64_t) :: extents(4), next(4)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1,1,1)), &
+      [address_of(array(next(1),1,1,1)), address_of(array(1,next(2),1,1)), address_of(array(1,1,next(3),1)), &
     address_of(array(1,1,1,next(4)))])
+  end if
 end function
 
 function view_logical64_5(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(5)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
+  integer(c_int64_t) :: extents(5), next(5)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1)), address_of(array(1,next(2),1,1,1)), address_of(array(1,1,next(3),1,1)), &
     address_of(array(1,1,1,next(4),1)), address_of(array(1,1,1,1,next(5)))])
+  end if
 end function
 
 function view_logical64_6(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(6)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
+  integer(c_int64_t) :: extents(6), next(6)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1)), address_of(array(1,1,1,next(4),1,1)), &
     address_of(array(1,1,1,1,next(5),1)), address_of(array(1,1,1,1,1,next(6)))])
+  end if
 end function
 
 function view_logical64_7(array) result(view)
   logical(logical64_kind), target, asynchronous :: array(:,:,:,:,:,:,:)
   type(gpuwire_view) :: view
-  integer(c_int64_t) :: next(7)
-  view%element = logical64_element
-  next = min(shape(array, c_int64_t), 2_c_int64_t)
-  if (all(next > 0)) view = located(view%element, shape(array, c_int64_t), address_of(array(1,1,1,1,1,1,1)), &
-    [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
+  integer(c_int64_t) :: extents(7), next(7)
+  extents = shape(array, c_int64_t)
+  next = min(extents, 2_c_int64_t)
+  if (any(next == 0)) then
+    view = without_address(logical64_element, extents)
+  else
+    view = located(logical64_element, extents, address_of(array(1,1,1,1,1,1,1)), &
+      [address_of(array(next(1),1,1,1,1,1,1)), address_of(array(1,next(2),1,1,1,1,1)), &
     address_of(array(1,1,next(3),1,1,1,1)), address_of(array(1,1,1,next(4),1,1,1)), &
     address_of(array(1,1,1,1,next(5),1,1)), address_of(array(1,1,1,1,1,next(6),1)), &
     address_of(array(1,1,1,1,1,1,next(7)))])
+  end if
 end function
