@@ -90,7 +90,7 @@ subroutine find_operation_problem(op, problem)
   problem = trim(reason)
 end subroutine find_operation_problem
 
-!> A line ported from MPI often keeps an ierr that nobody reads. So rank 0 also prints the first refusal that goes there.
+!> A line ported from MPI often keeps an ierr that nobody reads. So rank 0 also prints the first refusal sent there.
 subroutine refuse_collective(caller, comm, reason, stat, errmsg)
   use, intrinsic :: iso_fortran_env, only: error_unit
   character(*), intent(in) :: caller, reason

@@ -69,12 +69,14 @@ contains
 
   subroutine plain_parts()
     integer(i4) :: counts(3), swapped(2, 3)
-    complex(dp) :: corners(2, 3)
+    complex(dp) :: corner(2), corners(2, 3)
     logical :: flags(3)
     character(5) :: hosts(3)
 
     call gpuwire_allgather_host(comm, 2_i4 * rank, counts)
-    call gpuwire_allgather_host(comm, cmplx([1, 2], rank, dp), corners)
+    corner(1) = cmplx(1, rank, dp)
+    corner(2) = cmplx(2, rank, dp)
+    call gpuwire_allgather_host(comm, corner, corners)
     call gpuwire_allgather_host(comm, rank == 1, flags)
     call gpuwire_allgather_host(comm, 'node' // digit(rank), hosts)
     call expect(all(counts == [0, 2, 4]) .and. all(flags .eqv. [.false., .true., .false.]), 'gathered scalars')
@@ -109,7 +111,9 @@ contains
     call gpuwire_allgather(comm, c_loc(pair), c_loc(gathered(1, 1, 4)), 16_c_size_t, stream)
     call gpuwire_allgather_host(comm, gpuwire_view(pair), gpuwire_view(gathered(:, :, 5)))
     call gpuwire_allgather_host(comm, c_loc(pair), c_loc(gathered(1, 1, 6)), 16_c_size_t)
-    call expect(all([gathered] == [([0, 0, 1, -1, 2, -2], i = 1, 6)]), 'every form of allgather')
+    do i = 1, 3
+      call expect(all(gathered(1, i, :) == i - 1) .and. all(gathered(2, i, :) == 1 - i), 'every form of allgather')
+    end do
 
     parts(1, :) = rank
     parts(2, :) = [0, 10, 20]
@@ -120,8 +124,9 @@ contains
     call gpuwire_alltoall(comm, c_loc(parts), c_loc(swapped(1, 1, 4)), 16_c_size_t, stream)
     call gpuwire_alltoall_host(comm, gpuwire_view(parts), gpuwire_view(swapped(:, :, 5)))
     call gpuwire_alltoall_host(comm, c_loc(parts), c_loc(swapped(1, 1, 6)), 16_c_size_t)
-    call expect(all([swapped(1, :, :)] == [([0, 1, 2], i = 1, 6)]) .and. all(swapped(2, :, :) == 10 * rank), &
-      'every form of all-to-all')
+    do i = 1, 3
+      call expect(all(swapped(1, i, :) == i - 1) .and. all(swapped(2, i, :) == 10 * rank), 'every form of all-to-all')
+    end do
   end subroutine views_and_addresses
 
   subroutine locations()
