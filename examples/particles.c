@@ -1,6 +1,5 @@
 /* Particles drift round a ring of ranks, so the size of each message changes at every step.
- * Both ends of a message must give the same size. So the counts go first, in a committed group, and the particles
- * follow in one that is filled anew. */
+ * Counted messages carry their own length, so one group, committed once, does every migration. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,6 +7,8 @@
 #include "scramble.h"
 
 enum { STARTING_COUNT = 20000, STEPS = 100, SLAB_WIDTH = 1000000, TOP_SPEED = SLAB_WIDTH / 20 };
+/* The most particles that may cross one face in a step. */
+enum { CAPACITY = STARTING_COUNT / 10 };
 enum { LEFT, RIGHT, DIRECTIONS };
 
 /* Whole-number positions make the check at the end exact. */
@@ -21,63 +22,51 @@ typedef struct {
 } particle_list;
 
 typedef struct {
-  int neighbour[DIRECTIONS];
-  particle_list leaving[DIRECTIONS];
-  uint64_t leaving_count[DIRECTIONS], arriving_count[DIRECTIONS];
-  gpuwire_group *counts, *particles;
+  int64_t count;
+  particle items[CAPACITY];
+} message;
+
+/* By direction of travel. */
+typedef struct {
+  message leaving[DIRECTIONS], arriving[DIRECTIONS];
+  gpuwire_group *group;
 } migration;
 
-static void reserve(particle_list *list, size_t more) {
-  if (list->items && list->count + more <= list->capacity) return;
-  list->capacity = 2 * (list->count + more) + 1;
-  list->items = realloc(list->items, list->capacity * sizeof(particle));
-  if (!list->items) fail("realloc", "out of memory");
+static void append(particle_list *list, particle item) {
+  if (list->count == list->capacity) {
+    list->capacity = 2 * list->count + 1;
+    list->items = realloc(list->items, list->capacity * sizeof(particle));
+    if (!list->items) fail("realloc", "out of memory");
+  }
+  list->items[list->count++] = item;
 }
 
-static void append(particle_list *list, particle item) {
-  reserve(list, 1);
-  list->items[list->count++] = item;
+/* The count runs on past the capacity, so that an overflow fails the exchange and names this rank. */
+static void pack(message *leaving, particle item) {
+  if (leaving->count < CAPACITY) leaving->items[leaving->count] = item;
+  leaving->count += 1;
 }
 
 /* The tag is the direction of travel: with two ranks, the left neighbour is also the right one. */
 static void migration_init(migration *m, gpuwire_comm *comm) {
   const int rank = gpuwire_rank(comm), size = gpuwire_size(comm);
-  memset(m, 0, sizeof *m);
-  m->neighbour[LEFT] = (rank + size - 1) % size;
-  m->neighbour[RIGHT] = (rank + 1) % size;
-  check(gpuwire_group_create(comm, &m->particles));
-  check(gpuwire_group_create(comm, &m->counts));
+  const int neighbour[DIRECTIONS] = {[LEFT] = (rank + size - 1) % size, [RIGHT] = (rank + 1) % size};
+  const size_t element = sizeof(particle);
+  check(gpuwire_group_create(comm, &m->group));
   for (int way = 0; way < DIRECTIONS; ++way) {
-    check(gpuwire_group_send(m->counts, &m->leaving_count[way], sizeof(uint64_t), m->neighbour[way], way));
-    check(gpuwire_group_recv(m->counts, &m->arriving_count[way], sizeof(uint64_t), m->neighbour[!way], way));
+    message *out = &m->leaving[way], *in = &m->arriving[way];
+    check(gpuwire_group_send_counted(m->group, out->items, element, CAPACITY, &out->count, neighbour[way], way));
+    check(gpuwire_group_recv_counted(m->group, in->items, element, CAPACITY, &in->count, neighbour[!way], way));
   }
-  check(gpuwire_group_commit(m->counts));
+  check(gpuwire_group_commit(m->group));
 }
 
-static void migration_free(migration *m) {
-  check(gpuwire_group_destroy(&m->counts));
-  check(gpuwire_group_destroy(&m->particles));
-  for (int way = 0; way < DIRECTIONS; ++way) free(m->leaving[way].items);
-}
-
-/* Sends the leaving particles, and receives the arriving ones straight onto the end of `mine`. */
 static void migrate(migration *m, particle_list *mine) {
-  for (int way = 0; way < DIRECTIONS; ++way) m->leaving_count[way] = m->leaving[way].count;
-  check(gpuwire_post(m->counts, NULL));
-  check(gpuwire_wait(m->counts));
-
-  reserve(mine, m->arriving_count[LEFT] + m->arriving_count[RIGHT]);
-  check(gpuwire_group_clear(m->particles));
+  check(gpuwire_post(m->group, NULL));
+  check(gpuwire_wait(m->group));
   for (int way = 0; way < DIRECTIONS; ++way) {
-    /* An empty message needs no special case. */
-    const size_t sent = m->leaving_count[way] * sizeof(particle), received = m->arriving_count[way] * sizeof(particle);
-    check(gpuwire_group_send(m->particles, m->leaving[way].items, sent, m->neighbour[way], way));
-    check(gpuwire_group_recv(m->particles, mine->items + mine->count, received, m->neighbour[!way], way));
-    mine->count += m->arriving_count[way];
-    m->leaving[way].count = 0;
+    for (int64_t i = 0; i < m->arriving[way].count; ++i) append(mine, m->arriving[way].items[i]);
   }
-  check(gpuwire_post(m->particles, NULL));
-  check(gpuwire_wait(m->particles));
 }
 
 static int64_t wrap(int64_t position, int ranks) {
@@ -93,7 +82,8 @@ static particle particle_at(int64_t id, int steps, int ranks) {
   return (particle){id, wrap(start + velocity * steps, ranks), velocity};
 }
 
-static void drift(particle_list *mine, particle_list leaving[DIRECTIONS], int rank, int ranks) {
+static void drift(particle_list *mine, message leaving[DIRECTIONS], int rank, int ranks) {
+  leaving[LEFT].count = leaving[RIGHT].count = 0;
   size_t staying = 0;
   for (size_t i = 0; i < mine->count; ++i) {
     particle p = mine->items[i];
@@ -102,7 +92,7 @@ static void drift(particle_list *mine, particle_list leaving[DIRECTIONS], int ra
     if (in_slab >= 0 && in_slab < SLAB_WIDTH) {
       mine->items[staying++] = p;
     } else {
-      append(&leaving[in_slab < 0 ? LEFT : RIGHT], p);
+      pack(&leaving[in_slab < 0 ? LEFT : RIGHT], p);
     }
   }
   mine->count = staying;
@@ -135,7 +125,7 @@ int main(int argc, char **argv) {
   uint64_t at_start[TOTALS], now[TOTALS];
   take_census(comm, &mine, 0, at_start);
 
-  migration m;
+  static migration m;
   migration_init(&m, comm);
   int conserved = at_start[MISPLACED] == 0;
   for (int step = 1; step <= STEPS; ++step) {
@@ -145,11 +135,11 @@ int main(int argc, char **argv) {
     take_census(comm, &mine, step, now);
     conserved = conserved && memcmp(now, at_start, sizeof now) == 0;
     if (rank != 0) continue;
-    printf("step %3d: %" PRIu64 " particles, %" PRIu64 " misplaced; rank 0 sent %" PRIu64 " and holds %zu\n", step,
-           now[COUNT], now[MISPLACED], m.leaving_count[LEFT] + m.leaving_count[RIGHT], mine.count);
+    printf("step %3d: %" PRIu64 " particles, %" PRIu64 " misplaced; rank 0 sent %" PRId64 " and holds %zu\n", step,
+           now[COUNT], now[MISPLACED], m.leaving[LEFT].count + m.leaving[RIGHT].count, mine.count);
   }
 
-  migration_free(&m);
+  check(gpuwire_group_destroy(&m.group));
   free(mine.items);
   check(gpuwire_destroy(&comm));
   return finish(conserved);
