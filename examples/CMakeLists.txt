@@ -1,6 +1,6 @@
 add_subdirectory(common)
 
-foreach(example ring particles stalled_rank)
+foreach(example ring particles stalled_rank transpose)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE example_common)
   gpuwire_warnings(${example})
@@ -62,6 +62,11 @@ set(compare $<TARGET_FILE:poisson> --cells 24 --compare)
 gpuwire_add_mpi_test(NAME example.poisson.same_bits.two_hosts RANKS 2 ENVIRONMENT ${tcp}
   COMMAND env GPUWIRE_HOST_ID=first ${compare} : ${MPIEXEC_NUMPROC_FLAG} 3 env GPUWIRE_HOST_ID=second ${compare})
 set_tests_properties(example.poisson.same_bits.two_hosts PROPERTIES FAIL_REGULAR_EXPRESSION "5 ranks over host")
+
+# A row of 5 has empty pencils, and 6 ranks make two rows.
+foreach(ranks 5 6)
+  gpuwire_add_mpi_test(NAME example.transpose.${ranks} RANKS ${ranks} COMMAND transpose)
+endforeach()
 
 add_executable(test-create-mpi tests/create_mpi.c)
 target_link_libraries(test-create-mpi PRIVATE example_common)
