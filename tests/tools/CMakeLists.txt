@@ -73,14 +73,16 @@ foreach(size 0 -1 12Q 99999999999G)
 endforeach()
 
 set(runner "${CMAKE_CURRENT_SOURCE_DIR}/mock-stage.sh" "${PROJECT_SOURCE_DIR}" -j 2)
-expect(gpu_runner.passes 0 "^9 passed, 0 failed" -- ${runner} examples soak nccl-net)
-expect(gpu_runner.checksums_differ 1 "^FAILED one checksum .*they differ" "^7 passed, 1 failed"
+expect(gpu_runner.passes 0 "^ok +poisson nccl-net 5" "^16 passed, 0 failed" -- ${runner} examples soak nccl-net)
+expect(gpu_runner.checksums_differ 1 "^FAILED one heat3d checksum .*they differ" "^14 passed, 1 failed"
   -- env MOCK_DIGIT=3 ${runner} examples ipc)
+expect(gpu_runner.cpu_checksum_differs 1 "^FAILED one poisson checksum in 5 runs .*they differ" "^13 passed, 1 failed"
+  -- env MOCK_CPU_DIGIT=5 ${runner} examples nccl)
 expect(gpu_runner.skip_fails 1 "^FAILED faults ipc 8 .*skipped" "^0 passed, 3 failed"
   -- env MOCK=skips ${runner} faults ipc)
 expect(gpu_runner.silence_fails 1 "^FAILED check ipc .*no line matches" -- env MOCK=is-silent ${runner} check ipc)
 expect(gpu_runner.hang_fails 1 "^FAILED check ipc .*timed out" -- env MOCK=hangs ${runner} check ipc --timeout 1)
-expect(gpu_runner.mpi_passes 0 "^ok +check mpi-gpu 4" "^ok +fortran mpi-gpu 4" "^9 passed, 0 failed"
+expect(gpu_runner.mpi_passes 0 "^ok +check mpi-gpu 4" "^ok +fortran mpi-gpu 4" "^15 passed, 0 failed"
   -- env GPUWIRE_TRANSPORT=ipc ${runner} examples fortran check mpi-gpu mpi-gpu-multiple)
 expect(gpu_runner.mpi_commands 0 "^check mpi-gpu 4: .*btl=self,tcp .*ID=host0 .*ID=host0 .*ID=host1 .*ID=host1 "
   "^soak mpi-gpu: .* --setup mpi-gpu$" "^faults mpi-gpu-multiple: .* --setup mpi-gpu --mpi-threads multiple$"

@@ -21,11 +21,15 @@ transport=${GPUWIRE_TRANSPORT:-${automatic:-ipc}}
 echo "over $transport"
 echo "transport $transport"
 echo OK
-echo "checksum 12${GPUWIRE_TRANSPORT:+$MOCK_DIGIT}"
+case $0 in
+  */poisson) echo "checksum 34$MOCK_CPU_DIGIT" ;;
+  */poisson_cuda) echo "checksum 34" ;;
+  *) echo "checksum 12${GPUWIRE_TRANSPORT:+$MOCK_DIGIT}" ;;
+esac
 echo PASSED
 END
 chmod +x "$stage/bin/mock"
-for program in heat3d_cuda statevector_cuda fortran_gpu gpuwire-suite gpuwire-check; do
+for program in heat3d_cuda poisson poisson_cuda statevector_cuda fortran_gpu gpuwire-suite gpuwire-check; do
   ln -s mock "$stage/bin/$program"
 done
 "$stage/run-gpu-tests" "${@:2}"
