@@ -35,7 +35,7 @@ endif()
 
 if(GPUWIRE_BUILD_TESTS)
   # Short runs that check bytes and output, never times.
-  set(rows 1x8B,1x1MiB,26x4KiB,faces8,heat8,heat8-serial,allreduce,allreduce-host,loops --steps 5)
+  set(rows 1x8B,1x1MiB,26x4KiB,faces8,heat8,heat8-serial,allreduce,allreduce-host,loops,indexed,migrate --steps 5)
   gpuwire_add_mpi_test(NAME bench.bytes RANKS 3 COMMAND gpuwire-bench --rows ${rows} --seconds 0.001)
   if(GPUWIRE_HAVE_CUDA)
     gpuwire_add_mpi_test(NAME bench.bytes_cuda RANKS 1 GPU COMMAND gpuwire-bench-cuda --rows ${rows} --seconds 0.001)

@@ -25,6 +25,7 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
                       costs           allocations, growth with messages, device memory, CPU use in a long wait
                       quick, sweep, full: sets of the above
                       halo, cg, vary  whole time loops; loops is all three
+                      indexed, migrate  loops too: a halo given by index lists, and particles with their counts
   --peers LIST      time only these; by default all that the machine has
   --skip LIST       leave these out
   --seconds S       time budget of each row; 0.5 by default

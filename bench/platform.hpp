@@ -19,6 +19,16 @@ void synchronize(const backend::Stream &stream);
 void order(const backend::Stream &earlier, const backend::Stream &later);
 void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream &stream);
 
+// Host memory that the backend copies to and from at full speed.
+void *allocate_pinned(size_t bytes);
+void release_pinned(void *data);
+
+using Pinned = std::unique_ptr<Word, void (*)(void *)>;
+
+inline Pinned pinned_words(size_t count) {
+  return {static_cast<Word *>(allocate_pinned(count * sizeof(Word))), release_pinned};
+}
+
 // What a run was made on, by subject.
 using Facts = std::map<std::string, std::string>;
 

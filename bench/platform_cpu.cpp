@@ -14,6 +14,9 @@ void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream 
   backend::copy(to, from, bytes, stream.get());
 }
 
+void *allocate_pinned(size_t bytes) { return backend::allocate(bytes); }
+void release_pinned(void *data) { backend::release(data); }
+
 void describe_platform(Facts &) {}
 void add_peers(Catalogue &catalogue, const Rig &rig, Facts &) { add_mpi(catalogue, rig, "mpi"); }
 void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &) { add_mpi_loops(catalogue, rig, "mpi"); }

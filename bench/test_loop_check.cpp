@@ -12,22 +12,29 @@ constexpr int steps = 12;
 
 class FaultyLoop : public LoopContender {
  public:
-  FaultyLoop(const Rig &rig, const Loop &loop, Fault fault) : LoopContender(rig, loop), fault_(fault) {}
+  FaultyLoop(const Rig &rig, const Loop &loop, Fault fault)
+      : LoopContender(rig, loop), fault_(fault), exchanges_a_step_(loop.kind == LoopKind::migrate ? 2 : 1) {}
 
  private:
   // Early in the second timed turn, so that later steps and turns have the chance to cover it up.
-  bool strikes(Fault fault) const { return fault == fault_ && exchanges_ == 2 * steps + 3 && rig_.rank == 1; }
+  bool strikes(Fault fault) const {
+    return fault == fault_ && exchanges_ == exchanges_a_step_ * (2 * steps + 3) && rig_.rank == 1;
+  }
 
   void exchange(const std::vector<Transfer> &transfers) override {
     ++exchanges_;
     for (const auto &[sent, received, to_rank, from_rank] : transfers) {
-      std::vector<Word> words(sent.data, sent.data + sent.words());
-      MPI_Sendrecv_replace(words.data(), int(words.size()), MPI_UINT64_T, to_rank, 0, from_rank, 0, MPI_COMM_WORLD,
-                           MPI_STATUS_IGNORE);
+      std::vector<Word> words(received.words());
+      MPI_Sendrecv(sent.data, int(sent.words()), MPI_UINT64_T, to_rank, 0, words.data(), int(words.size()),
+                   MPI_UINT64_T, from_rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
       if (strikes(Fault::lost_message)) continue;
       if (strikes(Fault::short_message)) words.pop_back();
       if (strikes(Fault::flipped_bit)) words[words.size() / 2] ^= 1 << 16;
-      if (strikes(Fault::stray_write)) words.push_back(0);
+      if (strikes(Fault::stray_write)) {
+        // Packed halos are no part of the result, so there the write goes to the mesh, where a scatter's would.
+        if (state().packed_halos().empty()) words.push_back(0);
+        if (!state().packed_halos().empty()) std::fill_n(state().mesh(), 2, 0);
+      }
       std::copy(words.begin(), words.end(), received.data);
     }
   }
@@ -38,6 +45,7 @@ class FaultyLoop : public LoopContender {
   }
 
   const Fault fault_;
+  const int exchanges_a_step_;
   int exchanges_ = 0;
 };
 
@@ -60,7 +68,7 @@ int main(int argc, char **argv) {
   add("a wrong sum", Fault::wrong_sum);
 
   bool passed = true;
-  for (const std::string name : {"halo", "cg", "vary"}) {
+  for (const std::string name : {"halo", "cg", "vary", "indexed", "migrate"}) {
     const RowResult row = time_loop(rig, catalogue, *parse_loop(name, steps), /* seconds */ 0);
     passed = passed && row.timings.size() == catalogue.size();
     for (const Timing &timing : row.timings) {

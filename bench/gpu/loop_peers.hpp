@@ -34,7 +34,7 @@ class TimeoutFlag {
   int *word_;
 };
 
-// A peer whose kernel knows the halos' size, and so cannot do vary.
+// A peer whose kernel knows the halos' size, and so can do only halo and cg.
 class HaloOnlyLoop : public LoopContender {
  public:
   using LoopContender::LoopContender;

@@ -90,7 +90,7 @@ void add_flagged_loops(LoopCatalogue &catalogue, const Rig &rig, Facts &facts) {
     return;
   }
   catalogue.push_back({"flagged", [&rig, inboxes](const Loop &loop) {
-                         if (loop.kind == LoopKind::vary) return std::unique_ptr<FlaggedLoop>();
+                         if (!loop.has_fields()) return std::unique_ptr<FlaggedLoop>();
                          return std::make_unique<FlaggedLoop>(rig, loop, *inboxes);
                        }});
 }

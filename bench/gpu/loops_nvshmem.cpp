@@ -74,7 +74,7 @@ void add_nvshmem_loops(LoopCatalogue &catalogue, const Rig &rig, Facts &facts) {
   facts["nvshmem"] = session ? session->module.version : "not run: " + why;
   if (!session) return;
   catalogue.push_back({"nvshmem", [&rig, session](const Loop &loop) {
-                         if (loop.kind == LoopKind::vary) return std::unique_ptr<NvshmemLoop>();
+                         if (!loop.has_fields()) return std::unique_ptr<NvshmemLoop>();
                          return std::make_unique<NvshmemLoop>(rig, loop, *session);
                        }});
 }

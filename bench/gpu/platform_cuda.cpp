@@ -65,6 +65,14 @@ void queue_copy(void *to, const void *from, size_t bytes, const backend::Stream 
   CHECK_CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, raw(stream)));
 }
 
+void *allocate_pinned(size_t bytes) {
+  void *data;
+  CHECK_CUDA(cudaMallocHost(&data, bytes));
+  return data;
+}
+
+void release_pinned(void *data) { CHECK_CUDA(cudaFreeHost(data)); }
+
 void describe_platform(Facts &facts) {
   int driver;
   CHECK_CUDA(cudaDriverGetVersion(&driver));

@@ -7,20 +7,6 @@
 namespace bench {
 namespace {
 
-void *allocate_pinned(size_t bytes) {
-  void *data;
-  CHECK_CUDA(cudaMallocHost(&data, bytes));
-  return data;
-}
-
-void release_pinned(void *data) { CHECK_CUDA(cudaFreeHost(data)); }
-
-using Pinned = std::unique_ptr<Word, void (*)(void *)>;
-
-Pinned pinned_words(size_t count) {
-  return {static_cast<Word *>(allocate_pinned(count * sizeof(Word))), release_pinned};
-}
-
 // One large message in pieces, so that the copy out, MPI and the copy in all run at once.
 class Pipeline : public Contender {
  public:

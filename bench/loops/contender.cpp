@@ -14,14 +14,39 @@ void LoopContender::run(int steps) {
   }
 }
 
-void LoopContender::queue_step(int field) {
-  state_.sweep_into(field);
-  exchange_halos(field);
+void LoopContender::queue_step(int parity) {
+  if (loop_.kind == LoopKind::indexed) return exchange_indexed(parity);
+  if (loop_.kind == LoopKind::migrate) {
+    state_.move_particles();
+    return migrate();
+  }
+  state_.sweep_into(parity);
+  exchange_halos(parity);
   if (loop_.kind != LoopKind::cg) return;
   for (int which = 0; which < 2; ++which) {
-    state_.prepare_reduction(which, field);
+    state_.prepare_reduction(which, parity);
     sum(state_.reduction(which));
   }
+}
+
+void LoopContender::exchange_indexed(int set) {
+  state_.gather(set);
+  exchange_after_kernel(state_.packed_halos());
+  state_.scatter(set);
+}
+
+void LoopContender::migrate() {
+  const std::vector<Transfer> &counts = state_.counts();
+  if (!host_counts_) host_counts_ = pinned_words(2 * counts.size());
+  exchange_after_kernel(counts);
+  Word *sent = host_counts_.get(), *received = sent + counts.size();
+  backend::copy(sent, counts[0].sent.data, 2 * counts.size() * sizeof(Word), rig_.stream.get());
+  counted_ = state_.particles();
+  for (size_t i = 0; i < counted_.size(); ++i) {
+    counted_[i].sent = Region::line(counted_[i].sent.data, sent[i] * particle_words);
+    counted_[i].received = Region::line(counted_[i].received.data, received[i] * particle_words);
+  }
+  exchange(counted_);
 }
 
 }  // namespace bench

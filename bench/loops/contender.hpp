@@ -1,4 +1,4 @@
-// The three time loops, written once. A contender supplies only the communication.
+// The time loops, written once. A contender supplies only the communication.
 #pragma once
 
 #include "platform.hpp"
@@ -19,21 +19,28 @@ class LoopContender {
   const LoopState &state() const { return state_; }
 
  protected:
-  // These three are in the order of the rig's stream, and need not wait.
+  // These are in the order of the rig's stream, and need not wait.
   virtual void exchange(const std::vector<Transfer> &transfers) = 0;
-  virtual void exchange_halos(int field) { exchange(state_.halos(field)); }
+  virtual void exchange_after_kernel(const std::vector<Transfer> &transfers) { exchange(transfers); }
+  virtual void exchange_halos(int field) { exchange_after_kernel(state_.halos(field)); }
   virtual void sum(Reduction reduction) = 0;
+  // By hand: gather, exchange, scatter.
+  virtual void exchange_indexed(int set);
+  // By hand: the counts, a wait until the host has them, and then that many particles.
+  virtual void migrate();
 
   virtual void wait() { synchronize(rig_.stream); }
 
   const Rig &rig_;
 
  private:
-  // Of halo or cg. Only the field differs between steps, so any even number of them could be captured and replayed.
-  void queue_step(int field);
+  // Of any loop but vary. Steps differ only in which of two fields, or sets of cells, they fill.
+  void queue_step(int parity);
 
   const Loop loop_;
   const LoopState state_;
+  Pinned host_counts_{nullptr, release_pinned};  // made in the warm-up, by those who need it
+  std::vector<Transfer> counted_;
 };
 
 struct LoopEntry {

@@ -1,6 +1,8 @@
 #include "state.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <random>
 
 #include "example.h"
 #include "scramble.h"
@@ -66,6 +68,65 @@ struct PrepareReduction {
   }
 };
 
+struct Gather {
+  const Word *__restrict__ mesh;
+  const int32_t *__restrict__ cells;
+  Word *__restrict__ packed;
+
+  HOST_DEVICE void operator()(int64_t i) const { packed[i] = mesh[cells[i]]; }
+};
+
+struct Scatter {
+  const Word *__restrict__ packed;
+  const int32_t *__restrict__ cells;
+  Word *__restrict__ mesh;
+
+  HOST_DEVICE void operator()(int64_t i) const { mesh[cells[i]] = packed[i]; }
+};
+
+// The two sets are disjoint, and spread over the whole mesh. Cells are sent in ascending order.
+std::vector<int32_t> cells_sent(int set) {
+  constexpr int64_t spacing = mesh_cells / halo_cells;
+  std::vector<int32_t> cells(halo_cells);
+  for (int64_t i = 0; i < halo_cells; ++i) {
+    cells[i] = int32_t(i * spacing + set * spacing / 2 + scramble(2 * i + set) % (spacing / 2));
+  }
+  return cells;
+}
+
+// The neighbour numbers its cells in its own way.
+std::vector<int32_t> cells_received(int set) {
+  std::vector<int32_t> cells = cells_sent(set);
+  std::shuffle(cells.begin(), cells.end(), std::minstd_rand(set + 1));
+  return cells;
+}
+
+constexpr int64_t buffer_words = particle_capacity * particle_words;
+constexpr int64_t moved_words = mean_particles * 3 / 2 * particle_words;  // no more ever leave
+
+// The particles and the digests never forget a wrong word or count, even one that a later message overwrites.
+struct MoveParticles {
+  const Word *__restrict__ arrived;
+  Word *__restrict__ leaving;
+  Word *counts, *digests;
+  int directions;
+
+  HOST_DEVICE void move(int direction, int64_t word) const {
+    const int64_t at = direction * buffer_words + word;
+    leaving[at] = (leaving[at] << 1 | leaving[at] >> 63) + arrived[at];
+  }
+
+  HOST_DEVICE void count(int direction) const {
+    digests[direction] = scramble(digests[direction] ^ counts[directions + direction]);
+    counts[direction] = mean_particles / 2 + digests[direction] % (mean_particles + 1);
+  }
+
+  HOST_DEVICE void operator()(int64_t index) const {
+    move(int(index / moved_words), index % moved_words);
+    if (index < directions) count(int(index));
+  }
+};
+
 struct Compare {
   const Word *ours, *theirs;
   int *differ;
@@ -87,7 +148,9 @@ int64_t slot_words(int step) { return (message_words(step) / alignment + 1) * al
 int neighbours(int ranks) { return ranks > 2 ? 2 : 1; }
 
 int64_t words_of(const Loop &loop, int ranks) {
-  if (loop.kind != LoopKind::vary) return 2 * field_words + scalar_words;
+  if (loop.has_fields()) return 2 * field_words + scalar_words;
+  if (loop.kind == LoopKind::indexed) return mesh_cells;
+  if (loop.kind == LoopKind::migrate) return 2 * neighbours(ranks) * buffer_words + 2 * alignment;
   int64_t words = send_window;
   for (int step = 0; step < loop.steps; ++step) words += slot_words(step);
   return neighbours(ranks) * words;
@@ -106,6 +169,8 @@ std::optional<Loop> parse_loop(const std::string &name, int steps) {
   if (name == "halo") return Loop{name, LoopKind::halo, steps};
   if (name == "cg") return Loop{name, LoopKind::cg, steps};
   if (name == "vary") return Loop{name, LoopKind::vary, steps};
+  if (name == "indexed") return Loop{name, LoopKind::indexed, steps};
+  if (name == "migrate") return Loop{name, LoopKind::migrate, steps};
   return {};
 }
 
@@ -114,11 +179,10 @@ LoopState::LoopState(const Rig &rig, const Loop &loop, FrameMemory memory)
       words_(loop_kernels::words_of(loop, rig.ranks)),
       data_(static_cast<Word *>(memory.allocate(words_ * sizeof(Word))), memory.release) {
   if (!data_) fail(loop.name.c_str(), "out of memory");
-  if (loop.kind == LoopKind::vary) {
-    lay_out_messages(loop.steps);
-  } else {
-    lay_out_halos();
-  }
+  if (loop.has_fields()) lay_out_halos();
+  if (loop.kind == LoopKind::vary) lay_out_messages(loop.steps);
+  if (loop.kind == LoopKind::indexed) lay_out_mesh();
+  if (loop.kind == LoopKind::migrate) lay_out_particles();
 }
 
 Word *LoopState::field_at(int field) const { return data_.get() + field * loop_kernels::field_words; }
@@ -145,6 +209,44 @@ void LoopState::lay_out_messages(int steps) {
   }
 }
 
+void LoopState::lay_out_mesh() {
+  using namespace loop_kernels;
+  for (int set = 0; set < 2; ++set) {
+    sent_cells_[set].emplace(cells_sent(set), rig_.stream);
+    received_cells_[set].emplace(cells_received(set), rig_.stream);
+  }
+  Word *packed = packed_.emplace(2 * halo_cells).data();
+  const int64_t share = halo_cells / neighbours(rig_.ranks);
+  for (int direction = 0; direction < neighbours(rig_.ranks); ++direction) {
+    Word *sent = packed + direction * share;
+    packed_halos_.push_back(shift(rig_, direction, sent, sent + halo_cells, share));
+  }
+}
+
+void LoopState::lay_out_particles() {
+  using namespace loop_kernels;
+  const int directions = neighbours(rig_.ranks);
+  for (int direction = 0; direction < directions; ++direction) {
+    Word *leaving = data_.get() + direction * buffer_words;
+    Word *count = data_.get() + 2 * directions * buffer_words + direction;
+    particles_.push_back(shift(rig_, direction, leaving, leaving + directions * buffer_words, buffer_words));
+    counts_.push_back(shift(rig_, direction, count, count + directions, 1));
+  }
+}
+
+std::vector<IndexedHalo> LoopState::indexed_halos(int set) const {
+  const std::vector<int32_t> sent = loop_kernels::cells_sent(1 - set), received = loop_kernels::cells_received(set);
+  std::vector<IndexedHalo> halos;
+  const int32_t *from = sent.data(), *into = received.data();
+  for (const Transfer &packed : packed_halos_) {
+    const unsigned share = packed.sent.words();
+    halos.push_back({{from, from + share}, {into, into + share}, packed.to_rank, packed.from_rank});
+    from += share;
+    into += share;
+  }
+  return halos;
+}
+
 Reduction LoopState::reduction(int which) const {
   return {reinterpret_cast<const double *>(scalars() + loop_kernels::term_at(which)),
           reinterpret_cast<double *>(scalars() + loop_kernels::total_at(which))};
@@ -163,6 +265,33 @@ void LoopState::prepare_reduction(int which, int field) const {
   Word *at = scalars();
   backend::for_each(1, rig_.stream,
                     PrepareReduction{field_at(field), at + total_at(1 - which), at + digest_at, at + term_at(which)});
+}
+
+void LoopState::gather(int set) const {
+  const loop_kernels::Gather kernel{mesh(), sent_cells_[1 - set]->data(), packed_->data()};
+  backend::for_each(halo_cells, rig_.stream, kernel);
+}
+
+void LoopState::scatter(int set) const {
+  const loop_kernels::Scatter kernel{packed_->data() + halo_cells, received_cells_[set]->data(), mesh()};
+  backend::for_each(halo_cells, rig_.stream, kernel);
+}
+
+void LoopState::move_particles() const {
+  using namespace loop_kernels;
+  const int directions = neighbours(rig_.ranks);
+  Word *first_count = counts_[0].sent.data;
+  const MoveParticles kernel{particles_[0].received.data, particles_[0].sent.data, first_count,
+                             first_count + alignment, directions};
+#ifdef __CUDACC__
+  backend::for_each(directions * moved_words, rig_.stream, kernel);
+#else
+  // These loops vectorise. Word by word, the kernel would take longer than the exchange that is to be timed.
+  for (int direction = 0; direction < directions; ++direction) {
+    for (int64_t word = 0; word < moved_words; ++word) kernel.move(direction, word);
+    kernel.count(direction);
+  }
+#endif
 }
 
 bool LoopState::equals(const LoopState &other) const {

@@ -5,17 +5,31 @@
 
 namespace bench {
 
-enum class LoopKind { halo, cg, vary };
+enum class LoopKind { halo, cg, vary, indexed, migrate };
 
 struct Loop {
   std::string name;
   LoopKind kind;
   int steps;  // of one turn
+
+  bool has_fields() const { return kind == LoopKind::halo || kind == LoopKind::cg; }
 };
 
 std::optional<Loop> parse_loop(const std::string &name, int steps);
 
 constexpr int field_edge = 256;  // doubles in a row, and rows on a rank
+
+constexpr int64_t mesh_cells = 200000, halo_cells = 20000;  // of a double each; the halo is that of all neighbours
+
+// For each neighbour. From half to one and a half times the mean leave in a step.
+constexpr int64_t mean_particles = 1000, particle_capacity = 4096;
+constexpr int64_t particle_words = 8;
+
+// The cells of the mesh that go to one neighbour, and those that come from one.
+struct IndexedHalo {
+  std::vector<int64_t> sent, received;
+  int to_rank, from_rank;
+};
 
 // One 8-byte sum over the ranks.
 struct Reduction {
@@ -35,11 +49,25 @@ class LoopState {
   // The first or second of a cg step.
   Reduction reduction(int which) const;
 
-  // Each of these three queues one kernel.
+  // A step sends the cells that the step before received, so there are two sets, 0 and 1. These are received into `set`.
+  std::vector<IndexedHalo> indexed_halos(int set) const;
+  Word *mesh() const { return data_.get(); }
+  // What `gather` fills and `scatter` reads: a message for each neighbour.
+  const std::vector<Transfer> &packed_halos() const { return packed_halos_; }
+
+  // For each neighbour, the whole capacity and its count. The counts lie together: those sent, then those received.
+  const std::vector<Transfer> &particles() const { return particles_; }
+  const std::vector<Transfer> &counts() const { return counts_; }
+
+  // Each of these queues one kernel.
   void reset() const;
   void sweep_into(int field) const;
   // Makes this rank's term from the field's halos and from every total so far.
   void prepare_reduction(int which, int field) const;
+  void gather(int set) const;
+  void scatter(int set) const;
+  // Makes the particles that leave, and their counts, from all that have arrived so far.
+  void move_particles() const;
 
   // Whether every word has the same bits as in `other`.
   bool equals(const LoopState &other) const;
@@ -49,12 +77,18 @@ class LoopState {
   Word *scalars() const { return field_at(2); }
   void lay_out_halos();
   void lay_out_messages(int steps);
+  void lay_out_mesh();
+  void lay_out_particles();
 
   const Rig &rig_;
   const int64_t words_;
   const std::unique_ptr<Word, void (*)(void *)> data_;
   std::vector<Transfer> halos_[2];
   std::vector<std::vector<Transfer>> messages_;
+  std::vector<Transfer> packed_halos_, particles_, counts_;
+  // Only the peers use these, so they are no part of the result.
+  std::optional<backend::Array<int32_t>> sent_cells_[2], received_cells_[2];
+  std::optional<backend::Array<Word>> packed_;
 };
 
 }  // namespace bench

@@ -30,6 +30,11 @@ double run_from_start(const Rig &rig, LoopContender &contender, int steps) {
 
 // The messages and bytes that a rank sends in an average step.
 RowResult describe(const Loop &loop, const LoopState &state) {
+  if (loop.kind == LoopKind::indexed) return {loop.name, state.packed_halos().size(), halo_cells * sizeof(Word), {}};
+  if (loop.kind == LoopKind::migrate) {
+    const size_t neighbours = state.particles().size();
+    return {loop.name, neighbours, neighbours * mean_particles * particle_words * sizeof(Word), {}};
+  }
   size_t messages = 0, bytes = 0;
   for (int step = 0; step < loop.steps; ++step) {
     for (const Transfer &transfer : loop.kind == LoopKind::vary ? state.messages(step) : state.halos(step % 2)) {

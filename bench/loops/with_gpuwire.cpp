@@ -20,6 +20,29 @@ class Group {
       ++tag;
     }
   }
+
+  void add_indexed(Word *mesh, const std::vector<IndexedHalo> &halos) {
+    constexpr size_t cell = sizeof(Word);
+    int32_t tag = 0;
+    for (const auto &[sent, received, to_rank, from_rank] : halos) {
+      check(gpuwire_group_send_indexed(group_, mesh, cell, mesh_cells, sent.data(), sent.size(), to_rank, tag));
+      check(gpuwire_group_recv_indexed(group_, mesh, cell, mesh_cells, received.data(), received.size(), from_rank,
+                                       tag));
+      ++tag;
+    }
+  }
+
+  void add_counted(const std::vector<Transfer> &particles, const std::vector<Transfer> &counts) {
+    constexpr size_t particle = particle_words * sizeof(Word);
+    for (int32_t tag = 0; tag < int32_t(particles.size()); ++tag) {
+      const auto &[sent, received, to_rank, from_rank] = particles[tag];
+      auto *leaving = reinterpret_cast<int64_t *>(counts[tag].sent.data);
+      auto *arrived = reinterpret_cast<int64_t *>(counts[tag].received.data);
+      check(gpuwire_group_send_counted(group_, sent.data, particle, particle_capacity, leaving, to_rank, tag));
+      check(gpuwire_group_recv_counted(group_, received.data, particle, particle_capacity, arrived, from_rank, tag));
+    }
+  }
+
   gpuwire_group *get() const { return group_; }
 
  private:
@@ -58,20 +81,25 @@ class RebuiltLoop : public LoopContender {
   Group group_{rig_.comm};
 };
 
-// A committed group keeps its addresses, so there is one for each field.
+// A committed group keeps its addresses, so there is one for each field, or set of cells.
 class CommittedLoop : public RebuiltLoop {
  public:
-  CommittedLoop(const Rig &rig, const Loop &loop) : RebuiltLoop(rig, loop), halos_{Group(rig.comm), Group(rig.comm)} {
-    for (int field = 0; field < 2; ++field) {
-      halos_[field].add(state().halos(field));
-      check(gpuwire_group_commit(halos_[field].get()));
+  CommittedLoop(const Rig &rig, const Loop &loop) : RebuiltLoop(rig, loop), groups_{Group(rig.comm), Group(rig.comm)} {
+    for (int parity = 0; parity < (loop.kind == LoopKind::migrate ? 1 : 2); ++parity) {
+      Group &group = groups_[parity];
+      if (loop.has_fields()) group.add(state().halos(parity));
+      if (loop.kind == LoopKind::indexed) group.add_indexed(state().mesh(), state().indexed_halos(parity));
+      if (loop.kind == LoopKind::migrate) group.add_counted(state().particles(), state().counts());
+      check(gpuwire_group_commit(group.get()));
     }
   }
 
  private:
-  void exchange_halos(int field) override { post(halos_[field]); }
+  void exchange_halos(int field) override { post(groups_[field]); }
+  void exchange_indexed(int set) override { post(groups_[set]); }
+  void migrate() override { post(groups_[0]); }
 
-  Group halos_[2];
+  Group groups_[2];
 };
 
 }  // namespace
@@ -83,8 +111,10 @@ void add_gpuwire_loops(LoopCatalogue &catalogue, const Rig &rig) {
                          }});
   }
   if (rig.options.wants("gpuwire-rebuilt")) {
-    catalogue.push_back(
-        {"gpuwire-rebuilt", [&rig](const Loop &loop) { return std::make_unique<RebuiltLoop>(rig, loop); }});
+    catalogue.push_back({"gpuwire-rebuilt", [&rig](const Loop &loop) {
+                           const bool suits = loop.has_fields() || loop.kind == LoopKind::vary;
+                           return suits ? std::make_unique<RebuiltLoop>(rig, loop) : nullptr;
+                         }});
   }
 }
 

@@ -27,9 +27,9 @@ class MpiLoop : public LoopContender {
     MPI_Waitall(2 * count, requests_.data(), ignored_);
   }
 
-  void exchange_halos(int field) override {
+  void exchange_after_kernel(const std::vector<Transfer> &transfers) override {
     synchronize(rig_.stream);
-    exchange(state().halos(field));
+    exchange(transfers);
   }
 
   void sum(Reduction reduction) override {
@@ -37,8 +37,10 @@ class MpiLoop : public LoopContender {
     MPI_Allreduce(reduction.mine, reduction.total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   }
 
-  // Each call has already waited.
-  void wait() override {}
+  // Each call has already waited, and only a scatter follows one.
+  void wait() override {
+    if (!state().packed_halos().empty()) synchronize(rig_.stream);
+  }
 
   std::vector<MPI_Request> requests_;
   MPI_Status *ignored_ = MPI_STATUSES_IGNORE;  // as a literal, MPICH's draws a false warning from GCC
@@ -51,11 +53,11 @@ class ReferenceLoop : public LoopContender {
  private:
   void exchange(const std::vector<Transfer> &transfers) override {
     for (const auto &[sent, received, to_rank, from_rank] : transfers) {
-      std::vector<Word> words(sent.words());
-      backend::copy(words.data(), sent.data, sent.bytes(), rig_.stream.get());
-      MPI_Sendrecv_replace(words.data(), int(words.size()), MPI_UINT64_T, to_rank, 0, from_rank, 0, MPI_COMM_WORLD,
-                           MPI_STATUS_IGNORE);
-      backend::copy(received.data, words.data(), received.bytes(), rig_.stream.get());
+      std::vector<Word> outgoing(sent.words()), incoming(received.words());
+      backend::copy(outgoing.data(), sent.data, sent.bytes(), rig_.stream.get());
+      MPI_Sendrecv(outgoing.data(), int(outgoing.size()), MPI_UINT64_T, to_rank, 0, incoming.data(),
+                   int(incoming.size()), MPI_UINT64_T, from_rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+      backend::copy(received.data, incoming.data(), received.bytes(), rig_.stream.get());
     }
   }
 
@@ -71,7 +73,11 @@ class ReferenceLoop : public LoopContender {
 
 void add_mpi_loops(LoopCatalogue &catalogue, const Rig &rig, const std::string &name) {
   if (!rig.options.wants(name)) return;
-  catalogue.push_back({name, [&rig](const Loop &loop) { return std::make_unique<MpiLoop>(rig, loop); }});
+  catalogue.push_back({name, [&rig](const Loop &loop) {
+                         // Nobody would hand MPI the counts in device memory, when the host needs them anyway.
+                         if (on_gpu && loop.kind == LoopKind::migrate) return std::unique_ptr<MpiLoop>();
+                         return std::make_unique<MpiLoop>(rig, loop);
+                       }});
 }
 
 std::unique_ptr<LoopContender> make_reference(const Rig &rig, const Loop &loop) {
