@@ -4,6 +4,19 @@
 
 namespace bench {
 
+uint64_t Contender::fill_afresh() const {
+  static uint64_t round = 0;
+  fill(work_, rig_.rank, ++round, rig_.stream);
+  synchronize(rig_.stream);
+  return round;
+}
+
+bool Contender::gives_right_result() {
+  const uint64_t round = fill_afresh();
+  run();
+  return holds_expected(work_, source(), rig_.rank, rig_.ranks, round, rig_.stream);
+}
+
 void Peer::run() {
   const backend::Stream &stream = rig_.stream, &side = rig_.side_stream;
   if (work_.row.kind == Kind::heat_overlapped) {

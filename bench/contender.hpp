@@ -35,8 +35,13 @@ class Contender {
   // What is timed: one exchange, or one heat step, until the host knows that it is done.
   virtual void run() = 0;
   virtual Source source() const { return work_.is_reduction() ? Source::sum_of_ranks : Source::sender; }
+  // Collective. Runs on fresh input, and checks this rank's result.
+  virtual bool gives_right_result();
 
  protected:
+  // Fills the arena with new values, so that what an earlier run left cannot pass, and gives their round.
+  uint64_t fill_afresh() const;
+
   const Rig &rig_;
   const Workload &work_;
 };

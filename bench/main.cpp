@@ -1,6 +1,7 @@
 // Times gpuwire beside hand-written exchanges, in one run. See README.md.
 #include <algorithm>
 
+#include "collectives/contender.hpp"
 #include "costs.hpp"
 #include "example.h"
 #include "loops/timing.hpp"
@@ -22,6 +23,15 @@ Catalogue wanted_contenders(const Rig &rig, Facts &facts) {
   return catalogue;
 }
 
+Catalogue wanted_collective_contenders(const Rig &rig, Facts &facts) {
+  Catalogue catalogue;
+  if (rig.options.collectives.empty()) return catalogue;
+  add_gpuwire_collectives(catalogue, rig);
+  add_device_collectives(catalogue, rig, facts);
+  add_mpi_collectives(catalogue, rig, "mpi", /* on device */ false);
+  return catalogue;
+}
+
 LoopCatalogue wanted_loop_contenders(const Rig &rig, Facts &facts) {
   LoopCatalogue catalogue;
   if (rig.options.loops.empty()) return catalogue;
@@ -37,6 +47,7 @@ bool run(const Options &options) {
   Facts facts;
   describe_platform(facts);
   const Catalogue catalogue = wanted_contenders(rig, facts);
+  Catalogue collective_catalogue = wanted_collective_contenders(rig, facts);
   LoopCatalogue loop_catalogue = wanted_loop_contenders(rig, facts);
   announce(rig);
   rig.comm = create_communicator(rig);
@@ -45,10 +56,16 @@ bool run(const Options &options) {
   for (const std::string &row : options.rows) {
     report.add_row(time_row(rig, catalogue, rig.prepare(row), options.seconds));
   }
+  for (const std::string &row : options.collectives) {
+    report.add_row(time_row(rig, collective_catalogue, rig.prepare(row), options.seconds));
+  }
   for (const std::string &loop : options.loops) {
     report.add_row(time_loop(rig, loop_catalogue, *parse_loop(loop, options.steps), options.seconds));
   }
   // A peer may hang or crash as it shuts down too.
+  for (; !collective_catalogue.empty(); collective_catalogue.pop_back()) {
+    announce(rig, collective_catalogue.back().name);
+  }
   for (; !loop_catalogue.empty(); loop_catalogue.pop_back()) announce(rig, loop_catalogue.back().name);
   announce(rig);
   if (options.costs) measure_costs(rig, report);

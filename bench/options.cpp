@@ -26,6 +26,12 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
                       quick, sweep, full: sets of the above
                       halo, cg, vary  whole time loops; loops is all three
                       indexed, migrate  loops too: a halo given by index lists, and particles with their counts
+                      broadcast-4KiB  that many bytes from rank 0; allgather-4KiB and alltoall-4KiB have parts that size
+                                      with -host after the size, the call for host memory
+                      collectives, collectives-host: those three from 8 B to 64 MiB
+                      minloc          the location of a minimum, in host memory
+                      sum-1GiB        an exact sum of that many bytes of doubles, 264 at least
+                      sum-1GiB-wide   the same, spread over 600 binades; sums is both
   --peers LIST      time only these; by default all that the machine has
   --skip LIST       leave these out
   --seconds S       time budget of each row; 0.5 by default
@@ -39,7 +45,7 @@ const Names contenders = {
     "gpuwire", "gpuwire-uncommitted", "gpuwire-rebuilt",
     "nccl", "nccl-nonblocking", "nccl-graph", "nccl-packed", "nccl-packed-graph",
     "cuda-mpi", "cuda-mpi-persistent", "cuda-mpi-packed", "staged-mpi", "staged-mpi-pipelined",
-    "mpi", "mpi-persistent", "mpi-packed", "copy", "flagged", "nvshmem"};
+    "mpi", "mpi-persistent", "mpi-packed", "copy", "flagged", "nvshmem", "cub"};
 
 void refuse(const std::string &reason, int exit_status = EXIT_USAGE) {
   std::string text = reason + (reason.empty() ? "" : "\n") + usage;
@@ -80,14 +86,23 @@ void add_rows(Options &options, const std::string &list) {
       add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
     } else if (name == "loops") {
       add_rows(options, "halo,cg,vary");
+    } else if (name == "collectives" || name == "collectives-host") {
+      for (const std::string collective : {"broadcast-", "allgather-", "alltoall-"}) {
+        for (const char *size : {"8B", "1KiB", "32KiB", "1MiB", "8MiB", "64MiB"}) {
+          add_rows(options, collective + size + (name == "collectives" ? "" : "-host"));
+        }
+      }
+    } else if (name == "sums") {
+      add_rows(options, on_gpu ? "sum-1GiB,sum-1GiB-wide" : "sum-128MiB,sum-128MiB-wide");
     } else if (parse_loop(name, options.steps)) {
       if (!holds(options.loops, name)) options.loops.push_back(name);
     } else if (name == "costs") {
       options.costs = true;
     } else if (!parse_row(name)) {
       refuse("'" + name + "' is not a row, or is over the limits: 1000000 messages, 8 GiB, 512^3 cells");
-    } else if (!holds(options.rows, name)) {
-      options.rows.push_back(name);
+    } else {
+      Names &rows = parse_row(name)->is_collective() ? options.collectives : options.rows;
+      if (!holds(rows, name)) rows.push_back(name);
     }
   }
 }

@@ -8,7 +8,7 @@ namespace bench {
 
 struct Options {
   int32_t transport = 0;
-  std::vector<std::string> rows, loops;
+  std::vector<std::string> rows, collectives, loops;
   bool costs = false;
   std::vector<std::string> peers, skipped;  // no peers means all
   double seconds = 0.5;

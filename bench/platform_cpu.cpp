@@ -1,3 +1,4 @@
+#include "collectives/contender.hpp"
 #include "loops/contender.hpp"
 #include "platform.hpp"
 #include "with_mpi.hpp"
@@ -19,6 +20,7 @@ void release_pinned(void *data) { backend::release(data); }
 
 void describe_platform(Facts &) {}
 void add_peers(Catalogue &catalogue, const Rig &rig, Facts &) { add_mpi(catalogue, rig, "mpi"); }
+void add_device_collectives(Catalogue &, const Rig &, Facts &) {}
 void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &) { add_mpi_loops(catalogue, rig, "mpi"); }
 
 std::optional<double> device_memory_in_use() { return {}; }

@@ -102,7 +102,7 @@ Report::Report(const Rig &rig, Facts facts) : rig_(rig), facts_(std::move(facts)
   std::printf("%s\n  ranks: %d\n  transport: %s\n", rig.options.command.c_str(), rig.ranks,
               gpuwire_transport_name(gpuwire_transport(rig.comm)));
   for (const auto &[subject, fact] : facts_) std::printf("  %s: %s\n", subject.c_str(), fact.c_str());
-  std::printf("\n%-15s %-21s %11s %11s %8s %13s\n", "row", "contender", "median us", "p99 us", "samples",
+  std::printf("\n%-21s %-21s %11s %11s %8s %13s\n", "row", "contender", "median us", "p99 us", "samples",
               "gpuwire/this");
   save();
 }
@@ -113,7 +113,7 @@ void Report::add_row(const RowResult &row) {
   const Timing &first = row.timings[0];
   const bool has_ratios = first.contender == (row.name == "vary" ? "gpuwire-rebuilt" : "gpuwire");
   for (const Timing &timing : row.timings) {
-    std::printf("%-15s %-21s %11.2f %11.2f %8zu", row.name.c_str(), timing.contender.c_str(), timing.median_us,
+    std::printf("%-21s %-21s %11.2f %11.2f %8zu", row.name.c_str(), timing.contender.c_str(), timing.median_us,
                 timing.p99_us, timing.samples);
     if (has_ratios && &timing != &first) std::printf(" %13.3f", first.median_us / timing.median_us);
     std::puts(timing.correct ? "" : "  WRONG BYTES");

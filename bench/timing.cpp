@@ -22,15 +22,6 @@ struct Runner {
   std::vector<double> samples{};
 };
 
-// New values every time, so that what an earlier exchange left cannot pass.
-bool moves_right_bytes(const Rig &rig, const Workload &work, Contender &contender) {
-  static uint64_t round = 0;
-  fill(work, rig.rank, ++round, rig.stream);
-  synchronize(rig.stream);
-  contender.run();
-  return on_all_ranks(holds_expected(work, contender.source(), rig.rank, rig.ranks, round, rig.stream));
-}
-
 // Warms a contender up with ever longer blocks, and gives the number of runs that last about `block_s`.
 int calibrate(Contender &contender, double block_s) {
   for (int runs = 3;; runs *= 4) {
@@ -93,7 +84,7 @@ RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &w
   const double block_s = std::min(longest_block_s, seconds / runners.size() / (2 * fewest_turns));
   for (Runner &runner : runners) {
     announce(rig, runner.timing.contender);
-    runner.timing.correct = moves_right_bytes(rig, work, *runner.contender);
+    runner.timing.correct = on_all_ranks(runner.contender->gives_right_result());
     runner.block = calibrate(*runner.contender, block_s);
   }
 
@@ -104,7 +95,7 @@ RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &w
 
   for (Runner &runner : runners) {
     announce(rig, runner.timing.contender);
-    if (!moves_right_bytes(rig, work, *runner.contender)) runner.timing.correct = false;
+    if (!on_all_ranks(runner.contender->gives_right_result())) runner.timing.correct = false;
     summarise(runner.samples, runner.timing);
     result.timings.push_back(runner.timing);
   }

@@ -8,6 +8,7 @@
 
 #include "backend.hpp"
 #include "heat3d/stencil.hpp"
+#include "summands.hpp"
 
 namespace bench {
 
@@ -40,13 +41,24 @@ struct Transfer {
   int to_rank, from_rank;
 };
 
-enum class Kind { messages, faces, heat_overlapped, heat_serial, reduction, host_reduction };
+enum class Kind {
+  messages, faces, heat_overlapped, heat_serial, reduction, host_reduction,
+  broadcast, allgather, alltoall, minloc, array_sum
+};
+
+constexpr int broadcast_root = 0;
 
 struct Row {
   std::string name;
   Kind kind;
-  int64_t count = 1, words = 1;  // of messages
+  int64_t count = 1, words = 1;  // of messages; or the words of a rank's part in a collective
   int cells = 0;                 // along a block's edge
+  bool in_host_memory = false;   // even where the backend is a GPU
+  Spread spread = Spread::ordinary;
+
+  bool is_distribution() const { return kind == Kind::broadcast || kind == Kind::allgather || kind == Kind::alltoall; }
+  // Whether it takes the contenders in collectives/.
+  bool is_collective() const { return is_distribution() || kind == Kind::minloc || kind == Kind::array_sum; }
 };
 
 std::optional<Row> parse_row(const std::string &name);
@@ -68,6 +80,10 @@ class Workload {
   const backend::Array<Word> arena;
   const backend::Array<double> next_level;  // of heat rows
   std::vector<Transfer> transfers;          // a transfer's index is its tag
+  std::optional<Summands> summands;         // of array sums, whose arena holds only the result
+
+ private:
+  void lay_out_distribution(int rank, int ranks);
 };
 
 }  // namespace bench

@@ -19,8 +19,7 @@ class NcclLoop : public LoopContender {
 }  // namespace
 
 void add_nccl_loops(LoopCatalogue &catalogue, const Rig &rig, Facts &facts) {
-  const std::shared_ptr<NcclComm> comm = NcclComm::create(rig, true);
-  facts["nccl"] = describe_nccl() + (comm ? "" : " (no NCCL peers: it cannot start on these ranks)");
+  const std::shared_ptr<NcclComm> comm = NcclComm::shared(rig, facts);
   if (!comm) return;
   catalogue.push_back(
       {"nccl", [&rig, comm](const Loop &loop) { return std::make_unique<NcclLoop>(rig, loop, *comm); }});

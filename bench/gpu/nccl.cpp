@@ -37,6 +37,8 @@ struct Library {
   int (*Send)(const void *, size_t, int, int, void *, cudaStream_t);
   int (*Recv)(void *, size_t, int, int, void *, cudaStream_t);
   int (*AllReduce)(const void *, void *, size_t, int, int, void *, cudaStream_t);
+  int (*Broadcast)(const void *, void *, size_t, int, int, void *, cudaStream_t);
+  int (*AllGather)(const void *, void *, size_t, int, void *, cudaStream_t);
   const char *(*GetErrorString)(int);
   std::string fault;
 };
@@ -65,6 +67,8 @@ Library load() {
   bind(library.Send, "ncclSend");
   bind(library.Recv, "ncclRecv");
   bind(library.AllReduce, "ncclAllReduce");
+  bind(library.Broadcast, "ncclBroadcast");
+  bind(library.AllGather, "ncclAllGather");
   bind(library.GetErrorString, "ncclGetErrorString");
   return library;
 }
@@ -120,6 +124,14 @@ std::shared_ptr<NcclComm> NcclComm::create(const Rig &rig, bool blocking) {
   return on_all_ranks(result == success) ? std::make_shared<NcclComm>(comm) : nullptr;
 }
 
+std::shared_ptr<NcclComm> NcclComm::shared(const Rig &rig, Facts &facts) {
+  static std::weak_ptr<NcclComm> started;
+  std::shared_ptr<NcclComm> comm = started.lock();
+  if (!comm) started = comm = create(rig, true);
+  facts["nccl"] = describe_nccl() + (comm ? "" : " (no NCCL peers: it cannot start on these ranks)");
+  return comm;
+}
+
 NcclComm::~NcclComm() {
   require(settle(nccl().CommFinalize(comm_), comm_), "ncclCommFinalize");
   require(nccl().CommDestroy(comm_), "ncclCommDestroy");
@@ -156,6 +168,14 @@ void NcclComm::sum(const double *mine, double *total, const backend::Stream &str
 void NcclComm::sum(const Word *mine, Word *total, const backend::Stream &stream) const {
   const int result = nccl().AllReduce(mine, total, 1, type_uint64, operation_sum, comm_, raw(stream));
   require(settle(result, comm_), "ncclAllReduce");
+}
+
+void NcclComm::broadcast(Word *data, size_t bytes, int root, const backend::Stream &stream) const {
+  require(settle(nccl().Broadcast(data, data, bytes, type_uint8, root, comm_, raw(stream)), comm_), "ncclBroadcast");
+}
+
+void NcclComm::allgather(const Word *in, Word *out, size_t bytes, const backend::Stream &stream) const {
+  require(settle(nccl().AllGather(in, out, bytes, type_uint8, comm_, raw(stream)), comm_), "ncclAllGather");
 }
 
 }  // namespace bench

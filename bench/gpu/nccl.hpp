@@ -13,6 +13,8 @@ class NcclComm {
  public:
   // Collective. Null on every rank if any fails, as when ranks share a GPU and NCCL does not allow it.
   static std::shared_ptr<NcclComm> create(const Rig &rig, bool blocking);
+  // Collective. A blocking one for both the collectives and the loops, since each is slow to start. Notes the outcome.
+  static std::shared_ptr<NcclComm> shared(const Rig &rig, Facts &facts);
   explicit NcclComm(void *comm) : comm_(comm) {}
   ~NcclComm();
   NcclComm(const NcclComm &) = delete;
@@ -23,6 +25,8 @@ class NcclComm {
   void exchange(const std::vector<Transfer> &transfers, const backend::Stream &stream) const;
   void sum(const Word *mine, Word *total, const backend::Stream &stream) const;
   void sum(const double *mine, double *total, const backend::Stream &stream) const;
+  void broadcast(Word *data, size_t bytes, int root, const backend::Stream &stream) const;
+  void allgather(const Word *in, Word *out, size_t bytes, const backend::Stream &stream) const;
 
  private:
   void *comm_;

@@ -4,6 +4,7 @@
 #include <array>
 #include <climits>
 
+#include "collective_peers.hpp"
 #include "loop_peers.hpp"
 #include "progress.hpp"
 #include "with_mpi.hpp"
@@ -87,6 +88,15 @@ void add_peers(Catalogue &catalogue, const Rig &rig, Facts &facts) {
   add_nccl(catalogue, rig, facts);
   if (mpi_is_cuda_aware()) add_mpi(catalogue, rig, "cuda-mpi");
   add_staged_mpi(catalogue, rig);
+}
+
+void add_device_collectives(Catalogue &catalogue, const Rig &rig, Facts &facts) {
+  if (rig.options.wants("nccl")) {
+    announce(rig, "nccl");
+    add_nccl_collectives(catalogue, rig, facts);
+  }
+  if (rig.options.wants("cub")) add_cub(catalogue, rig);
+  if (mpi_is_cuda_aware()) add_mpi_collectives(catalogue, rig, "cuda-mpi", /* on device */ true);
 }
 
 void add_loop_peers(LoopCatalogue &catalogue, const Rig &rig, Facts &facts) {

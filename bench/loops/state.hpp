@@ -49,7 +49,7 @@ class LoopState {
   // The first or second of a cg step.
   Reduction reduction(int which) const;
 
-  // A step sends the cells that the step before received, so there are two sets, 0 and 1. These are received into `set`.
+  // These fill set 0 or 1 of the cells from the other, so that a step sends what the step before received.
   std::vector<IndexedHalo> indexed_halos(int set) const;
   Word *mesh() const { return data_.get(); }
   // What `gather` fills and `scatter` reads: a message for each neighbour.
