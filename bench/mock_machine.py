@@ -45,6 +45,8 @@ def mpirun() -> None:
     timing = {"median_us": 1, "p99_us": 1, "mean_us": 1, "samples": 1, "correct": True}
     transport = flags["--transport"].replace("auto", "mpi")
     work = "1x16MiB" if transport == "mpi" else "halo"
+    if flags["--label"].endswith("-patterns"):
+        work = "sum-1GiB" if flags["--rows"] == "sums" else "migrate"
     machine = {"gpu": "mock"} if any(word.endswith("-cuda") for word in sys.argv) else {}
     row = {"name": work, "messages": 2, "bytes": 8, "timings": [{"contender": name, **timing} for name in contenders]}
     run = {"label": flags["--label"], "command": "", "transport": transport, "ranks": 2, "machine": machine}

@@ -10,7 +10,7 @@ from statistics import median
 
 import chart
 import targets
-from results import Row, Run, Timing, by_label, figure, load
+from results import Row, Run, Timing, by_label, figure, load, split_off_patterns
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -74,7 +74,7 @@ def musts_and_goals(
                 yield f"{topic}: {fact}\n"
 
 
-def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ()) -> Iterator[str]:
+def markdown(runs: list[Run], launches: list[Run], patterns: list[Run], failures: Sequence[str] = ()) -> Iterator[str]:
     """`runs` are of single exchanges, and `launches` of the time loops."""
     through_mpi = [run for run in runs if run.transport == "mpi"]
     runs = [run for run in runs if run.transport != "mpi"]
@@ -88,6 +88,8 @@ def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ())
         yield from musts_and_goals("the MPI transport", through_mpi, targets.mpi_outcomes)
     if launches:
         yield from musts_and_goals("the time loops", launches, targets.loop_outcomes)
+    if patterns:
+        yield from musts_and_goals("the patterns", patterns, targets.pattern_outcomes)
     if failures:
         yield "## Failures\n\n" + "".join(f"- {failure}\n" for failure in failures)
     if runs:
@@ -95,7 +97,11 @@ def markdown(runs: list[Run], launches: list[Run], failures: Sequence[str] = ())
     for run in runs:
         yield heading(run)
         yield from times(run)
-    for subject, unit, repeated in (("the MPI transport", "µs", through_mpi), ("the loops", "µs a step", launches)):
+    for subject, unit, repeated in (
+        ("the MPI transport", "µs", through_mpi),
+        ("the loops", "µs a step", launches),
+        ("the patterns", "µs a call or step", patterns),
+    ):
         if repeated:
             yield f"## Times of {subject}\n\nMedian launch (worst launch) in {unit}, on the slowest rank.\n"
         for alike in by_label(repeated).values():
@@ -109,7 +115,7 @@ def main() -> None:
     parser.add_argument("--svg", type=Path, help="where to write the plot")
     arguments = parser.parse_args()
     try:
-        runs = [load(path) for path in arguments.results]
+        runs, patterns = split_off_patterns([load(path) for path in arguments.results])
         if arguments.svg:
             arguments.svg.write_text(chart.svg(runs), encoding="utf-8")
     except (OSError, ValueError) as error:
@@ -118,7 +124,7 @@ def main() -> None:
     # One launch of both kinds of row goes in both sections.
     mixed = [run for run, *more in by_label(launches).values() if not more and not all(row.is_loop for row in run.rows)]
     others = [run for run in runs if run not in launches or run in mixed]
-    sys.stdout.buffer.write("\n".join(markdown(others, launches)).encode())
+    sys.stdout.buffer.write("\n".join(markdown(others, launches, patterns)).encode())
 
 
 if __name__ == "__main__":

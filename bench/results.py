@@ -1,10 +1,21 @@
 """Reads gpuwire-bench's JSON."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 LOOPS = ("halo", "cg", "vary")
+PATTERNS = ("indexed", "migrate", "broadcast", "allgather", "alltoall", "minloc", "sum")
+
+
+def family(row: str) -> str:
+    """A row's name without its size and form."""
+    return row.split("-")[0]
+
+
+def is_pattern(row: str) -> bool:
+    """Also true of the names that gpuwire-bench takes for sets of them."""
+    return family(row) in (*PATTERNS, "collectives", "sums")
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,18 @@ def load(path: Path) -> Run:
         return Run(**{**run, "rows": rows})
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a result of gpuwire-bench: {error}") from error
+
+
+def split_off_patterns(runs: list[Run]) -> tuple[list[Run], list[Run]]:
+    """The runs without their patterns, and with only those. Any run that has both kinds of row is in both lists."""
+    others, patterns = [], []
+    for run in runs:
+        rows = [row for row in run.rows if is_pattern(row.name)]
+        if rows:
+            patterns.append(replace(run, rows=rows))
+        if not rows or rows != run.rows:
+            others.append(replace(run, rows=[row for row in run.rows if row not in rows]))
+    return others, patterns
 
 
 def by_label(runs: list[Run]) -> dict[str, list[Run]]:

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mps
@@ -19,13 +19,18 @@ class Selection:
     peers: str
 
 
+DEVICE_PATTERNS = "indexed,migrate,collectives"
+HOST_PATTERNS = "indexed,migrate,collectives,collectives-host,minloc,sums"
+
+
 @dataclass(frozen=True)
 class Setup:
     transport: str
     ranks: int
     loop_peers: str
-    parts: tuple[str, ...] = ("rows", "loops")  # that it runs unless told otherwise
+    parts: tuple[str, ...] = ("rows", "loops", "patterns")  # that it runs unless told otherwise
     loop_rows: str = "loops"
+    patterns: str = f"{DEVICE_PATTERNS},minloc"
     variables: tuple[tuple[str, str], ...] = ()
     host_per_rank: bool = False
     on_gpu: bool = True
@@ -34,6 +39,10 @@ class Setup:
     @property
     def program(self) -> str:
         return "gpuwire-bench-cuda" if self.on_gpu else "gpuwire-bench"
+
+    @property
+    def pattern_peers(self) -> str:
+        return "nccl,cub,mpi" if self.on_gpu else "mpi"
 
 
 # Open MPI and MPICH know that the ranks share a machine, and would otherwise use its memory.
@@ -50,6 +59,7 @@ MPI_OVER_LOOPBACK = (
     ("FI_TCP_IFACE", "lo"),
     ("GPUWIRE_SOCKET_IFNAME", "lo"),
 )
+NCCL_OVER_SOCKETS = (("NCCL_IB_DISABLE", "1"),)
 
 # The sizes are closest where MPI and gpuwire change protocol.
 MPI_SIZES = "16B 256B 1KiB 4KiB 8KiB 16KiB 32KiB 48KiB 64KiB 96KiB 128KiB 256KiB 512KiB 1MiB 4MiB 16MiB 64MiB"
@@ -62,20 +72,32 @@ MPI_ON_GPU = Selection(rows="1x16MiB", quick_rows="1x16MiB", peers="staged-mpi,s
 
 
 def through_mpi(selection: Selection, on_gpu: bool) -> Setup:
-    return Setup(
-        "mpi", 2, "mpi", ("rows",), variables=MPI_OVER_LOOPBACK, host_per_rank=True, on_gpu=on_gpu, selection=selection
-    )
+    setup = Setup("mpi", 2, "mpi", variables=MPI_OVER_LOOPBACK, host_per_rank=True, on_gpu=on_gpu, selection=selection)
+    if on_gpu:
+        return replace(setup, parts=("rows",), variables=(*MPI_OVER_LOOPBACK, *NCCL_OVER_SOCKETS))
+    return replace(setup, parts=("rows", "patterns"), patterns=HOST_PATTERNS)
 
 
 # Only the peers that a target names run the loops by default, since each takes seconds to start.
 SETUPS = {
-    "nccl1": Setup("nccl", 1, "nccl", parts=("rows",)),
+    "nccl1": Setup("nccl", 1, "nccl", parts=("rows", "patterns"), patterns="sums"),
     "nccl2": Setup("nccl", 2, "nccl"),
     "nccl2-nodirect": Setup("nccl", 2, "nccl", parts=("loops",), variables=(("GPUWIRE_DIRECT", "off"),)),
-    "net2": Setup("nccl", 2, "nccl", parts=("loops",), variables=(("NCCL_IB_DISABLE", "1"),), host_per_rank=True),
+    # Here MPI would use shared memory, and so is no peer for minloc.
+    "net2": Setup(
+        "nccl",
+        2,
+        "nccl",
+        parts=("loops", "patterns"),
+        patterns=DEVICE_PATTERNS,
+        variables=NCCL_OVER_SOCKETS,
+        host_per_rank=True,
+    ),
     "ipc2": Setup("ipc", 2, "flagged,nvshmem,cuda-mpi"),
     "ipc4": Setup("ipc", 4, "flagged,nvshmem,cuda-mpi"),
-    "host2": Setup("host", 2, "mpi,mpi-persistent", loop_rows="1x16B,allreduce,loops", on_gpu=False),
+    "host2": Setup(
+        "host", 2, "mpi,mpi-persistent", loop_rows="1x16B,allreduce,loops", patterns=HOST_PATTERNS, on_gpu=False
+    ),
     "mpi2": through_mpi(MPI_ON_HOST, on_gpu=False),
     "mpi2-gpu": through_mpi(MPI_ON_GPU, on_gpu=True),
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import median
 
-from results import Row, Run, Timing, figure
+from results import Row, Run, Timing, family, figure
 
 MIB = 1 << 20
 
@@ -137,6 +137,16 @@ def mpi_targets(run: Run) -> list[LaunchTarget]:
     ]
 
 
+def pattern_target(row: str, on_gpu: bool) -> LaunchTarget:
+    if family(row) == "sum":
+        # A smaller sum would mostly time the launches.
+        must, goal = (3, 1.3) if on_gpu and row.removesuffix("-wide") == "sum-1GiB" else (None, None)
+        return LaunchTarget(row, COMMITTED, ("cub",) if on_gpu else HOST_MPI, must, goal)
+    on_device = on_gpu and row != "minloc" and not row.endswith("-host")
+    limits = {"indexed": (1.0, 0.6), "migrate": (0.7, 0.4)}.get(row, (1.4, 1.0))
+    return LaunchTarget(row, COMMITTED, BLOCKING_NCCL if on_device else HOST_MPI, *limits)
+
+
 def fastest(rows: list[Row], contenders: tuple[str, ...]) -> Timing | None:
     timings = [timing for row in rows for timing in row.timings if timing.contender in contenders]
     # A wrong result must not hide behind a right one.
@@ -221,6 +231,8 @@ def judge_launches(launches: list[Run], target: LaunchTarget) -> LaunchOutcome:
     ratio, worst = median(ratios), max(ratios)
     if not all(timing.correct for pair in pairs for timing in pair):
         result = "**wrong bytes**"
+    elif not target.must and not target.goal:
+        result = "no target"
     elif target.must and ratio > target.must:
         result = "**must missed**"
     else:
@@ -235,6 +247,12 @@ def judge_launches(launches: list[Run], target: LaunchTarget) -> LaunchOutcome:
 def loop_outcomes(launches: list[Run]) -> list[LaunchOutcome]:
     """Of one configuration's launches."""
     return [judge_launches(launches, target) for target in loop_targets(launches[0])]
+
+
+def pattern_outcomes(launches: list[Run]) -> list[LaunchOutcome]:
+    """Of one configuration's launches."""
+    rows = dict.fromkeys(row.name for run in launches for row in run.rows)
+    return [judge_launches(launches, pattern_target(row, "gpu" in launches[0].machine)) for row in rows]
 
 
 def mpi_outcomes(launches: list[Run]) -> list[LaunchOutcome]:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import chart
 import plot
 import targets
-from results import Row, Run, Timing, load
+from results import Row, Run, Timing, load, split_off_patterns
 
 HERE = Path(__file__).parent
 
@@ -79,7 +79,7 @@ class LoopVerdicts(unittest.TestCase):
         found = halo_outcome((5, 10), (20, 10), (5, 10))
         self.assertEqual((found.worst_ratio, found.verdict), ("2.000", "goal met; **a launch missed the must**"))
         launches = [launch([row("halo", {"gpuwire": time})]) for time in (5, 20, 6)]
-        self.assertIn("| halo | 6 (20) |", plot.markdown([], launches))
+        self.assertIn("| halo | 6 (20) |", plot.markdown([], launches, []))
 
     def test_targets_follow_the_configuration(self) -> None:
         self.assertEqual(halo_outcome((1, 1), hosts="1").must, "≤ 0.9")
@@ -94,7 +94,7 @@ class LoopVerdicts(unittest.TestCase):
     def test_wrong_bytes_in_one_launch_show(self) -> None:
         launches = [launch([row("halo", {"gpuwire": 1, "nccl": 9}, wrong)]) for wrong in ("", "nccl", "")]
         self.assertEqual(targets.loop_outcomes(launches)[0].verdict, "**wrong bytes**")
-        self.assertIn("| halo | 1 (1) | **wrong bytes** |", plot.markdown([], launches))
+        self.assertIn("| halo | 1 (1) | **wrong bytes** |", plot.markdown([], launches, []))
 
 
 class MpiVerdicts(unittest.TestCase):
@@ -117,6 +117,38 @@ class MpiVerdicts(unittest.TestCase):
     def test_launch_that_was_cut_short_hides_no_row(self) -> None:
         found = self.judged([], [row("1x16B", {"gpuwire": 2, "mpi": 1})])
         self.assertEqual((found["1x16B"], found["26x4KiB"]), ("must missed", "not measured"))
+
+
+class PatternVerdicts(unittest.TestCase):
+    def judged(self, name: str, times: dict[str, float], **machine: str) -> str:
+        return targets.pattern_outcomes([launch([row(name, times)], **machine)])[0].verdict.strip("*")
+
+    def test_each_pattern_has_its_peer_must_and_goal(self) -> None:
+        for name, peer, must, goal in (
+            ("indexed", "nccl", 100, 60),
+            ("migrate", "nccl", 70, 40),
+            ("alltoall-8B", "nccl", 140, 100),
+            ("broadcast-64MiB-host", "mpi", 140, 100),
+            ("minloc", "mpi", 140, 100),
+            ("sum-1GiB", "cub", 300, 130),
+            ("sum-1GiB-wide", "cub", 300, 130),
+        ):
+            peers = {"nccl": 1.0, "mpi": 1, "cub": 1, peer: 100}
+            times = (goal, goal + 1, must, must + 1)
+            found = [self.judged(name, {"gpuwire": time, **peers}, gpu="a") for time in times]
+            self.assertEqual(found, ["goal met", "must met", "must met", "must missed"], name)
+
+    def test_host_memory_meets_mpi_and_its_sum_has_no_target(self) -> None:
+        found = [self.judged(name, {"gpuwire": 9, "mpi": 1}) for name in ("indexed", "allgather-8B", "sum-1GiB")]
+        self.assertEqual(found, ["must missed", "must missed", "no target"])
+
+    def test_patterns_among_other_rows_are_judged_only_as_patterns(self) -> None:
+        mixed = launch([row(name, {"gpuwire": 12, "nccl": 10}) for name in ("1x16B", "allgather-8B")], gpu="a")
+        runs, patterns = split_off_patterns([mixed])
+        text = "\n".join(plot.markdown(runs, [], patterns))
+        self.assertIn("any row; here 1x16B", text)
+        self.assertNotIn("here allgather-8B", text)
+        self.assertRegex(text, r"\| allgather-8B \|.*\| must met \|")
 
 
 class WholeRun(unittest.TestCase):
@@ -161,6 +193,18 @@ class WholeRun(unittest.TestCase):
         self.assertEqual((run.transport, run.machine["hosts"]), ("mpi", "2"))
         for name in rows:
             self.assertRegex(done.stdout, rf"\| {name} \|.* µs \| mpi.*\| \**(must|goal)")
+
+    def test_patterns_are_judged_on_one_host_and_on_two(self) -> None:
+        rows = ["indexed", "migrate", "broadcast-96KiB", "allgather-8B-host", "alltoall-1KiB", "minloc", "sum-8KiB"]
+        flags = ["--rows", ",".join(rows), "--steps", "6", "--seconds", "0.001"]
+        done = self.bench(*flags, own=["host2", "mpi2", "--launches", "1"])
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        for label in ("host2-patterns", "mpi2-patterns"):
+            section = done.stdout.split(f"### {label}, 1 launch")[1].split("###")[0]
+            for name in rows:
+                self.assertRegex(section, rf"\| {name} \|.* µs \| mpi .*\| \**(must|goal|no target)")
+        found = {row.name: row.bytes for row in load(self.out / "mpi2-patterns.1.json").rows}
+        self.assertEqual((found["indexed"], found["broadcast-96KiB"]), (20000 * 8, 96 * 1024))
 
     def test_bad_row_is_named(self) -> None:
         done = self.bench("--rows", "1x12B")

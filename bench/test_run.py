@@ -30,6 +30,10 @@ def is_running(pid: str) -> bool:
         return False
 
 
+def patterns_too(*labels: str) -> list[str]:
+    return [label + suffix for label in labels for suffix in ("", "-patterns")]
+
+
 class MockMachine(unittest.TestCase):
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
@@ -72,14 +76,15 @@ class MockMachine(unittest.TestCase):
         def having(variable: str) -> dict[str, str]:
             return {name: call.environment[variable] for name, call in launches.items() if variable in call.environment}
 
-        self.assertEqual(len(launches), 13)
+        self.assertEqual(len(launches), 20)
         self.assertEqual(having("GPUWIRE_DIRECT"), {"nccl2-nodirect-loops": "off"})
         self.assertEqual(having("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), {"ipc2-loops": "50", "ipc4-loops": "25"})
-        self.assertEqual(set(having("SOURCED")), {"ipc2", "ipc2-loops", "ipc4", "ipc4-loops"})
+        self.assertEqual(set(having("SOURCED")), {name for name in launches if name.startswith("ipc")})
         without_mps = set(launches) - set(having("CUDA_MPS_PIPE_DIRECTORY"))
-        self.assertEqual(without_mps, {"nccl1", "host2", "host2-loops", "mpi2"})
-        self.assertEqual(having("OMPI_MCA_btl"), {"mpi2": "self,tcp", "mpi2-gpu": "self,tcp"})
-        self.assertEqual(having("UCX_NET_DEVICES"), {"mpi2": "lo", "mpi2-gpu": "lo"})
+        self.assertEqual(without_mps, {*patterns_too("nccl1", "host2", "mpi2"), "host2-loops"})
+        through_mpi = [*patterns_too("mpi2"), "mpi2-gpu"]
+        self.assertEqual(having("OMPI_MCA_btl"), dict.fromkeys(through_mpi, "self,tcp"))
+        self.assertEqual(having("UCX_NET_DEVICES"), dict.fromkeys(through_mpi, "lo"))
         self.assertRegex(str(launches["net2-loops"]), "NCCL_HOSTID=host0 GPUWIRE_HOST_ID=host0 .* : .*ID=host1")
         self.assert_nothing_is_left()
 
@@ -89,6 +94,13 @@ class MockMachine(unittest.TestCase):
         self.assertRegex(str(self.launches()["mpi2-gpu"]), f"{rank.format(0)}.* : .*{rank.format(1)}")
         self.assertIn("### mpi2-gpu, 2 launches", output)
         self.assertIn("| 1x16MiB | 1 µs | staged-mpi-pipelined 1 µs | 1.000 | 1.000 | ≤ 1.1 | ≤ 1 | goal met |", output)
+        self.assert_nothing_is_left()
+
+    def test_patterns_run_alone_and_meet_the_peers_of_a_gpu(self) -> None:
+        output = self.finish(self.start("nccl1 net2 --patterns --launches 1"), 0)
+        self.assertEqual(list(self.launches()), ["nccl1-patterns", "net2-patterns"])
+        self.assertIn("| sum-1GiB | 1 µs | cub 1 µs | 1.000 | 1.000 | ≤ 3 | ≤ 1.3 | goal met |", output)
+        self.assertIn("| migrate | 1 µs | nccl 1 µs | 1.000 | 1.000 | ≤ 0.7 | ≤ 0.4 | **must missed** |", output)
         self.assert_nothing_is_left()
 
     def test_binding_is_a_configuration_of_its_own(self) -> None:
