@@ -483,7 +483,8 @@ gpuwire_status gpuwire_allreduce_location_host(struct gpuwire_comm *comm,
 //
 // So the bits depend neither on how the elements are shared out nor on the transport. `in` and `sum` are in the
 // transport's memory. `type` is `GPUWIRE_FLOAT32` or `GPUWIRE_FLOAT64`. `count` may differ by rank, up to 2^40.
-// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow.
+// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow. `gpuwire_wait_stream`
+// completes it.
 //
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_sum_exact(struct gpuwire_comm *comm,
@@ -530,6 +531,7 @@ gpuwire_status gpuwire_broadcast_host(struct gpuwire_comm *comm,
 // Gives every rank the `bytes` bytes of each rank's `in`, in the transport's memory and in stream order. Collective.
 //
 // `out` has a part for each rank, in rank order. `in` is this rank's own part of `out`, or lies apart from it.
+// `gpuwire_wait_stream` completes it.
 //
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_allgather(struct gpuwire_comm *comm,
@@ -550,6 +552,7 @@ gpuwire_status gpuwire_allgather_host(struct gpuwire_comm *comm,
 // Collective.
 //
 // Each part has `bytes` bytes, and `in` and `out` lie apart. For parts of unequal size, use a group.
+// `gpuwire_wait_stream` completes it.
 //
 GPUWIRE_MUST_USE
 gpuwire_status gpuwire_alltoall(struct gpuwire_comm *comm,

@@ -68,6 +68,7 @@ pub unsafe extern "C" fn gpuwire_broadcast_host(
 /// Gives every rank the `bytes` bytes of each rank's `in`, in the transport's memory and in stream order. Collective.
 ///
 /// `out` has a part for each rank, in rank order. `in` is this rank's own part of `out`, or lies apart from it.
+/// `gpuwire_wait_stream` completes it.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -104,6 +105,7 @@ pub unsafe extern "C" fn gpuwire_allgather_host(
 /// Collective.
 ///
 /// Each part has `bytes` bytes, and `in` and `out` lie apart. For parts of unequal size, use a group.
+/// `gpuwire_wait_stream` completes it.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]

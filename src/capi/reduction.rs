@@ -95,7 +95,8 @@ pub unsafe extern "C" fn gpuwire_allreduce_location_host(
 ///
 /// So the bits depend neither on how the elements are shared out nor on the transport. `in` and `sum` are in the
 /// transport's memory. `type` is `GPUWIRE_FLOAT32` or `GPUWIRE_FLOAT64`. `count` may differ by rank, up to 2^40.
-/// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow.
+/// Infinities, NaN and the sign of zero follow IEEE 754, and only the final sum can overflow. `gpuwire_wait_stream`
+/// completes it.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
