@@ -24,6 +24,7 @@ impl CallState {
         deadline: Time,
     ) -> Result<()> {
         let (executor, plan) = self.plan_collective(call, operands, purpose, deadline)?;
+        executor.send_ahead(plan);
         executor.post_and_finish(plan, origin, deadline)
     }
 

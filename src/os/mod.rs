@@ -12,6 +12,7 @@ pub mod identity;
 pub mod library;
 pub mod liveness;
 pub mod net;
+pub mod prefetch;
 pub mod process;
 pub mod segment;
 pub mod stderr;

@@ -6,6 +6,7 @@ use super::single_copy::{self, Access};
 use crate::Rank;
 use crate::model::{Buffer, Cursor, Flow, InPlace, LocalRank, Memory};
 use crate::monitor::Monitor;
+use crate::os::prefetch;
 use crate::route::host_part::{HostChannel, HostFlow, HostStage, WORTH_WAKING_BYTES};
 use crate::route::{host_arithmetic, host_copy};
 use std::sync::Arc;
@@ -78,6 +79,9 @@ impl HostChannel for Sender {
             slot.signature.store(flow.signature, Relaxed);
             self.writer.publish(slot.number);
             self.end.ring_doorbell();
+        }
+        if has_moved {
+            prefetch::for_writing(ring.slot(self.writer.sent()).number.as_ptr().addr() as u64);
         }
         has_moved
     }
