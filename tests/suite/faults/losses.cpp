@@ -15,6 +15,12 @@ constexpr char reason[] = "negative density in cell %s%n {0} \xC3\xA9";
 
 enum class Loss { killed, exits, aborts };
 
+/// Bytes that are still on their way when the loss comes. Through MPI three of its 4 MiB packets do that, and a rank
+/// that drains needs seconds to take in hundreds of MiB.
+size_t long_transfer(const Rank &rank, size_t bytes) {
+  return rank.setup.mpi() && rank.setup.host() ? 12 * MiB : rank.device.scaled(bytes);
+}
+
 /// Returns only after an abort.
 void inject(Fixture &fixture, Loss loss) {
   Rank &rank = fixture.rank;
@@ -51,7 +57,7 @@ void before_posting(Rank &rank, Loss loss, bool committed) {
 
 void in_mid_transfer(Rank &rank, Loss loss, bool committed) {
   Fixture fixture(rank, long_timeout);
-  const Transfer ring(rank, fixture.comm, rank.device.scaled(48 * MiB));
+  const Transfer ring(rank, fixture.comm, long_transfer(rank, 48 * MiB));
   ring.group.commit_if(committed);
   ring.out.fill_now(ring.key_out(0));
   rank.barrier();
@@ -123,7 +129,7 @@ void during_operations(Rank &rank, Loss loss, const NamedOperation &named) {
 void abort_before_late_receive(Rank &rank, bool committed, double link_delay) {
   Fixture fixture(rank, long_timeout);
   const int receiver = (fixture.victim + 1) % rank.size;
-  const Transfer huge = one_way(rank, fixture.comm, fixture.victim, receiver, rank.device.scaled(256 * MiB));
+  const Transfer huge = one_way(rank, fixture.comm, fixture.victim, receiver, long_transfer(rank, 256 * MiB));
   huge.group.commit_if(committed);
   rank.barrier();
   std::optional<SlowLink> slow;
