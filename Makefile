@@ -28,11 +28,12 @@ demo:
 	@scripts/need rust compilers cmake mpi
 	@$(SUBMAKE) scripts/demo "$(BUILD)" $(RANKS) $(JOBS) $(CMAKE_FLAGS)
 
+# Optimising the library keeps only one core busy, so cargo's tests are compiled meanwhile.
 test:
 	@scripts/need rust compilers cmake mpi fortran mpich clang pkg-config python git ip
-	cargo test --locked
 	$(CONFIGURE) -DGPUWIRE_BUILD_TESTS=ON
-	$(COMPILE)
+	cargo test --locked --no-run --quiet & $(COMPILE) && wait $$!
+	cargo test --locked
 	$(SUBMAKE) ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error $(CTEST_FLAGS)
 
 bench:

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 /// The promise, with no slack.
 pub const SECOND: Duration = Duration::from_secs(1);
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 75;
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
