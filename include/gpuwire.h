@@ -284,6 +284,13 @@ int32_t gpuwire_size(const struct gpuwire_comm *comm);
 // The transport in use, never AUTO; or -1 for a null handle.
 int32_t gpuwire_transport(const struct gpuwire_comm *comm);
 
+// How a group's only message of `bytes` bytes would travel between this rank and `peer`: "direct", "nccl", "shm", "mpi",
+// or "copy" if `peer` is this rank. Static, and never NULL: it is "" for a null handle, or if `peer` is no rank.
+// Later releases may add names.
+const char *gpuwire_route(const struct gpuwire_comm *comm,
+                          int32_t peer,
+                          size_t bytes);
+
 // This rank's CUDA device, or -1 where groups hold host memory and for a null handle.
 int32_t gpuwire_device(const struct gpuwire_comm *comm);
 

@@ -151,6 +151,8 @@ pub const LAST_ROUND_PATIENCE: Duration = millis(750);
 
 // GPU resources.
 
+/// How long create waits for a peer's test pattern, before it leaves that pair to another route.
+pub const PROBE_PATIENCE: Duration = seconds(3);
 /// How long a call stays for a free or a graph that it can do without.
 pub const CLEANUP_PATIENCE: Duration = millis(50);
 /// After a failure, an NCCL group gets this long to be queued, so that a capture can end in good order.

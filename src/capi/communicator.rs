@@ -134,6 +134,15 @@ pub unsafe extern "C" fn gpuwire_transport(comm: *const gpuwire_comm) -> i32 {
     guard_value("gpuwire_transport", -1, || Ok(unsafe { communicator(comm) }?.transport as i32))
 }
 
+/// How a group's only message of `bytes` bytes would travel between this rank and `peer`: "direct", "nccl", "shm", "mpi",
+/// or "copy" if `peer` is this rank. Static, and never NULL: it is "" for a null handle, or if `peer` is no rank.
+/// Later releases may add names.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwire_route(comm: *const gpuwire_comm, peer: i32, bytes: usize) -> *const c_char {
+    // SAFETY: the header's contract.
+    guard_value("gpuwire_route", c"", || unsafe { communicator(comm) }?.route(peer, bytes as u64)).as_ptr()
+}
+
 /// This rank's CUDA device, or -1 where groups hold host memory and for a null handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_device(comm: *const gpuwire_comm) -> i32 {

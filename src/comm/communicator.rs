@@ -8,9 +8,10 @@ use crate::error::{Code, Error, Result};
 use crate::exec::{Backends, Executor, Holder};
 use crate::gpu::Stream;
 use crate::logging::KeepWriter;
-use crate::model::{Name, Transport};
+use crate::model::{Layout, Name, Transport};
 use crate::monitor::{self, Monitor};
 use crate::{Rank, text};
+use std::ffi::CStr;
 
 /// Longer reasons for an abort are cut.
 const MAX_REASON_BYTES: usize = 4096;
@@ -57,6 +58,15 @@ impl Communicator {
 
     pub fn size(&self) -> Rank {
         self.background.monitor.topology.size()
+    }
+
+    pub fn route(&self, peer: i32, bytes: u64) -> Result<&'static CStr> {
+        let (backends, size) = (self.background.backends.as_ref().expect("create has opened them"), self.size());
+        match Rank::try_from(peer) {
+            Ok(peer) if peer == self.rank() => Ok(c"copy"),
+            Ok(peer) if peer < size => Ok(backends.route(peer, Some(&[Layout::contiguous(0, bytes)])).name()),
+            _ => Err(Error::argument(format!("peer {peer} is out of range: it must be from 0 to {}", size - 1))),
+        }
     }
 
     pub fn set_timeout(&self, seconds: f64) -> Result<()> {

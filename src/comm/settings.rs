@@ -38,6 +38,7 @@ pub struct Settings {
     pub device: Option<i32>,
     pub null_peer: Option<i32>,
     pub world_rank: Option<Rank>,
+    pub is_direct_off: bool,
     pub nccl_library: Option<String>,
     pub interface: Option<String>,
     pub host_id: Option<String>,
@@ -121,6 +122,7 @@ impl Config {
             device: (self.device_plus_one > 0).then(|| self.device_plus_one - 1),
             null_peer: (self.null_peer < 0).then_some(self.null_peer),
             world_rank: Rank::try_from(self.world_rank_plus_one - 1).ok(),
+            is_direct_off: one_of(environment, "GPUWIRE_DIRECT", &[("on", false), ("off", true)])?.unwrap_or(false),
             nccl_library: environment("GPUWIRE_NCCL_LIBRARY"),
             interface: environment("GPUWIRE_SOCKET_IFNAME"),
             host_id: environment("GPUWIRE_HOST_ID"),
@@ -160,6 +162,7 @@ mod tests {
         let cases = [
             ("GPUWIRE_TRANSPORT", "ncl", "auto, nccl, ipc, host, mpi"),
             ("GPUWIRE_ON_FAILURE", "abort", "return, exit"),
+            ("GPUWIRE_DIRECT", "0", "on, off"),
             ("GPUWIRE_LOG", "verbose", "off, error, warn, info, debug, trace"),
             ("GPUWIRE_TIMEOUT_S", "5 min", "number of seconds"),
             ("GPUWIRE_TIMEOUT_S", "500ms", "90s, 10m or 2h"),

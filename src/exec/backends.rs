@@ -3,14 +3,16 @@
 use super::device::DeviceQueue;
 use super::host::HostQueue;
 use super::trace::Trace;
+use crate::Rank;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Context;
 use crate::gpu::nccl::{Nccl, NcclFeatures};
-use crate::model::{MemoryKind, Name, Schedule, Topology};
+use crate::model::{Memory, MemoryKind, Name, Schedule, Topology};
 use crate::monitor::{Monitor, Supervised};
 use crate::os::segment::SharedRange;
 use crate::route::device::Device;
+use crate::route::direct::flagged::{Flagged, FlaggedSetup, FlaggedUse};
 use crate::route::direct::{self, Direct};
 use crate::route::mpi::{MpiRoute, Staging};
 use crate::route::nccl::{NcclCollectives, NcclRoute, NcclSplit};
@@ -19,6 +21,7 @@ use crate::route::{AddressExchange, OwnCollectives, RouteKind, Routes, Routing};
 use crate::timing::{MPI_RELEASE_PATIENCE, MPI_SILENCE, NCCL_THREAD_LINGER};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 /// What create has loaded for the routes.
 #[derive(Default)]
@@ -26,6 +29,8 @@ pub struct Libraries {
     pub context: Option<Arc<Context>>,
     pub nccl: Option<Arc<Nccl>>,
     pub nccl_features: NcclFeatures,
+    /// This rank leaves to NCCL even what the direct route could take.
+    pub is_direct_off: bool,
 }
 
 /// What the routes need of the host's shared memory.
@@ -106,17 +111,31 @@ impl Backends {
         }
         let mut exchanges = Vec::new();
         if let Some(context) = libraries.context {
-            let nccl = libraries.nccl.map(|library| {
-                let (worker, thread) = monitor.start_worker("gpuwire-nccl", NCCL_THREAD_LINGER)?;
-                threads.push(thread);
-                Ok((library, worker))
-            });
+            let mut start_worker = |name, linger| {
+                monitor.start_worker(name, linger).map(|(worker, thread)| {
+                    threads.push(thread);
+                    worker
+                })
+            };
+            let nccl = libraries.nccl.map(|library| Ok((library, start_worker("gpuwire-nccl", NCCL_THREAD_LINGER)?)));
             let (nccl, features, topology) = (nccl.transpose()?, libraries.nccl_features, topology.clone());
+            let watcher = nccl.as_ref().map(|_| start_worker("gpuwire-events", Duration::ZERO)).transpose()?;
+            let flagged_use = match () {
+                () if nccl.is_none() => FlaggedUse::SideBySide,
+                () if libraries.is_direct_off => FlaggedUse::Never,
+                () => FlaggedUse::Always,
+            };
+            let may_flag =
+                (nccl.is_some() || routing.uses(MemoryKind::Device, RouteKind::Direct)) && topology.has_shared_host();
             let host = backends.host.clone();
             let (queue, found) = Device::open(context, monitor, threads, deadline, move |device| {
                 let mut routes = Routes::new(topology.clone(), routing, MemoryKind::Device);
                 let (mut exchanges, mut own_collectives): (AddressExchanges, Option<Arc<dyn OwnCollectives>>) =
                     (Vec::new(), None);
+                let flagged = may_flag.then(|| Arc::new(Flagged::new(&device)));
+                if let Some(route) = &flagged {
+                    routes.put_first(route.clone(), route.peers.clone());
+                }
                 if routing.uses(MemoryKind::Device, RouteKind::Direct) {
                     let route = Arc::new(Direct::new(&device, &shared)?);
                     routes.all.push((RouteKind::Direct, route.clone()));
@@ -132,7 +151,9 @@ impl Backends {
                     exchanges.push(route.clone());
                     exchanges.extend(NcclSplit::new(&route).map(|split| Arc::new(split) as _));
                 }
-                Ok((Arc::new(DeviceQueue::new(device, routes, own_collectives, host)?), exchanges))
+                let steps = flagged.iter().flat_map(|route| FlaggedSetup::steps(route, flagged_use));
+                exchanges.extend(steps.map(|step| Arc::new(step) as _));
+                Ok((Arc::new(DeviceQueue::new(device, routes, own_collectives, host, watcher)?), exchanges))
             })?;
             (backends.device, exchanges) = (Some(queue), found);
         }
@@ -166,6 +187,14 @@ impl Backends {
         self.device.as_ref().filter(|queue| queue.own_collectives.is_some()).map(|queue| queue.device.clone())
     }
 
+    /// As `Routes::kind_for`, for the memory that groups hold.
+    pub fn route<M: Memory>(&self, peer: Rank, messages: Option<&[M]>) -> RouteKind {
+        match self.routing.memory {
+            MemoryKind::Host => self.host_queue().routes.kind_for(peer, messages),
+            MemoryKind::Device => self.device_queue().routes.kind_for(peer, messages),
+        }
+    }
+
     /// Moves what it can without waiting.
     pub fn poll(&self) {
         if self.routing.memory == MemoryKind::Host {
@@ -174,6 +203,8 @@ impl Backends {
             self.host_queue().poll();
             let queued = self.device_queue().queue_deferred(self.monitor.timeout().deadline());
             queued.unwrap_or_else(|error| self.monitor.report_error(error));
+        } else if let Err(error) = self.device_queue().device.done() {
+            self.monitor.report_error(error);
         }
     }
 
@@ -217,6 +248,8 @@ impl Backends {
 
     /// `None` once nothing touches the caller's buffers any more.
     pub fn holder(&self) -> Option<Holder> {
+        // After an error the halt settles the streams.
+        self.device.iter().for_each(|queue| drop(queue.device.done()));
         let is_quiet = self.host.iter().all(|host| host.is_quiet());
         let is_released = is_quiet && self.host.iter().all(|host| host.is_released());
         match is_quiet && self.device.iter().all(|queue| queue.device.is_quiet()) {

@@ -62,14 +62,20 @@ impl Backends {
         let memory = operands.key().0;
         let checks_itself =
             memory == MemoryKind::Device && self.device_queue().own_collectives.is_some() && !call.is_pairwise();
+        // A barrier on one host reaches the GPU only to connect NCCL's reductions.
+        let is_warm_up = purpose == Purpose::Barrier;
         let envelope = Envelope::new(purpose, vec![MessageSize::fixed(0, call.block_bytes())]);
         let legs = self.schedule.channels(call).into_iter().map(|(peer, direction)| {
-            let mut guarantees = self.guarantees(memory, peer, direction);
+            let kind = match memory {
+                MemoryKind::Host => self.host_queue().routes.kind_for_collective(peer, call, is_warm_up),
+                MemoryKind::Device => self.device_queue().routes.kind_for_collective(peer, call, is_warm_up),
+            };
+            let mut guarantees = self.guarantees(memory, kind, peer, direction);
             guarantees.needs_lease &= !checks_itself;
             (peer, direction, envelope.clone(), guarantees)
         });
         let (operation, signature) = (self.monitor.operation(purpose, legs)?, envelope.signature);
-        let planning = Planning { is_committed: false, deadline };
+        let planning = Planning { is_warm_up, ..Planning::uncommitted(deadline) };
         let work = match operands {
             Operands::Device(buffers) => Work::Device(self.device_queue().plan_collective(
                 &self.schedule,

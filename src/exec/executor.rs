@@ -271,6 +271,7 @@ impl Executor {
         if needs_caller {
             self.finish(self.last_posted, deadline)?;
         }
+        self.backends.poll();
         if self.monitor().progress.done() == self.last_posted {
             return self.post_and_finish(&plan, Origin::Call, deadline);
         }

@@ -14,7 +14,7 @@ use crate::model::{
     Buffer, DeviceBuffer, Direction, Exchange, Memory, MemoryKind, MessageList, MessageSize, Placed, Purpose, Stage,
     overlap,
 };
-use crate::route::{HostStage, Planning};
+use crate::route::{HostStage, Planning, RouteKind};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -66,10 +66,16 @@ fn sign<M>(stage: &mut Stage<M>, operation: &Operation) {
 }
 
 impl Backends {
-    pub(super) fn guarantees(&self, memory: MemoryKind, peer: Rank, direction: Direction) -> Guarantees {
+    pub(super) fn guarantees(
+        &self,
+        memory: MemoryKind,
+        kind: RouteKind,
+        peer: Rank,
+        direction: Direction,
+    ) -> Guarantees {
         let guarantees = match memory {
-            MemoryKind::Host => self.host_queue().routes.guarantees(peer, direction),
-            MemoryKind::Device => self.device_queue().routes.guarantees(peer, direction),
+            MemoryKind::Host => self.host_queue().routes.guarantees(kind, peer, direction),
+            MemoryKind::Device => self.device_queue().routes.guarantees(kind, peer, direction),
         };
         // Beside a GPU the peer may post on another route, which would never meet this one. A trace shows who came last.
         let may_leave_check = self.routing.memory == MemoryKind::Host && self.trace.is_none();
@@ -94,7 +100,8 @@ impl Backends {
             (exchange, extras)
         };
         let legs = exchange.stages[0].flows().zip(exchange.envelopes).map(|((direction, flow), envelope)| {
-            (flow.peer, direction, envelope, self.guarantees(self.routing.memory, flow.peer, direction))
+            let kind = self.route(flow.peer, (purpose != Purpose::WarmUp).then_some(&flow.buffers));
+            (flow.peer, direction, envelope, self.guarantees(self.routing.memory, kind, flow.peer, direction))
         });
         Ok((self.monitor.operation(purpose, legs)?, exchange.stages, extras))
     }
@@ -122,7 +129,7 @@ impl Backends {
             }
             Stages::Device(mut stages, extras) => {
                 sign(&mut stages[0], &operation);
-                Work::Device(self.device_queue().plan(stages, extras, planning)?)
+                Work::Device(self.device_queue().plan(stages, true, extras, planning)?)
             }
         };
         Ok(Plan { work, operation })
@@ -130,12 +137,12 @@ impl Backends {
 
     pub fn plan_exchange(&self, messages: &Messages, deadline: Time) -> Result<Plan> {
         let (operation, stages) = self.sort(messages, Purpose::Exchange, deadline)?;
-        self.plan_sorted(operation, stages, Planning { is_committed: false, deadline })
+        self.plan_sorted(operation, stages, Planning::uncommitted(deadline))
     }
 
     pub(super) fn plan_warm_up(&self, peers: BTreeSet<Rank>, deadline: Time) -> Result<Plan> {
         let (operation, stages) = self.sort(&Messages::empty_both_ways(self, peers)?, Purpose::WarmUp, deadline)?;
-        self.plan_sorted(operation, stages, Planning { is_committed: false, deadline })
+        self.plan_sorted(operation, stages, Planning { is_warm_up: true, ..Planning::uncommitted(deadline) })
     }
 
     pub fn sort_for_commit(&self, messages: &Messages, deadline: Time) -> Result<SortedCommit> {
@@ -151,7 +158,8 @@ impl Backends {
     /// Right after the commit has been entered. The peers count on it by then, so any error kills the communicator.
     pub fn plan_commit(&self, commit: SortedCommit, deadline: Time) -> Result<Plan> {
         let replay = self.monitor.replay_of(&commit.operation);
-        let plan = self.plan_sorted(replay, commit.stages, Planning { is_committed: true, deadline });
+        let plan =
+            self.plan_sorted(replay, commit.stages, Planning { is_committed: true, ..Planning::uncommitted(deadline) });
         plan.map_err(|error| self.monitor.fail(error))
     }
 }

@@ -6,8 +6,8 @@
 use crate::error::{Code, Error, Result};
 use crate::os::library::{self, Library, c_text, function_table};
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmodule, CUpointer_attribute,
-    CUresult, CUstream, CUstreamBatchMemOpParams,
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmemAccessDesc, CUmemAllocationProp,
+    CUmodule, CUpointer_attribute, CUresult, CUstream, CUstreamBatchMemOpParams,
 };
 use serde::{Deserialize, Serialize};
 use std::ffi::{c_char, c_void};
@@ -65,6 +65,8 @@ function_table!(Driver {
     cuStreamEndCapture(CUstream, *mut CUgraph);
     cuThreadExchangeStreamCaptureMode(*mut i32);
     cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
+    cuGraphGetNodes(CUgraph, *mut *mut c_void, *mut usize);
+    cuGraphNodeGetType(*mut c_void, *mut u32);
     cuGraphLaunch(CUgraphExec, CUstream);
     cuGraphDestroy(CUgraph);
     cuGraphExecDestroy(CUgraphExec);
@@ -83,6 +85,16 @@ function_table!(Driver {
     cuMemHostRegister_v2(*mut c_void, usize, u32);
     cuMemHostUnregister(*mut c_void);
     cuMemHostGetDevicePointer_v2(*mut CUdeviceptr, *mut c_void, u32);
+    cuMemCreate(*mut u64, usize, *const CUmemAllocationProp, u64);
+    cuMemRelease(u64);
+    cuMemExportToShareableHandle(*mut c_void, u64, u32, u64);
+    cuMemImportFromShareableHandle(*mut u64, *mut c_void, u32);
+    cuMemAddressReserve(*mut CUdeviceptr, usize, usize, CUdeviceptr, u64);
+    cuMemAddressFree(CUdeviceptr, usize);
+    cuMemMap(CUdeviceptr, usize, usize, u64, u64);
+    cuMemUnmap(CUdeviceptr, usize);
+    cuMemSetAccess(CUdeviceptr, usize, *const CUmemAccessDesc, usize);
+    cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
     cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
     cuPointerGetAttributes(u32, *const CUpointer_attribute, *const *mut c_void, CUdeviceptr);
     cuIpcGetMemHandle(*mut IpcHandle, CUdeviceptr);

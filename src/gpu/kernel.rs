@@ -5,13 +5,14 @@ use super::driver::call;
 use super::memory::Plain;
 use super::stream::Stream;
 use crate::error::Result;
-use crate::model::exact_sum;
+use crate::model::{Reduction, exact_sum};
 use cudarc::driver::sys::{CUfunction, CUmodule};
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-const PTX: &str = concat!(include_str!("kernels/kernels.ptx"), "\0");
+pub(super) const PTX: &str = concat!(include_str!("kernels/kernels.ptx"), "\0");
+pub const WARP: u32 = 32;
 pub const THREADS: u32 = 256;
 pub const INLINE_COPIES: usize = 2;
 /// A set of peers is one word. MPS itself takes 48 to 60 clients.
@@ -25,6 +26,9 @@ pub const OPEN: u32 = 1;
 pub const CLOSE: u32 = 2;
 /// What it writes may be read by the host, or by another GPU.
 pub const BEYOND_GPU: u32 = 4;
+
+/// Of the kernel's `Progress`: when it is not 0, kernels stop waiting.
+pub const FAILED_WORD: usize = 3;
 
 /// Bits of an alarm that hold the label; the operation's number is above them.
 pub const LABEL_BITS: u32 = 24;
@@ -42,7 +46,7 @@ const MAX_SUMMING_BLOCKS: u64 = 1024;
 const SUMMED_PER_THREAD: u64 = 16;
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
-    3 + 4 * signal
+    4 + 4 * signal
 }
 
 #[repr(u8)]
@@ -72,6 +76,22 @@ pub struct Side {
     pub strides: [i64; 7],
 }
 
+impl Side {
+    pub fn words(&self) -> impl Iterator<Item = u64> + use<> {
+        let head = [self.address, self.skip, self.run, self.list, u64::from(self.channel) << 32 | u64::from(self.dims)];
+        head.into_iter().chain(self.extents).chain(self.strides.map(|stride| stride as u64))
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Status {
+    pub counters: u64,
+    pub progress: u64,
+    /// Among the operations on the GPU. 0 in a graph, where the kernel takes the one after the last.
+    pub number: u64,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct CopyTask {
@@ -98,8 +118,7 @@ const _: () = assert!(size_of::<CopyTask>() == 2 * (40 + 112) + 40);
 pub struct Launch {
     pub table: u64,
     pub owners: u64,
-    pub counters: u64,
-    pub progress: u64,
+    pub status: Status,
     pub copies: u32,
     pub marks: u32,
     pub early_blocks: u32,
@@ -131,31 +150,35 @@ pub enum Phase {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, PartialEq)]
-pub struct Arguments {
-    pub input: u64,
-    pub output: u64,
-    pub words: u64,
-    pub check_word: u64,
-    pub is_beyond_gpu: u64,
-    pub rounded: u64,
+#[derive(Clone, Copy)]
+pub struct Gathered {
+    pub ranks: u32,
+    count: u32,
+    element: u32,
+    operator: u32,
 }
 
-// SAFETY: integers of one size.
-unsafe impl Plain for Arguments {}
+impl Gathered {
+    pub fn new(ranks: u32, Reduction { count, element, operator }: Reduction) -> Gathered {
+        Gathered { ranks, count: count as u32, element: element as u32, operator: operator as u32 }
+    }
+}
 
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct ReductionJob {
-    pub arguments: u64,
+    pub status: Status,
+    pub input: u64,
+    pub output: u64,
+    pub rounded: u64,
     pub cell: u64,
     pub check_word: u64,
-    pub ranks: u64,
-    pub counters: u64,
-    pub progress: u64,
-    pub gathered: u32,
+    pub signature: u64,
+    pub gathered: Gathered,
+    pub bytes: u32,
     pub rank: u32,
-    pub element: u32,
-    pub operator: u32,
+    pub marks: u32,
+    pub unused: u32,
 }
 
 #[repr(C)]
@@ -166,8 +189,12 @@ pub struct SumJob {
     pub element: u64,
 }
 
-/// By `Variant`, then by `Phase`, and last the one for a `SumJob`.
-const NAMES: [&CStr; 9] = [
+const WIDE_SUM: usize = Phase::CopyOut as usize + 1;
+pub(super) const FLAGGED_EXCHANGE: usize = WIDE_SUM + 1;
+pub(super) const FLAGGED_COLLECTIVE: usize = WIDE_SUM + 2;
+
+/// By `Variant`, then by `Phase`, and then by the constants above.
+const NAMES: [&CStr; FLAGGED_COLLECTIVE + 1] = [
     c"gpuwire_signal",
     c"gpuwire_contiguous",
     c"gpuwire_stream",
@@ -177,6 +204,8 @@ const NAMES: [&CStr; 9] = [
     c"gpuwire_check_word",
     c"gpuwire_copy_out",
     c"gpuwire_wide_sum",
+    c"gpuwire_flagged_exchange",
+    c"gpuwire_flagged_collective",
 ];
 
 impl Variant {
@@ -238,14 +267,10 @@ impl Kernel {
     /// The context must be current.
     pub fn launch_sum(&self, job: &SumJob, stream: Stream) -> Result<()> {
         let blocks = job.count.div_ceil(SUMMED_PER_THREAD * u64::from(THREADS)).min(MAX_SUMMING_BLOCKS) as u32;
-        if blocks == 0 {
-            Ok(())
-        } else {
-            self.start(NAMES.len() - 1, [blocks, THREADS], &[ptr::from_ref(job).cast()], stream)
-        }
+        if blocks == 0 { Ok(()) } else { self.start(WIDE_SUM, [blocks, THREADS], &[ptr::from_ref(job).cast()], stream) }
     }
 
-    fn start(
+    pub(super) fn start(
         &self,
         function: usize,
         [blocks, threads]: [u32; 2],
@@ -281,9 +306,13 @@ mod tests {
             include_str!("kernels/kernels.cu"),
             include_str!("kernels/copies.cuh"),
             include_str!("kernels/exact_sum.cuh"),
+            include_str!("kernels/flagged.cuh"),
+            include_str!("kernels/flagged_collective.cuh"),
+            include_str!("kernels/flagged_exchange.cuh"),
             include_str!("kernels/irregular.cuh"),
             include_str!("kernels/primitives.cuh"),
             include_str!("kernels/progress.cuh"),
+            include_str!("kernels/recursive_doubling.cuh"),
             include_str!("kernels/reduction.cuh"),
         ];
         let (a, b) = sources.concat().bytes().fold((1, 0), |(a, b), byte| {

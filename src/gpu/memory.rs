@@ -79,6 +79,13 @@ impl PinnedMemory {
         unsafe { ptr::copy_nonoverlapping(values.as_ptr().cast::<u8>(), address as *mut u8, bytes) };
     }
 
+    /// Reads a part that nothing else is using.
+    pub fn read_words(&self, address: u64, count: usize) -> Vec<u64> {
+        assert!(address >= self.address && address + 8 * count as u64 <= self.address + self.bytes);
+        // SAFETY: the range is inside the allocation.
+        (0..count).map(|at| unsafe { (address as *const u64).add(at).read_unaligned() }).collect()
+    }
+
     /// Queues a copy of a part of it to device memory. The context must be current.
     pub fn upload(&self, from: u64, to: u64, bytes: u64, stream: Stream) -> Result<()> {
         assert!(from >= self.address && from + bytes <= self.address + self.bytes);

@@ -4,11 +4,13 @@
 
 mod context;
 mod driver;
+pub mod flagged;
 pub mod kernel;
 mod memory;
 pub mod nccl;
 mod nccl_variables;
 mod pointer;
+mod shareable;
 mod stream;
 
 pub use context::Context;
@@ -16,4 +18,5 @@ pub use driver::{Driver, IpcHandle};
 pub use memory::{DeviceMemory, Import, PinnedMemory, Plain, Registration};
 pub use nccl_variables::NcclVariables;
 pub use pointer::Residence;
+pub use shareable::SharedMapping;
 pub use stream::{CudaEvent, Graph, MemoryOperation, OwnStream, Stream};

@@ -42,6 +42,11 @@ impl Version {
         self >= Version(22400)
     }
 
+    /// Before 2.26, a thread that has called a non-blocking communicator goes on treating its groups that way.
+    pub fn mixes_blocking_and_not(self) -> bool {
+        self >= Version(22600)
+    }
+
     /// Before 2.28 a failed connect aborts the kernels in flight, which then signal success with their bytes missing.
     pub fn fails_connects_safely(self) -> bool {
         self >= Version(22800)
@@ -77,6 +82,23 @@ pub(super) struct NcclConfig {
     split_share: i32,
     /// Padding in 2.22, but 2.26 reads it.
     traffic_class: i32,
+}
+
+const UNSET: i32 = i32::MIN;
+
+impl NcclConfig {
+    fn new(is_blocking: bool) -> NcclConfig {
+        NcclConfig {
+            size: size_of::<NcclConfig>(),
+            magic: 0xcafe_beef,
+            version: 22203,
+            blocking: is_blocking.into(),
+            cluster_size_and_block_limits: [UNSET; 3],
+            net_name: ptr::null(),
+            split_share: UNSET,
+            traffic_class: UNSET,
+        }
+    }
 }
 
 function_table!(Functions {
@@ -176,6 +198,8 @@ pub struct NcclFeatures {
     pub mixes_graphs: bool,
     /// A communicator that is split off shares the abort flag of its parent.
     pub shares_abort_flag: bool,
+    /// A graph registers even plain allocations with peers on this host.
+    pub registers_plain_memory: bool,
 }
 
 impl NcclFeatures {
@@ -183,6 +207,7 @@ impl NcclFeatures {
         NcclFeatures {
             mixes_graphs: self.mixes_graphs && other.mixes_graphs,
             shares_abort_flag: self.shares_abort_flag && other.shares_abort_flag,
+            registers_plain_memory: self.registers_plain_memory || other.registers_plain_memory,
         }
     }
 }
@@ -197,7 +222,7 @@ pub enum Call {
     AllGather { input: u64, output: u64, bytes: u64 },
 }
 
-/// A non-blocking communicator. One thread makes all its calls, though another may abort it as a last resort.
+/// One thread makes all its calls, though another may abort it as a last resort.
 pub struct NcclCommunicator {
     nccl: Arc<Nccl>,
     /// Null before `init` and once it has been handed to abort or destroy.
@@ -209,33 +234,41 @@ impl NcclCommunicator {
         NcclCommunicator { nccl, handle: AtomicPtr::default() }
     }
 
-    /// Says whether it is blocking, despite the config.
-    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank, shares_abort_flag: bool) -> Result<bool> {
-        let config = NcclConfig {
-            size: size_of::<NcclConfig>(),
-            magic: 0xcafe_beef,
-            version: 22203,
-            blocking: 0,
-            cluster_size_and_block_limits: [i32::MIN; 3],
-            net_name: ptr::null(),
-            split_share: if shares_abort_flag { 1 } else { i32::MIN },
-            traffic_class: i32::MIN,
-        };
+    /// It is non-blocking, unless NCCL's variables say otherwise.
+    pub fn init(&self, id: UniqueId, rank: Rank, size: Rank, shares_abort_flag: bool) -> Result<()> {
+        let config = NcclConfig { split_share: if shares_abort_flag { 1 } else { UNSET }, ..NcclConfig::new(false) };
         // NCCL stores the handle before it blocks, which lets even a blocking init be aborted.
         let (init, handle) = (self.nccl.functions.ncclCommInitRankConfig, self.handle.as_ptr());
         // SAFETY: both pointers outlive the call.
-        let status = unsafe { init(handle, size as i32, id, rank as i32, &config) };
-        self.nccl.checked("ncclCommInitRankConfig", status)?;
-        Ok(status != IN_PROGRESS)
+        self.nccl.checked("ncclCommInitRankConfig", unsafe { init(handle, size as i32, id, rank as i32, &config) })
     }
 
-    /// Makes `child` a communicator of this rank alone. Every rank must call it, and then wait until this one is ready.
-    /// NCCL may store the child's handle at any time until then, so `child` must be kept.
-    pub fn split_into(&self, child: &NcclCommunicator, rank: Rank) -> Result<()> {
-        // SAFETY: the communicator is live, and the child is kept until it is ready or aborted.
+    /// Makes `child` a communicator of the same ranks, a blocking one if this NCCL allows. Every rank must call it, and then
+    /// wait until this one is ready. NCCL may store the child's handle at any time until then, so `child` must be kept.
+    pub fn split_into(&self, child: &NcclCommunicator) -> Result<()> {
+        let config = NcclConfig::new(self.version().mixes_blocking_and_not());
+        // SAFETY: the communicator is live, and the child is kept until it is ready or aborted. Equal keys keep the order.
         self.nccl.checked("ncclCommSplit", unsafe {
-            (self.nccl.functions.ncclCommSplit)(self.live()?, rank as i32, 0, child.handle.as_ptr(), ptr::null())
+            (self.nccl.functions.ncclCommSplit)(self.live()?, 0, 0, child.handle.as_ptr(), &config)
         })
+    }
+
+    /// Moves this communicator to `retired`, and `next` here. False if this one has been ended.
+    pub fn make_way_for(&self, next: &NcclCommunicator, retired: &NcclCommunicator) -> bool {
+        let (old, new) = (self.handle.load(SeqCst), next.handle.load(SeqCst));
+        let is_moved =
+            !old.is_null() && !new.is_null() && self.handle.compare_exchange(old, new, SeqCst, SeqCst).is_ok();
+        if is_moved {
+            next.handle.store(ptr::null_mut(), SeqCst);
+            retired.handle.store(old, SeqCst);
+        }
+        is_moved
+    }
+
+    /// Moves it out, unless it has been ended.
+    pub fn take(&self) -> Option<NcclCommunicator> {
+        let handle = self.handle.swap(ptr::null_mut(), SeqCst);
+        (!handle.is_null()).then(|| NcclCommunicator { nccl: self.nccl.clone(), handle: handle.into() })
     }
 
     pub fn version(&self) -> Version {

@@ -4,8 +4,8 @@ use super::context::{Context, Entered};
 use super::driver::{NOT_READY, call};
 use crate::error::{Error, Result};
 use cudarc::driver::sys::{
-    CUevent, CUevent_flags, CUgraph, CUgraphExec, CUresult, CUstream, CUstream_flags, CUstreamBatchMemOpParams,
-    CUstreamBatchMemOpType, CUstreamCaptureMode,
+    CUevent, CUevent_flags, CUgraph, CUgraphExec, CUgraphNodeType, CUresult, CUstream, CUstream_flags,
+    CUstreamBatchMemOpParams, CUstreamBatchMemOpType, CUstreamCaptureMode,
 };
 use std::ptr;
 use std::sync::Arc;
@@ -19,6 +19,11 @@ pub struct Stream(pub usize);
 
 impl Stream {
     pub const NULL: Stream = Stream(0);
+
+    /// Whether another thread would take this handle for a stream of its own.
+    pub fn is_per_thread(self) -> bool {
+        self.0 == LAST_IMPLICIT_STREAM
+    }
 
     pub(super) fn raw(self) -> CUstream {
         self.0 as CUstream
@@ -130,9 +135,28 @@ impl OwnStream {
         // SAFETY: the stream is ours, and the recording is destroyed once, after its last use.
         unsafe {
             call!(driver, cuStreamEndCapture(self.stream.raw(), &mut recorded))?;
-            let instantiated = call!(driver, cuGraphInstantiateWithFlags(&mut handle, recorded, 0));
+            let made = self.calls_host(recorded).and_then(|calls_host| {
+                call!(driver, cuGraphInstantiateWithFlags(&mut handle, recorded, 0))?;
+                Ok(Graph { context: self.context.clone(), handle: handle.expose_provenance(), calls_host })
+            });
             (driver.cuGraphDestroy)(recorded);
-            instantiated.map(|()| Graph { context: self.context.clone(), handle: handle.expose_provenance() })
+            made
+        }
+    }
+
+    fn calls_host(&self, graph: CUgraph) -> Result<bool> {
+        let (driver, mut count, mut kind) = (self.context.driver, 0, 0);
+        // SAFETY: the graph is alive, and the list has the length that the driver asked for.
+        unsafe {
+            call!(driver, cuGraphGetNodes(graph, ptr::null_mut(), &mut count))?;
+            let mut nodes = vec![ptr::null_mut(); count];
+            if count > 0 {
+                call!(driver, cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
+            }
+            nodes.into_iter().try_fold(false, |found, node| {
+                call!(driver, cuGraphNodeGetType(node, &mut kind))?;
+                Ok(found || kind == CUgraphNodeType::CU_GRAPH_NODE_TYPE_HOST as u32)
+            })
         }
     }
 }
@@ -185,6 +209,8 @@ impl Drop for CudaEvent {
 pub struct Graph {
     context: Arc<Context>,
     handle: usize,
+    /// Whether it has a node that runs on the CPU.
+    pub calls_host: bool,
 }
 
 impl Graph {

@@ -1,7 +1,7 @@
 //! How far this rank's operations have got. The GPU writes it, so reading it takes no CUDA call.
 
 use crate::error::{Error, Result};
-use crate::gpu::kernel::{LABEL_BITS, SENDS_BAD_COUNT};
+use crate::gpu::kernel::{FAILED_WORD, LABEL_BITS, SENDS_BAD_COUNT};
 use crate::model::BadCount;
 use crate::os::segment::{PAGE, Segment};
 use std::sync::atomic::AtomicU64;
@@ -11,13 +11,15 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 const REACHED: usize = 0;
 const DONE: usize = 1;
 const ALARM: usize = 2;
-const FAILED: usize = 3;
 const BAD_COUNT: usize = 4;
 const CAPACITY: usize = 5;
 /// The GPU counts only its own operations. This counts each beginning and each end of one that the CPU carries out.
 const CPU_MARKS: usize = 16;
 /// Not 0 while an operation moves only in the caller's calls. It changes with each pass that the caller makes.
 const CALLER_PASSES: usize = 17;
+/// As `REACHED` and `DONE`, for the GPU's operations that have no kernel of ours. Whoever polls their events writes these.
+const REACHED_BY_EVENT: usize = 18;
+const DONE_BY_EVENT: usize = 19;
 /// Device memory passes through the host in rounds. The GPU counts those that it has packed, and the CPU those moved.
 const ROUNDS_PACKED: usize = 32;
 const ROUNDS_MOVED: usize = 48;
@@ -48,13 +50,29 @@ impl Progress {
     }
 
     pub fn done(&self) -> u64 {
-        self.word(DONE).load(Acquire) + self.word(CPU_MARKS).load(Acquire) / 2
+        self.done_on_gpu() + self.word(CPU_MARKS).load(Acquire) / 2
+    }
+
+    pub fn done_on_gpu(&self) -> u64 {
+        self.word(DONE).load(Acquire).max(self.word(DONE_BY_EVENT).load(Acquire))
+    }
+
+    pub fn is_reached_on_gpu(&self, number: u64) -> bool {
+        self.word(REACHED).load(Acquire).max(self.word(REACHED_BY_EVENT).load(Acquire)) >= number
     }
 
     pub fn position(&self) -> Position {
-        let (on_gpu, marks) = (self.word(DONE).load(Acquire), self.word(CPU_MARKS).load(Acquire));
+        let (on_gpu, marks) = (self.done_on_gpu(), self.word(CPU_MARKS).load(Acquire));
         let done = on_gpu + marks / 2;
-        Position { done, running: (marks % 2 == 1 || self.word(REACHED).load(Acquire) > on_gpu).then_some(done + 1) }
+        Position { done, running: (marks % 2 == 1 || self.is_reached_on_gpu(on_gpu + 1)).then_some(done + 1) }
+    }
+
+    pub fn mark_reached_by_event(&self, number_on_gpu: u64) {
+        self.word(REACHED_BY_EVENT).fetch_max(number_on_gpu, SeqCst);
+    }
+
+    pub fn mark_done_by_event(&self, number_on_gpu: u64) {
+        self.word(DONE_BY_EVENT).fetch_max(number_on_gpu, SeqCst);
     }
 
     /// The CPU has begun the next operation. One thread at a time makes these marks.
@@ -113,6 +131,6 @@ impl Progress {
 
     /// From now on the GPU spoils the check words of reductions, and its kernels stop waiting for peers.
     pub fn mark_failed(&self) {
-        self.word(FAILED).store(1, SeqCst);
+        self.word(FAILED_WORD).store(1, SeqCst);
     }
 }

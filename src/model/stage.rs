@@ -73,10 +73,10 @@ impl<M: Memory + Default> Stage<M> {
         if direction == Direction::Send { &mut self.sends } else { &mut self.receives }
     }
 
-    /// Moves the flows with the peers that `is_taken` picks into a stage of their own.
-    pub fn split_off(&mut self, is_taken: impl Fn(Rank) -> bool) -> Stage<M> {
-        let [receives, sends] = [&mut self.receives, &mut self.sends]
-            .map(|flows| flows.extract_if(.., |flow| is_taken(flow.peer)).collect());
+    /// Moves the flows that `is_taken` picks into a stage of their own.
+    pub fn split_off(&mut self, is_taken: impl Fn(&Flow<M>) -> bool) -> Stage<M> {
+        let [receives, sends] =
+            [&mut self.receives, &mut self.sends].map(|flows| flows.extract_if(.., |flow| is_taken(flow)).collect());
         Stage { receives, sends, combine: self.combine, in_place: self.in_place, ..Stage::default() }
     }
 

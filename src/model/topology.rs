@@ -80,6 +80,12 @@ impl Topology {
         self.ranks_on_host.len()
     }
 
+    /// Whether any host has several ranks.
+    pub fn has_shared_host(&self) -> bool {
+        let mut hosts = std::collections::HashSet::new();
+        self.members.iter().any(|member| !hosts.insert(member.identity.host))
+    }
+
     pub fn is_one_host(&self) -> bool {
         self.local_size() == self.members.len()
     }

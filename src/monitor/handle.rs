@@ -387,6 +387,17 @@ impl Monitor {
         self.lock().machine().queue.has_unfinished()
     }
 
+    /// Has the executor bring `progress` up to date, in the background.
+    pub fn look_for_progress(&self) {
+        let executor = lock(&self.supervised).clone();
+        executor.into_iter().for_each(|executor| executor.check());
+    }
+
+    /// For when the executor has found progress that the monitor thread has yet to see.
+    pub fn wake(&self) {
+        self.waker.wake();
+    }
+
     /// Tells the peers that this process is exiting with exchanges unfinished.
     pub fn report_unclean_exit(&self) {
         self.tell(Event::UncleanExit);

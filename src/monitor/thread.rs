@@ -162,7 +162,7 @@ impl MonitorThread<'_> {
                 self.local.flush(topology);
                 self.events.push(Event::NoticesSent);
             }
-            Action::CheckRoutes => self.executor().into_iter().for_each(|executor| executor.check()),
+            Action::CheckRoutes => self.monitor.look_for_progress(),
             Action::Halt => self.must_halt = true,
             Action::Exit { has_printed } => {
                 self.local.flush(topology);

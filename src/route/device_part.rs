@@ -44,6 +44,7 @@ pub struct DevicePart {
     /// The first packs, and waits for no peer's part in this operation. The transfer follows it.
     pub launches: Vec<LaunchPlan>,
     pub transfer: Option<Arc<dyn Transfer>>,
+    pub flagged: Option<Box<dyn FlaggedLaunch>>,
     pub rounds: Option<HostRounds>,
     /// Needed if any launch has peers.
     pub slots: Option<Arc<dyn SlotWaits>>,
@@ -70,22 +71,53 @@ pub trait SlotWaits: Send + Sync {
     fn count(&self, peers: SlotPeers);
 }
 
+/// A kernel that waits for its peers by itself.
+pub trait FlaggedLaunch: Send + Sync {
+    /// `number` is as in `Status`. The context must be current.
+    fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()>;
+}
+
+/// One operation on its way to a stream.
+#[derive(Clone, Copy)]
+pub struct Submission {
+    pub number: u64,
+    /// The GPU counts only its own operations.
+    pub number_on_gpu: u64,
+    /// A kernel of ours ends the one before, and so leaves its number for a graph to find.
+    pub follows_kernel: bool,
+    /// The caller has waited for the one before, and will probably wait for this one.
+    pub follows_wait: bool,
+    pub stream: Stream,
+    pub deadline: Time,
+}
+
+/// The streams that a plan can go on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum UsableStreams {
+    #[default]
+    Any,
+    /// Another thread will add to the stream, and could not name a per-thread one.
+    NotPerThread,
+    /// It may be added to after the call has returned, when the caller could have destroyed a stream of its own.
+    OnlyOurs,
+}
+
 pub type Enqueue = Box<dyn FnOnce(Stream) -> Result<()> + Send>;
 pub type GraphLaunch = Box<dyn Fn(Stream) -> Result<()> + Send + Sync>;
 
 /// Work that another library queues between two of our launches, from a thread of the route's.
 pub trait Transfer: Send + Sync {
-    /// Its share of `MAX_LOAD`.
-    fn load(&self) -> usize;
-
-    /// Whether a committed operation may hold it in a graph. The same at both ends.
-    fn can_be_captured(&self) -> bool;
+    fn streams(&self) -> UsableStreams;
 
     /// Returns when it is on the stream.
-    fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()>;
+    fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()>;
 
-    /// Records it, between `before` and `after`, as a graph that the route destroys if it is halted.
-    fn capture(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<GraphLaunch>;
+    /// Whether to try `record`, in a commit.
+    fn gains_from_graph(&self) -> bool;
+
+    /// Records it, between `before` and `after`, as a graph that the route destroys if it is halted. There is none unless
+    /// it works whether or not the peers replay one too.
+    fn record(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<Option<GraphLaunch>>;
 }
 
 /// What one launch of a plan takes.
@@ -93,11 +125,12 @@ pub trait Transfer: Send + Sync {
 pub struct Footprint {
     /// Its share of `MAX_LOAD`.
     pub load: usize,
-    /// Another thread will add to the stream, and could not name a per-thread one.
-    pub needs_own_stream: bool,
+    pub streams: UsableStreams,
+    /// If so, they mark its start and its end in `Progress`. If not, its events have to be watched.
+    pub has_kernels: bool,
 }
 
-/// A whole operation, ready to be launched any number of times. It marks its own start and end in `Progress`.
+/// A whole operation, ready to be launched any number of times.
 pub trait DevicePlan: Send + Sync {
     /// The most of `MAX_LOAD` that a launch can take.
     fn load(&self) -> usize;
@@ -106,17 +139,17 @@ pub trait DevicePlan: Send + Sync {
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint>;
 
     /// The context is current.
-    fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()>;
+    fn enqueue(&self, submission: Submission) -> Result<()>;
 }
 
 /// A route's own collectives, which check by themselves that no rank has aborted or posted something else.
 pub trait OwnCollectives: Send + Sync {
-    /// `call` is not pairwise. With `rounded` it reduces the device's wide sum, and stores the nearest double there.
+    /// The call, which comes with its buffers and its signature, is not pairwise. With `rounded` it reduces the device's
+    /// wide sum, and stores the nearest double there. `barrier` compares the signatures of all ranks, should it need that.
     fn plan(
         self: Arc<Self>,
-        call: Collective,
-        buffers: [DeviceBuffer; 2],
+        call: (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
-        signature: u64,
+        barrier: Option<Box<dyn FlaggedLaunch>>,
     ) -> Arc<dyn DevicePlan>;
 }

@@ -22,7 +22,15 @@ pub struct Capabilities {
 pub struct Planning {
     /// The rendezvous is over, and the peers are planning the same exchange.
     pub is_committed: bool,
+    /// It takes the routes of large messages, which are those that have to connect.
+    pub is_warm_up: bool,
     pub deadline: Time,
+}
+
+impl Planning {
+    pub fn uncommitted(deadline: Time) -> Planning {
+        Planning { is_committed: false, is_warm_up: false, deadline }
+    }
 }
 
 /// Says that a halted route will queue nothing more, and holds no stream. It may wait for the device.
@@ -74,7 +82,7 @@ pub trait AddressExchange {
     fn words(&self) -> usize;
 
     /// Writes this rank's part, and leaves the rest zero.
-    fn publish(&self, words: &mut [u64], deadline: Time) -> Result<()>;
+    fn publish(self: Arc<Self>, words: &mut [u64], deadline: Time) -> Result<()>;
 
     fn connect(self: Arc<Self>, words: &[u64], deadline: Time) -> Result<()>;
 }

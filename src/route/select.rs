@@ -1,18 +1,34 @@
 //! Which route reaches which peer. Both ends derive it from what create agreed.
 
+use super::direct::flagged::FlaggedPeers;
 use super::interface::Route;
 use crate::Rank;
 use crate::gpu::kernel::MAX_SIGNALLED_RANKS;
 use crate::matching::Guarantees;
-use crate::model::{Direction, Memory, MemoryKind, Stage, Topology, Transport};
+use crate::model::{Collective, Direction, Flow, Layout, Memory, MemoryKind, Stage, Topology, Transport};
+use std::ffi::CStr;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RouteKind {
     Shm,
     Direct,
+    /// The part of `Direct` that takes what is small.
+    Flagged,
     Nccl,
     Mpi,
+}
+
+impl RouteKind {
+    /// As users know it.
+    pub fn name(self) -> &'static CStr {
+        match self {
+            RouteKind::Shm => c"shm",
+            RouteKind::Direct | RouteKind::Flagged => c"direct",
+            RouteKind::Nccl => c"nccl",
+            RouteKind::Mpi => c"mpi",
+        }
+    }
 }
 
 /// What create has agreed.
@@ -62,8 +78,7 @@ impl Routing {
 
     /// Such as "direct on this host, mpi to others".
     pub fn describe(self) -> String {
-        let name =
-            |is_local| format!("{:?}", self.select(self.memory, is_local).expect("it is carried")).to_lowercase();
+        let name = |is_local| self.select(self.memory, is_local).expect("it is carried").name().to_string_lossy();
         match [name(true), name(self.is_one_host)] {
             [here, elsewhere] if here == elsewhere => format!("{here} to all"),
             [here, elsewhere] => format!("{here} on this host, {elsewhere} to others"),
@@ -78,6 +93,7 @@ pub struct Routes<M, P> {
     topology: Arc<Topology>,
     /// To peers on other hosts, and on this one.
     by_locality: [Option<RouteKind>; 2],
+    flagged: Option<Arc<FlaggedPeers>>,
     pub all: Vec<(RouteKind, SharedRoute<M, P>)>,
 }
 
@@ -86,17 +102,36 @@ impl<M: Memory + Default, P> Routes<M, P> {
         Routes {
             topology,
             by_locality: [false, true].map(|is_local| routing.select(memory, is_local)),
+            flagged: None,
             all: Vec::new(),
         }
     }
 
-    fn kind_for(&self, peer: Rank) -> Option<RouteKind> {
-        self.by_locality[usize::from(self.topology.is_local(peer))]
+    /// Adds the route that takes what is small from the others.
+    pub fn put_first(&mut self, route: SharedRoute<M, P>, takes: Arc<FlaggedPeers>) {
+        self.all.insert(0, (RouteKind::Flagged, route));
+        self.flagged = Some(takes);
     }
 
-    pub fn guarantees(&self, peer: Rank, direction: Direction) -> Guarantees {
+    /// `messages` are those of a flow that may go by whichever route suits its size.
+    pub fn kind_for<N: Memory>(&self, peer: Rank, messages: Option<&[N]>) -> RouteKind {
+        match self.flagged.as_ref().zip(messages) {
+            Some((flagged, messages)) if flagged.takes_flow(peer, messages.iter().map(N::layout)) => RouteKind::Flagged,
+            _ => self.by_locality[usize::from(self.topology.is_local(peer))].expect("every peer is reached"),
+        }
+    }
+
+    /// The route that carries a collective's step with `peer`.
+    pub fn kind_for_collective(&self, peer: Rank, call: Collective, is_warm_up: bool) -> RouteKind {
+        match &self.flagged {
+            Some(flagged) if !is_warm_up && flagged.takes_collective(call) => RouteKind::Flagged,
+            _ => self.kind_for(peer, call.is_pairwise().then_some(&[Layout::contiguous(0, call.block_bytes())])),
+        }
+    }
+
+    pub fn guarantees(&self, kind: RouteKind, peer: Rank, direction: Direction) -> Guarantees {
         let is_local = self.topology.is_local(peer);
-        let route = self.all.iter().find(|(kind, _)| Some(*kind) == self.by_locality[usize::from(is_local)]);
+        let route = self.all.iter().find(|(opened, _)| *opened == kind);
         let capabilities = route.expect("create has opened a route to every peer").1.capabilities();
         // A sender on this host shows its failure in the control block before it aborts, so it needs no lease.
         let is_unseen = direction == Direction::Receive && !is_local;
@@ -107,14 +142,19 @@ impl<M: Memory + Default, P> Routes<M, P> {
         }
     }
 
-    /// Gives each route every stage, cut down to its peers. The last gets what is left, with the rank's own copies,
+    /// Gives each route every stage, cut down to its flows. The last gets what is left, with the rank's own copies,
     /// so that nothing is moved if there is only one.
-    pub fn split(&self, mut stages: Vec<Stage<M>>) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
+    pub fn split(
+        &self,
+        mut stages: Vec<Stage<M>>,
+        goes_by_size: bool,
+    ) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
         self.all.iter().enumerate().map(move |(index, (kind, route))| {
-            if index + 1 == self.all.len() {
+            let is_taken = |flow: &Flow<M>| self.kind_for(flow.peer, goes_by_size.then_some(&flow.buffers)) == *kind;
+            if index + 1 == self.all.len() || stages.iter().flat_map(Stage::flows).all(|(_, flow)| is_taken(flow)) {
                 return (route, std::mem::take(&mut stages));
             }
-            (route, stages.iter_mut().map(|stage| stage.split_off(|peer| self.kind_for(peer) == Some(*kind))).collect())
+            (route, stages.iter_mut().map(|stage| stage.split_off(is_taken)).collect())
         })
     }
 }

@@ -186,7 +186,7 @@ impl Start<'_> {
         // Only now is NCCL's id made: one that is never used leaks a thread and a socket.
         for exchange in exchanges {
             let mut own_part = vec![0; exchange.words()];
-            let published = attempt(|| exchange.publish(&mut own_part, timeout.step_deadline()));
+            let published = attempt(|| exchange.clone().publish(&mut own_part, timeout.step_deadline()));
             let ((), words) = rounds.agree(published, own_part.len(), |(), words| words.copy_from_slice(&own_part))?;
             let connected = attempt_together(&backends.monitor, || exchange.connect(&words, timeout.step_deadline()));
             rounds.agree(connected, 0, |(), _| {})?;

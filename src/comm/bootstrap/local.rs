@@ -28,6 +28,7 @@ fn nccl_facts(version: Version, variables: &NcclVariables) -> NcclFacts {
         features: NcclFeatures {
             mixes_graphs: variables.number("NCCL_GRAPH_MIXING_SUPPORT") != Some(0),
             shares_abort_flag: variables.number("NCCL_COMM_SPLIT_SHARE_RESOURCES").is_none_or(|value| value == 1),
+            registers_plain_memory: variables.number("NCCL_LEGACY_CUDA_REGISTER").is_some_and(|value| value != 0),
         },
     }
 }
@@ -125,7 +126,12 @@ impl HostResources {
                 .zip(variables)
                 .map(|(nccl, variables)| nccl_facts(nccl.version, &variables))
                 .unwrap_or_default(),
-            libraries: Libraries { context: local.context.clone(), nccl, ..Libraries::default() },
+            libraries: Libraries {
+                context: local.context.clone(),
+                nccl,
+                is_direct_off: settings.is_direct_off,
+                ..Libraries::default()
+            },
             sockets: Sockets { listener: listener.transpose()?, local: LocalSocket::open(topology)? },
             shared_memory: SharedMemory::prepare(topology, routing)?,
             trace: settings.trace.as_deref().map(|path| Trace::open(path, topology)).transpose()?,

@@ -75,7 +75,12 @@ fn send(file: &SharedRange, topology: &Topology, peer: Rank, deadline: Time) -> 
     let mut sent = Ok(());
     clock::poll_until(deadline, || {
         sent = file.file().and_then(|file| {
-            handover::send(file.as_fd(), &topology.token.challenge(), &topology.token.socket_name("segment", peer))
+            handover::send(
+                file.as_fd(),
+                topology.rank,
+                &topology.token.challenge(),
+                &topology.token.socket_name("segment", peer),
+            )
         });
         !sent.as_ref().is_err_and(net::is_transient)
     });
@@ -102,5 +107,6 @@ fn receive(
         return Err(Error::new(Code::Timeout, format!("no shared memory came from {}", topology.introduce(maker)))
             .blaming(maker));
     };
-    file.and_then(|file| SharedRange::adopt(file, bytes)).map_err(|cause| Error::system("receive shared memory", cause))
+    file.and_then(|(_, file)| SharedRange::adopt(file, bytes))
+        .map_err(|cause| Error::system("receive shared memory", cause))
 }

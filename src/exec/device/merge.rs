@@ -35,7 +35,7 @@ pub fn merge(mut parts: impl Iterator<Item = Result<DevicePart>>, own_copies: Ve
         }
         assert!(merged.transfer.is_none() || part.transfer.is_none(), "an operation has one transfer at most");
         (merged.transfer, merged.slots) = (merged.transfer.or(part.transfer), merged.slots.or(part.slots));
-        merged.rounds = merged.rounds.or(part.rounds);
+        (merged.rounds, merged.flagged) = (merged.rounds.or(part.rounds), merged.flagged.or(part.flagged));
         merged.resources.extend(part.resources);
     }
     if !own_copies.is_empty() {

@@ -4,67 +4,121 @@ use super::merge;
 use super::replay::Replay;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::kernel::{CLOSE, Launch, OPEN};
+use crate::gpu::flagged::{RECEIVES, SENDS};
+use crate::gpu::kernel::{CLOSE, CopyTask, Launch, OPEN};
 use crate::gpu::{OwnStream, Stream};
 use crate::matching::Request;
 use crate::monitor::Awaited;
 use crate::route::device::batch::Batch;
 use crate::route::device::{Device, MAX_LOAD};
-use crate::route::{DevicePart, DevicePlan, Footprint, GraphLaunch, Planning, SlotPeers, SlotWaits, Transfer};
+use crate::route::{
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, Planning, SlotPeers, SlotWaits, Submission, Transfer,
+};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
 const MAX_SPINNING_BLOCKS: u32 = 32;
 
-struct KernelLaunch {
+#[derive(Default)]
+struct Round {
     /// Whom the stream waits for first, and whose slots the kernel then fills and frees.
     waits: SlotPeers,
     signals: SlotPeers,
-    batch: Batch,
+    batch: Option<Batch>,
+}
+
+/// Flagged frames go out before the first round and come in after the last, so that waiting for one holds up no other
+/// route. If no round has a peer, one launch after the last does both.
+struct Kernels {
+    rounds: Vec<Round>,
+    /// With its marks before and after the rounds. It is not launched where they are 0.
+    flagged: Option<(Box<dyn FlaggedLaunch>, [u32; 2])>,
+    last: Option<Batch>,
+    device: Arc<Device>,
+}
+
+impl Kernels {
+    /// `number` is as in `Status`.
+    fn run(&self, rounds: Range<usize>, number: u64, stream: Stream) -> Result<()> {
+        let run_flagged = |when: usize| match &self.flagged {
+            Some((launch, marks)) if marks[when] != 0 => launch.enqueue(marks[when], number, stream),
+            _ => Ok(()),
+        };
+        if rounds.start == 0 {
+            run_flagged(0)?;
+        }
+        let mut batches = self.rounds[rounds.clone()].iter().filter_map(|round| round.batch.as_ref());
+        batches.try_for_each(|batch| self.device.run(batch, number, stream))?;
+        if rounds.end < self.rounds.len() {
+            return Ok(());
+        }
+        run_flagged(1)?;
+        self.last.iter().try_for_each(|batch| self.device.run(batch, number, stream))
+    }
+
+    fn count(&self) -> usize {
+        let flagged = self.flagged.iter().flat_map(|(_, marks)| marks).filter(|&&marks| marks != 0).count();
+        flagged + self.rounds.iter().filter(|round| round.batch.is_some()).count() + usize::from(self.last.is_some())
+    }
 }
 
 enum Method {
-    /// One launch after another, with the waits and the transfer between them.
-    Stepwise,
+    /// One round after another, with the waits and the transfer between them. It may have all that as a graph too.
+    Stepwise(Option<GraphLaunch>),
     /// The stream does all its waiting first, and the launches then follow unbroken.
     Unbroken(SlotPeers, Replay),
-    /// The transfer and the launches round it are one graph.
-    Captured(GraphLaunch),
 }
 
 pub struct MergedPlan {
-    launches: Arc<Vec<KernelLaunch>>,
+    kernels: Arc<Kernels>,
+    launches: usize,
     method: Method,
     transfer: Option<Arc<dyn Transfer>>,
     slots: Option<Arc<dyn SlotWaits>>,
     _resources: Vec<Box<dyn Send + Sync>>,
     capture_stream: Arc<OwnStream>,
-    device: Arc<Device>,
 }
 
 impl MergedPlan {
-    /// With `is_paced`, the executor queues the launches one by one, between work of its own.
+    /// `last_copies` follow all else. With `is_paced`, the executor queues the rounds one by one, between work of its own.
     pub fn new(
         device: &Arc<Device>,
         capture_stream: &Arc<OwnStream>,
-        merged: DevicePart,
+        (merged, last_copies): (DevicePart, Vec<CopyTask>),
         is_paced: bool,
         planning: Planning,
     ) -> Result<MergedPlan> {
-        let DevicePart { mut launches, transfer, slots, resources, .. } = merged;
+        let DevicePart { mut launches, transfer, flagged, slots, resources, .. } = merged;
         let is_interrupted = is_paced || transfer.is_some();
-        if device.context.facts.is_under_mps && !is_interrupted {
+        if device.context.facts.is_under_mps && !is_interrupted && slots.is_some() {
             let local_peers = device.monitor.topology.local_size() as u32 - 1;
             launches = merge::spin(launches, MAX_SPINNING_BLOCKS / local_peers.max(1));
         }
         let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted);
-        // Copies within the rank wait for nobody, so the watchdog need not hear of their start.
-        let (last, has_peers) = (launches.len() - 1, is_interrupted || slots.is_some());
-        let mut prepared = Vec::with_capacity(launches.len());
+        // The watchdog need not hear of the start of copies within the rank, and a flagged launch tells it if it lasts.
+        let has_peers = is_interrupted || slots.is_some();
+        let is_bare = transfer.is_some()
+            && slots.is_none()
+            && flagged.is_none()
+            && last_copies.is_empty()
+            && launches.iter().all(|launch| launch.copies.is_empty());
+        let mark_if = |is_marked: bool, mark: u32| if is_marked && !is_bare { mark } else { 0 };
+        let rounds_open = mark_if(has_peers && flagged.is_none(), OPEN);
+        let rounds_close = mark_if(flagged.is_none() && last_copies.is_empty(), CLOSE);
+        let flagged_close = mark_if(last_copies.is_empty(), CLOSE);
+        let flagged_marks =
+            if has_peers { [OPEN | SENDS, RECEIVES | flagged_close] } else { [0, SENDS | RECEIVES | flagged_close] };
+
+        let (mut rounds, last) = (Vec::with_capacity(launches.len()), launches.len() - 1);
         for (index, launch) in launches.into_iter().enumerate() {
+            let marks = if index == 0 { rounds_open } else { 0 } | if index == last { rounds_close } else { 0 };
+            if marks == 0 && launch.copies.is_empty() && slots.is_none() {
+                rounds.push(Round::default());
+                continue;
+            }
             let waits = merge::stream_waits(&launch);
             let mut batch = device.batch(launch.copies, launch.spinning.early_copies, planning)?;
-            let marks = if index == 0 && has_peers { OPEN } else { 0 } | if index == last { CLOSE } else { 0 };
             batch.launch = Launch {
                 marks: batch.launch.marks | marks,
                 slot_bytes: slots.as_ref().map_or(0, |slots| slots.slot_bytes()),
@@ -72,70 +126,67 @@ impl MergedPlan {
                 awaited: launch.spinning.awaited,
                 ..batch.launch
             };
-            prepared.push(KernelLaunch { waits, signals: launch.peers, batch });
+            rounds.push(Round { waits, signals: launch.peers, batch: Some(batch) });
         }
+        let mut last = (!last_copies.is_empty()).then(|| device.batch(last_copies, 0, planning)).transpose()?;
+        last.iter_mut().for_each(|batch| batch.launch.marks |= CLOSE);
+        let kernels = Kernels { rounds, flagged: flagged.zip(Some(flagged_marks)), last, device: device.clone() };
         let mut plan = MergedPlan {
-            launches: Arc::new(prepared),
-            method: unbroken.map_or(Method::Stepwise, |waits| Method::Unbroken(waits, Replay::default())),
+            launches: kernels.count(),
+            kernels: Arc::new(kernels),
+            method: unbroken.map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::default())),
             transfer,
             slots,
             _resources: resources,
             capture_stream: capture_stream.clone(),
-            device: device.clone(),
         };
         match (&plan.method, &plan.transfer) {
             _ if !planning.is_committed => {}
             (Method::Unbroken(_, replay), _) => plan.record(replay),
             // A stream's waits for slots change from post to post, and so cannot be in a graph.
-            (_, Some(transfer)) if transfer.can_be_captured() && plan.slots.is_none() => {
-                let (before, after) = (Box::new(plan.runner(0..1)), Box::new(plan.runner(1..last + 1)));
-                plan.method = Method::Captured(transfer.clone().capture(before, after, planning.deadline)?);
+            (_, Some(transfer)) if transfer.gains_from_graph() && plan.slots.is_none() => {
+                let (before, after) = (Box::new(plan.runner(0..1)), Box::new(plan.runner(1..plan.rounds())));
+                plan.method = Method::Stepwise(transfer.clone().record(before, after, planning.deadline)?);
             }
             _ => {}
         }
         Ok(plan)
     }
 
-    /// Queues some of the launches, from any thread.
-    fn runner(&self, range: std::ops::Range<usize>) -> impl FnOnce(Stream) -> Result<()> + Send + use<> {
-        let (device, launches) = (self.device.clone(), self.launches.clone());
-        move |stream| launches[range].iter().try_for_each(|launch| device.run(&launch.batch, stream))
+    /// Queues some of the rounds for a graph, from any thread.
+    fn runner(&self, rounds: Range<usize>) -> impl FnOnce(Stream) -> Result<()> + Send + use<> {
+        let kernels = self.kernels.clone();
+        move |stream| kernels.run(rounds, 0, stream)
     }
 
     fn record(&self, replay: &Replay) {
-        replay.record(&self.device, &self.capture_stream, self.runner(0..self.launches.len()));
+        replay.record(&self.kernels.device, &self.capture_stream, self.runner(0..self.rounds()));
     }
 
-    pub fn launches(&self) -> usize {
-        self.launches.len()
+    pub fn rounds(&self) -> usize {
+        self.kernels.rounds.len()
     }
 
-    /// Queues one launch behind its waits. After every `period` launches it lets CUDA's queue run out.
-    pub fn enqueue_launch(
-        &self,
-        index: usize,
-        period: usize,
-        number: u64,
-        stream: Stream,
-        deadline: Time,
-    ) -> Result<()> {
-        let (device, launch) = (&self.device, &self.launches[index]);
+    /// Queues one round behind its waits. After every `period` rounds it lets CUDA's queue run out.
+    pub fn enqueue_round(&self, index: usize, period: usize, submission: Submission) -> Result<()> {
+        let Submission { number, number_on_gpu, stream, deadline, .. } = submission;
+        let (device, round) = (&self.kernels.device, &self.kernels.rounds[index]);
         if index > 0 && index.is_multiple_of(period) {
             let has_run_out = || Some(device.context.is_idle(stream)).filter(|state| *state != Ok(false));
             device.monitor.await_with_peers(Awaited::Operation(number), deadline, has_run_out)??;
         }
         if let Some(slots) = &self.slots {
-            slots.enqueue(launch.waits, (index == 0).then_some(number), stream)?;
-            slots.count(launch.signals);
+            slots.enqueue(round.waits, (index == 0).then_some(number_on_gpu), stream)?;
+            slots.count(round.signals);
         }
-        device.run(&launch.batch, stream)
+        self.kernels.run(index..index + 1, number_on_gpu, stream)
     }
 
-    fn enqueue_stepwise(&self, number: u64, stream: Stream, deadline: Time) -> Result<()> {
-        for index in 0..self.launches.len() {
-            self.enqueue_launch(index, MAX_LOAD, number, stream, deadline)?;
+    fn enqueue_stepwise(&self, submission: Submission) -> Result<()> {
+        for index in 0..self.rounds() {
+            self.enqueue_round(index, MAX_LOAD, submission)?;
             if let Some(transfer) = self.transfer.as_ref().filter(|_| index == 0) {
-                transfer.clone().enqueue(number, stream, deadline)?;
+                transfer.clone().enqueue(submission)?;
             }
         }
         Ok(())
@@ -144,8 +195,7 @@ impl MergedPlan {
 
 impl DevicePlan for MergedPlan {
     fn load(&self) -> usize {
-        self.slots.as_ref().map_or(0, |_| self.launches.len())
-            + self.transfer.as_ref().map_or(0, |transfer| transfer.load())
+        self.slots.as_ref().map_or(0, |_| self.launches)
     }
 
     fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
@@ -154,25 +204,28 @@ impl DevicePlan for MergedPlan {
         {
             self.record(replay);
         }
-        Ok(Footprint {
-            load: self.load(),
-            needs_own_stream: self.transfer.is_some() && matches!(self.method, Method::Stepwise),
-        })
+        let streams = self.transfer.as_ref().map(|transfer| transfer.streams()).unwrap_or_default();
+        Ok(Footprint { load: self.load(), streams, has_kernels: self.launches > 0 })
     }
 
-    fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()> {
+    /// A graph reaches an idle GPU sooner than launches do. In a queue it gains nothing unless it replaces several, and
+    /// CUDA's has room for only about ten that hold a transfer.
+    fn enqueue(&self, submission: Submission) -> Result<()> {
+        let Submission { number_on_gpu, stream, follows_wait, .. } = submission;
+        let is_numbered_right = submission.follows_kernel || self.launches == 0;
         let (waits, replay) = match &self.method {
-            Method::Stepwise => return self.enqueue_stepwise(request.number, stream, deadline),
-            Method::Captured(launch) => return launch(stream),
+            Method::Stepwise(Some(launch)) if follows_wait && is_numbered_right => return launch(stream),
+            Method::Stepwise(_) => return self.enqueue_stepwise(submission),
             Method::Unbroken(waits, replay) => (waits, replay),
         };
         if let Some(slots) = &self.slots {
-            slots.enqueue(*waits, Some(request.number), stream)?;
-            self.launches.iter().for_each(|launch| slots.count(launch.signals));
+            slots.enqueue(*waits, Some(number_on_gpu), stream)?;
+            self.kernels.rounds.iter().for_each(|round| slots.count(round.signals));
         }
-        match replay.graph() {
+        let gains = crate::knob(1).map_or(follows_wait || self.launches > 1, |knob| knob == 1);
+        match replay.graph().filter(|_| is_numbered_right && gains) {
             Some(graph) => graph.launch(stream),
-            None => self.launches.iter().try_for_each(|launch| self.device.run(&launch.batch, stream)),
+            None => self.kernels.run(0..self.rounds(), number_on_gpu, stream),
         }
     }
 }

@@ -11,9 +11,10 @@ use crate::exec::host::{HostQueue, HostWork};
 use crate::gpu::OwnStream;
 use crate::gpu::kernel::{CopyTask, SumJob};
 use crate::matching::Request;
-use crate::model::{Collective, DeviceBuffer, InPlace, Schedule, Stage, exact_sum};
+use crate::model::{Collective, DeviceBuffer, InPlace, Reduction, Schedule, Stage, exact_sum};
+use crate::os::thread::Worker;
 use crate::route::device::{Device, MAX_LOAD, ValidStream, batch, hold_exit};
-use crate::route::{DevicePart, DevicePlan, LaunchPlan, OwnCollectives, Planning, Routes};
+use crate::route::{DevicePart, DevicePlan, OwnCollectives, Planning, Routes};
 use crate::sync::lock;
 use crate::timing::{CLEANUP_PATIENCE, DEVICE_SPIN};
 use std::sync::atomic::Ordering::SeqCst;
@@ -54,6 +55,9 @@ pub struct DeviceQueue {
     capture_stream: Arc<OwnStream>,
     is_freeing: Arc<AtomicBool>,
     is_checking: Arc<AtomicBool>,
+    /// Polls events for the watchdog, if operations can be without kernels. Any other thread of ours may be stuck.
+    watcher: Option<Worker>,
+    is_watching: Arc<AtomicBool>,
     pub device: Arc<Device>,
 }
 
@@ -68,6 +72,7 @@ impl DeviceQueue {
         routes: Routes<DeviceBuffer, DevicePart>,
         own_collectives: Option<Arc<dyn OwnCollectives>>,
         host: Option<Arc<HostQueue>>,
+        watcher: Option<Worker>,
     ) -> Result<DeviceQueue> {
         let (streams, capture_stream) = (Arc::new(Streams::new(&device)?), Arc::new(OwnStream::new(&device.context)?));
         Ok(DeviceQueue {
@@ -80,6 +85,8 @@ impl DeviceQueue {
             capture_stream,
             is_freeing: Arc::default(),
             is_checking: Arc::default(),
+            watcher,
+            is_watching: Arc::default(),
             device,
         })
     }
@@ -87,6 +94,7 @@ impl DeviceQueue {
     pub fn plan(
         &self,
         stages: Vec<Stage<DeviceBuffer>>,
+        is_pairwise: bool,
         extras: DeviceExtras,
         planning: Planning,
     ) -> Result<DeviceWork> {
@@ -94,7 +102,10 @@ impl DeviceQueue {
             self.free_deferred();
         }
         let own_copies = batch::own_copies(&stages[0].own_copies, self.device.monitor.topology.rank)?;
-        let shares = self.routes.split(stages).filter(|(_, share)| share.iter().any(Stage::has_flows));
+        let shares = self
+            .routes
+            .split(stages, is_pairwise && !planning.is_warm_up)
+            .filter(|(_, share)| share.iter().any(Stage::has_flows));
         let parts = shares.map(|(route, share)| route.plan(share, planning));
         self.prepare(merge::merge(parts, own_copies)?, extras, planning)
     }
@@ -129,25 +140,32 @@ impl DeviceQueue {
     ) -> Result<DeviceWork> {
         let extras = DeviceExtras { last_copies: Vec::from_iter(rounded.iter().map(batch::rounding)), memory: None };
         if !schedule.steps.is_empty() && !call.is_pairwise() {
-            if let Some(route) = &self.own_collectives {
-                return Ok(DeviceWork { plan: route.clone().plan(call, buffers, rounded, signature), staged: None });
+            let whole = |call, buffers| {
+                self.routes.all.iter().find_map(|(_, route)| route.plan_collective(call, buffers, signature, planning))
+            };
+            if let Some(part) = whole(call, buffers) {
+                return self.prepare(merge::merge([part].into_iter(), Vec::new())?, extras, planning);
             }
-            let mut routes = self.routes.all.iter();
-            if let Some(part) = routes.find_map(|(_, route)| route.plan_collective(call, buffers, signature, planning))
-            {
-                return self.prepare(part?, extras, planning);
+            if let Some(route) = &self.own_collectives {
+                let barrier = whole(Collective::Reduction(Reduction::BARRIER), Default::default()).transpose()?;
+                let plan =
+                    route.clone().plan((call, buffers, signature), rounded, barrier.and_then(|part| part.flagged));
+                return Ok(DeviceWork { plan, staged: None });
             }
         }
-        self.plan(schedule.stages(call, buffers, InPlace::Always, signature), extras, planning)
+        self.plan(schedule.stages(call, buffers, InPlace::Always, signature), call.is_pairwise(), extras, planning)
     }
 
     fn prepare(&self, mut part: DevicePart, extras: DeviceExtras, planning: Planning) -> Result<DeviceWork> {
-        if !extras.last_copies.is_empty() {
-            part.launches.push(LaunchPlan { copies: extras.last_copies, ..LaunchPlan::default() });
-        }
         part.resources.extend(extras.memory);
         let rounds = part.rounds.take();
-        let launches = MergedPlan::new(&self.device, &self.capture_stream, part, rounds.is_some(), planning)?;
+        let launches = MergedPlan::new(
+            &self.device,
+            &self.capture_stream,
+            (part, extras.last_copies),
+            rounds.is_some(),
+            planning,
+        )?;
         let Some(rounds) = rounds else { return Ok(DeviceWork { plan: Arc::new(launches), staged: None }) };
         let (host, lag) = (self.host.clone().expect("what is staged has routes for host memory"), rounds.lag as u64);
         let (work, device) = (host.plan_rounds(rounds, planning)?, self.device.clone());
@@ -197,17 +215,19 @@ impl DeviceQueue {
 
     /// `expected` is as for `Monitor::await_operation`.
     pub fn wait(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
-        let monitor = &self.device.monitor;
-        monitor
-            .await_operation(expected, deadline, || Ok(monitor.progress.done() >= number), idle)
-            .map(|()| self.free_deferred())
+        let is_done = || Ok(self.device.done()? >= number);
+        self.device.monitor.await_operation(expected, deadline, is_done, idle).map(|()| self.end_wait())
     }
 
     pub fn wait_stream(&self, stream: ValidStream, deadline: Time) -> Result<()> {
         let Device { context, monitor, .. } = &*self.device;
-        context
-            .with(|| monitor.await_own(deadline, || context.is_idle(stream.stream), idle))
-            .map(|()| self.free_deferred())
+        let is_idle = || context.is_idle(stream.stream).and_then(|is_idle| self.device.done().map(|_| is_idle));
+        context.with(|| monitor.await_own(deadline, is_idle, idle)).map(|()| self.end_wait())
+    }
+
+    fn end_wait(&self) {
+        self.streams.note_wait();
+        self.free_deferred();
     }
 
     /// It stays a little for the frees, so that they are over before the application queues more. They take longer
@@ -227,6 +247,18 @@ impl DeviceQueue {
 
     /// Looks for a fault in the context, after which nothing would ever run again, and for the routes' errors.
     pub fn check(&self) {
+        let watcher = self.watcher.as_ref().filter(|_| self.device.events.is_any_watched());
+        if let Some(watcher) = watcher.filter(|_| !self.is_watching.swap(true, SeqCst)) {
+            let (device, is_watching) = (self.device.clone(), self.is_watching.clone());
+            watcher.run_unattended(move || {
+                let (before, polled) = (device.monitor.progress.position(), device.done());
+                is_watching.store(false, SeqCst);
+                if device.monitor.progress.position() != before {
+                    device.monitor.wake();
+                }
+                polled.map(drop)
+            });
+        }
         if !self.is_checking.swap(true, SeqCst) {
             let (streams, is_checking) = (self.streams.clone(), self.is_checking.clone());
             self.device.cleanup.run_unattended(move || {

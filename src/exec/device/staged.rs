@@ -10,7 +10,7 @@ use crate::exec::host::{HostQueue, HostWork};
 use crate::gpu::{MemoryOperation, Stream};
 use crate::matching::{Progress, Request};
 use crate::route::device::{Device, MAX_LOAD};
-use crate::route::{DevicePlan, Footprint};
+use crate::route::{DevicePlan, Footprint, Submission, UsableStreams};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex};
 
@@ -30,7 +30,7 @@ pub struct StagedPlan {
 /// One post of the plan. The next comes only when all its launches are queued.
 #[derive(Default)]
 pub struct StagedRun {
-    number: u64,
+    submission: Option<Submission>,
     earlier_rounds: u64,
     queued: usize,
 }
@@ -43,7 +43,7 @@ impl StagedPlan {
     }
 
     pub fn is_all_queued(&self) -> bool {
-        lock(&self.latest).queued == self.launches.launches()
+        lock(&self.latest).queued == self.launches.rounds()
     }
 
     pub fn can_queue_more(&self) -> bool {
@@ -53,14 +53,15 @@ impl StagedPlan {
     /// The context must be current.
     pub fn queue_more(&self, stream: Stream, deadline: Time) -> Result<()> {
         let (run, context) = (&mut *lock(&self.latest), &self.device.context);
+        let submission = Submission { stream, deadline, ..run.submission.expect("it has been submitted") };
         let [packed, moved] = Progress::ROUND_OFFSETS.map(|offset| self.device.progress.device_address + offset);
-        while run.queued < self.launches.launches() {
+        while run.queued < self.launches.rounds() {
             match self.awaited_rounds(run) {
                 Some(_) if self.work.needs_caller => break,
                 Some(rounds) => context.enqueue(stream, &[MemoryOperation::wait_for_at_least(moved, rounds)])?,
                 None => {}
             }
-            self.launches.enqueue_launch(run.queued, MAX_LOAD / LOAD_PER_LAUNCH, run.number, stream, deadline)?;
+            self.launches.enqueue_round(run.queued, MAX_LOAD / LOAD_PER_LAUNCH, submission)?;
             run.queued += 1;
             if run.queued as u64 <= self.work.rounds {
                 // The stream fences before the write, so the host finds what the launch has packed.
@@ -73,16 +74,18 @@ impl StagedPlan {
 
 impl DevicePlan for StagedPlan {
     fn load(&self) -> usize {
-        LOAD_PER_LAUNCH * self.launches.launches()
+        LOAD_PER_LAUNCH * self.launches.rounds()
     }
 
-    fn before_launch(&self, request: &Request, _: Time) -> Result<Footprint> {
+    fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
         let earlier_rounds = self.host.launch_rounds(&self.work);
-        *lock(&self.latest) = StagedRun { number: request.number, earlier_rounds, queued: 0 };
-        Ok(Footprint { load: self.load(), needs_own_stream: self.work.needs_caller })
+        *lock(&self.latest) = StagedRun { submission: None, earlier_rounds, queued: 0 };
+        let streams = if self.work.needs_caller { UsableStreams::OnlyOurs } else { UsableStreams::Any };
+        Ok(Footprint { load: self.load(), streams, has_kernels: true })
     }
 
-    fn enqueue(&self, _: &Request, stream: Stream, deadline: Time) -> Result<()> {
-        self.queue_more(stream, deadline)
+    fn enqueue(&self, submission: Submission) -> Result<()> {
+        lock(&self.latest).submission = Some(submission);
+        self.queue_more(submission.stream, submission.deadline)
     }
 }

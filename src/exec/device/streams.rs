@@ -5,10 +5,11 @@ use crate::error::Result;
 use crate::gpu::{CudaEvent, Stream};
 use crate::matching::{MAX_UNFINISHED, Request};
 use crate::route::device::{Device, ValidStream};
-use crate::route::{DevicePlan, Footprint};
+use crate::route::{DevicePlan, Footprint, Submission, UsableStreams};
 use crate::sync::lock;
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 /// How an operation is ordered with the caller's work.
@@ -30,6 +31,7 @@ impl StreamOrder {
 
 struct InFlight {
     number: u64,
+    number_on_gpu: u64,
     load: usize,
     /// Its tables and buffers are in use.
     _plan: Arc<dyn DevicePlan>,
@@ -38,6 +40,7 @@ struct InFlight {
 struct Launched {
     last_number: u64,
     last_stream: u64,
+    last_has_kernels: bool,
     in_flight: VecDeque<InFlight>,
     /// Of all that are in flight.
     load: usize,
@@ -53,10 +56,11 @@ impl Launched {
 }
 
 pub struct Streams {
-    /// Operation n ends with event n modulo their number, which is more than can be unfinished.
-    endings: Vec<CudaEvent>,
     bridge: CudaEvent,
     launched: Mutex<Launched>,
+    /// How many operations have been launched. It changes only under the lock.
+    last_on_gpu: AtomicU64,
+    has_been_awaited: AtomicBool,
     device: Arc<Device>,
 }
 
@@ -64,15 +68,27 @@ impl Streams {
     pub fn new(device: &Arc<Device>) -> Result<Streams> {
         let in_flight = VecDeque::with_capacity(MAX_UNFINISHED as usize + 1);
         Ok(Streams {
-            endings: (0..=MAX_UNFINISHED).map(|_| CudaEvent::new(&device.context)).collect::<Result<_>>()?,
             bridge: CudaEvent::new(&device.context)?,
-            launched: Mutex::new(Launched { last_number: 0, last_stream: 0, in_flight, load: 0 }),
+            launched: Mutex::new(Launched {
+                last_number: 0,
+                last_stream: 0,
+                last_has_kernels: true,
+                in_flight,
+                load: 0,
+            }),
+            last_on_gpu: 0.into(),
+            has_been_awaited: false.into(),
             device: device.clone(),
         })
     }
 
-    fn ending(&self, number: u64) -> &CudaEvent {
-        &self.endings[(number % self.endings.len() as u64) as usize]
+    fn last_ending(&self) -> &CudaEvent {
+        self.device.events.end(self.last_on_gpu.load(SeqCst))
+    }
+
+    /// The caller has waited for some operation.
+    pub fn note_wait(&self) {
+        self.has_been_awaited.store(true, Relaxed);
     }
 
     /// Lets go of the plans that have finished, and gives the load of the rest.
@@ -90,7 +106,7 @@ impl Streams {
         deadline: Time,
     ) -> Result<()> {
         let (device, number) = (&self.device, request.number);
-        let Footprint { load, needs_own_stream } = plan.before_launch(request, deadline)?;
+        let Footprint { load, streams, has_kernels } = plan.before_launch(request, deadline)?;
         let _entered = device.context.enter()?;
         let mut launched = lock(&self.launched);
         // A drain on another thread either sees this, or has seen the failure that stops it.
@@ -99,8 +115,9 @@ impl Streams {
             device.begun.store(launched.last_number, SeqCst);
             return device.monitor.verdict();
         }
-        let target = match order {
-            StreamOrder::Within(callers) if !needs_own_stream => callers,
+        let target = match (order, streams) {
+            (StreamOrder::Within(callers), UsableStreams::Any) => callers,
+            (StreamOrder::Within(callers), UsableStreams::NotPerThread) if !callers.stream.is_per_thread() => callers,
             _ => ValidStream { stream: device.own.stream, id: device.own.id },
         };
         let other = order.stream().filter(|callers| callers.id != target.id);
@@ -111,40 +128,63 @@ impl Streams {
         // Even an operation that shows as done may have a last few writes to make.
         let previous = std::mem::replace(&mut launched.last_number, number);
         if std::mem::replace(&mut launched.last_stream, target.id) != target.id && previous > 0 {
-            self.ending(previous).hold(target.stream)?;
+            self.last_ending().hold(target.stream)?;
         }
         device.await_uploads(target.stream)?;
-        let enqueued = plan.enqueue(request, target.stream, deadline);
-        launched.in_flight.push_back(InFlight { number, load, _plan: plan.clone() });
+        let (events, progress, number_on_gpu) =
+            (&device.events, &device.monitor.progress, self.last_on_gpu.load(Relaxed) + 1);
+        if !has_kernels {
+            events.start(number_on_gpu).record(target.stream)?;
+        }
+        let submission = Submission {
+            number,
+            number_on_gpu,
+            follows_kernel: std::mem::replace(&mut launched.last_has_kernels, has_kernels),
+            follows_wait: self.has_been_awaited.load(Relaxed) && progress.done() >= previous,
+            stream: target.stream,
+            deadline,
+        };
+        self.has_been_awaited.store(false, Relaxed);
+        let enqueued = plan.enqueue(submission);
+        launched.in_flight.push_back(InFlight { number, number_on_gpu, load, _plan: plan.clone() });
         launched.load += load;
-        enqueued.and(self.ending(number).record(target.stream))?;
+        let recorded = events.end(number_on_gpu).record(target.stream);
+        self.last_on_gpu.store(number_on_gpu, SeqCst);
+        enqueued.and(recorded)?;
+        if !has_kernels {
+            events.watch(number_on_gpu, progress);
+        }
         match (order, other) {
-            (StreamOrder::Within(_), Some(callers)) => self.ending(number).hold(callers.stream),
+            (StreamOrder::Within(_), Some(callers)) => self.last_ending().hold(callers.stream),
             _ => Ok(()),
         }
     }
 
     /// Adds to the last operation, which is on our own stream.
     pub fn extend_last(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
-        let (_entered, launched) = (self.device.context.enter()?, lock(&self.launched));
+        let (_entered, _launched) = (self.device.context.enter()?, lock(&self.launched));
         if self.device.monitor.is_failing() {
             return Ok(());
         }
-        enqueue(self.device.own.stream).and(self.ending(launched.last_number).record(self.device.own.stream))
+        enqueue(self.device.own.stream).and(self.last_ending().record(self.device.own.stream))
     }
 
     /// Holds the stream's later work until the operation is done. All of it must have been queued.
     pub fn join(&self, number: u64, stream: ValidStream) -> Result<()> {
-        if self.device.monitor.progress.done() >= number {
-            return Ok(());
+        let launched = lock(&self.launched);
+        let is_unfinished = number > self.device.monitor.progress.done();
+        match launched.in_flight.iter().rfind(|operation| is_unfinished && operation.number == number) {
+            Some(operation) => {
+                let _entered = self.device.context.enter()?;
+                self.device.events.end(operation.number_on_gpu).hold(stream.stream)
+            }
+            None => Ok(()),
         }
-        let _entered = self.device.context.enter()?;
-        self.ending(number).hold(stream.stream)
     }
 
     /// Gives an error if the context has a fault, as from one of the application's kernels.
     pub fn has_run_out(&self) -> Result<bool> {
-        self.device.context.with(|| self.ending(self.device.begun.load(SeqCst)).has_happened())
+        self.device.context.with(|| self.last_ending().has_happened())
     }
 
     /// Waits until the streams have run out, when nothing holds them and no more will be launched. Only for our threads.

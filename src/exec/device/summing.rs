@@ -2,11 +2,10 @@
 
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::Stream;
 use crate::gpu::kernel::SumJob;
 use crate::matching::Request;
 use crate::route::device::Device;
-use crate::route::{DevicePlan, Footprint};
+use crate::route::{DevicePlan, Footprint, Submission};
 use std::sync::Arc;
 
 pub struct SummingPlan {
@@ -24,8 +23,8 @@ impl DevicePlan for SummingPlan {
         self.reduction.before_launch(request, deadline)
     }
 
-    fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()> {
-        self.device.kernel.launch_sum(&self.job, stream)?;
-        self.reduction.enqueue(request, stream, deadline)
+    fn enqueue(&self, submission: Submission) -> Result<()> {
+        self.device.kernel.launch_sum(&self.job, submission.stream)?;
+        self.reduction.enqueue(submission)
     }
 }

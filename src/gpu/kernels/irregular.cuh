@@ -6,8 +6,7 @@
 
 // For one thread of each block: cuts the block's copy down to the bytes within the count. An end with no list is packed,
 // and has two words before it, for the count and for those bytes. A bad count is passed on, so that its receiver fails.
-static __device__ __forceinline__ void apply_count(CopyTask& copy, u64 from, u64 to, Counters* counters,
-                                                   volatile Progress* progress) {
+static __device__ __forceinline__ void apply_count(CopyTask& copy, u64 from, u64 to, const Status& status) {
   const bool is_sent = copy.from.list != nullptr;
   const Side& array = is_sent ? copy.from : copy.to;
   const u64 count = is_sent ? *copy.from.list : ((const u64*)from)[-2], capacity = array.extents[0];
@@ -16,11 +15,7 @@ static __device__ __forceinline__ void apply_count(CopyTask& copy, u64 from, u64
   if (blockIdx.x != copy.first_block) return;
   if (!copy.to.list) ((Wide*)to)[-1] = Wide{count, copy.bytes};
   if (copy.to.list && count <= capacity) *const_cast<u64*>(copy.to.list) = count;
-  if (count <= capacity || !claims_alarm(counters)) return;
-  progress->bad_count = count;
-  progress->capacity = capacity;
-  __threadfence_system();
-  raise_alarm(is_sent ? copy.label | SENDS_BAD_COUNT : copy.label, counters, progress);
+  if (count > capacity) reject_count(count, capacity, is_sent ? copy.label | SENDS_BAD_COUNT : copy.label, status);
 }
 
 // The NaN that the host gives for any sum that has one.

@@ -4,12 +4,13 @@
 
 #include "copies.cuh"
 #include "exact_sum.cuh"
+#include "flagged_collective.cuh"
+#include "flagged_exchange.cuh"
 #include "irregular.cuh"
 #include "progress.cuh"
 #include "reduction.cuh"
 
 enum { INLINE_COPIES = 2, FIRST_RECEIVING_CHANNEL = 64 };
-enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4 };
 
 #ifdef __CUDA_ARCH__
 #define FOR_OWN_CHANNELS(channel) for (u32 channel = threadIdx.x; channel < SIGNALS; channel = SIGNALS)
@@ -20,8 +21,7 @@ enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4 };
 struct Launch {
   const CopyTask* table;  // null: the copies are inline
   const u32* owners;  // each block's copy; null when every copy has one block
-  Counters* counters;
-  volatile Progress* progress;
+  Status status;
   u32 copies;
   u32 marks;
   u32 early_blocks;  // not 0: so many blocks send, and the rest spin until those have, and the peers too
@@ -50,7 +50,7 @@ static __device__ __forceinline__ void perform(CopyTask& copy, const Signal* sig
   const u32 thread = (blockIdx.x - copy.first_block) * blockDim.x + threadIdx.x, threads = copy.blocks * blockDim.x;
   const bool is_counted = VARIANT == IRREGULAR && copy.kind == COUNTED;
   if (is_counted) {
-    if (threadIdx.x == 0) apply_count(copy, from, to, launch.counters, launch.progress);
+    if (threadIdx.x == 0) apply_count(copy, from, to, launch.status);
     __syncthreads();
   }
   if (copy.kind == MOVE || is_counted) {
@@ -74,22 +74,15 @@ static __device__ __forceinline__ void perform(CopyTask& copy, const Signal* sig
     if (copy.type == FLOAT32) combine<float, float>(copy, from, to, thread, threads);
     if (copy.type == FLOAT64) combine<double, double>(copy, from, to, thread, threads);
   } else if (thread == 0) {
-    if (VARIANT == IRREGULAR && copy.kind == ROUND) round_wide_sum(launch.counters, (u64*)to);
+    if (VARIANT == IRREGULAR && copy.kind == ROUND) round_wide_sum(launch.status.counters, (u64*)to);
     if (copy.kind == STAMP) *(u64*)to = copy.operand;
-    if (copy.kind == EXPECT) expect((u64*)from, copy.operand, copy.label, launch.counters, launch.progress);
+    if (copy.kind == EXPECT) expect((u64*)from, copy.operand, copy.label, launch.status);
   }
 }
 
 static __device__ __forceinline__ const CopyTask* copy_of_this_block(const Launch& launch, const Inline& own) {
   if (launch.table) return launch.table + (launch.owners ? launch.owners[blockIdx.x] : blockIdx.x);
   return own.copies + (launch.copies > 1 && blockIdx.x >= launch.first_copys_blocks);
-}
-
-static __device__ __forceinline__ bool is_last_of(u32 blocks, Counters* counters) {
-  __threadfence();
-  if (atomicAdd(&counters->finished_blocks, 1u) != blocks - 1) return false;
-  counters->finished_blocks = 0;
-  return true;
 }
 
 static __device__ __forceinline__ void publish(const Signal& signal, u64 count) {
@@ -103,7 +96,8 @@ static __device__ __forceinline__ void publish(const Signal& signal, u64 count) 
 }
 
 static __device__ __forceinline__ void await_peer(const Signal& signal, u64 count, const Launch& launch) {
-  for (u32 tries = 1; acquire(signal.from_peer) < count && (tries % 256 != 0 || !launch.progress->failed); tries++) {}
+  const volatile u64& failed = launch.status.progress->failed;
+  for (u32 tries = 1; acquire(signal.from_peer) < count && (tries % 256 != 0 || !failed); tries++) {}
 }
 
 // The last warps do it, and the first fetch the signals, so that the block waits for memory only once.
@@ -118,7 +112,7 @@ static __device__ __forceinline__ void fetch_signals(const Launch& launch, bool 
   FOR_OWN_CHANNELS(channel) {
     const bool is_signalled = has_bit(launch.signal, channel);
     if (!is_signalled && !has_bit(launch.await, channel)) continue;
-    const Signal signal = signals[channel] = launch.counters->signals[channel];
+    const Signal signal = signals[channel] = launch.status.counters->signals[channel];
     if (is_late && is_signalled && channel >= FIRST_RECEIVING_CHANNEL) await_peer(signal, signal.count + 1, launch);
   }
 }
@@ -130,7 +124,7 @@ static __device__ __forceinline__ void signal_peers(const Launch& launch, bool i
     if (!has_bit(launch.signal, channel)) continue;
     const u64 count = ++signals[channel].count;
     if (is_early == (launch.early_blocks != 0 && channel < FIRST_RECEIVING_CHANNEL)) publish(signals[channel], count);
-    if (!is_early) launch.counters->signals[channel].count = count;
+    if (!is_early) launch.status.counters->signals[channel].count = count;
   }
 }
 
@@ -150,7 +144,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   __shared__ Signal signals[SIGNALS];
   __shared__ bool last;
   constexpr bool HAS_TABLE = VARIANT == CONTIGUOUS || VARIANT >= ANYTHING;
-  Counters* counters = launch.counters;
+  Counters* counters = launch.status.counters;
   const u32 early_blocks = HAS_TABLE ? launch.early_blocks : 0;
   const bool is_early = HAS_TABLE && blockIdx.x < launch.early_blocks, is_late = early_blocks != 0 && !is_early;
   const bool has_signals = (launch.signal[0] | launch.signal[1]) != 0;
@@ -161,8 +155,8 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   if (VARIANT == ONE_STREAM) stream(own.copies[0], own.copies[0].from.address, own.copies[0].to.address);
   u64 number = 0;
   if (is_leader) {
-    if (launch.marks & (OPEN | CLOSE)) number = counters->done + 1;
-    if (launch.marks & OPEN && blockIdx.x == 0) launch.progress->reached = number;
+    if (launch.marks & (OPEN | CLOSE)) number = number_of(launch.status);
+    if (launch.marks & OPEN && blockIdx.x == 0) launch.status.progress->reached = number;
     while (is_late && acquire(&counters->gate) == 0) {}
   }
   if (has_signals || has_awaits) fetch_signals(launch, is_late, signals);
@@ -189,10 +183,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   if (has_awaits && !is_early) await_peers(launch, signals);
   if (!is_leader) return;
   if (early_blocks != 0) *(volatile u64*)&counters->gate = is_early;
-  if (launch.marks & CLOSE && !is_early) {
-    launch.progress->done = number;
-    counters->done = number;
-  }
+  if (launch.marks & CLOSE && !is_early) mark_done(launch.status, number);
 }
 
 #define KERNEL(name, variant)                                                                                       \

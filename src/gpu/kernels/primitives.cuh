@@ -37,11 +37,28 @@ static __device__ __forceinline__ Wide load_once(const Wide* from) {
 static __device__ __forceinline__ void store_once(Wide* to, Wide word) {
   asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(word.low), "l"(word.high) : "memory");
 }
+
+// Each half is one access, which no other GPU sees torn. The halves may be seen in either order.
+static __device__ __forceinline__ Wide load_shared_pair(const Wide* from) {
+  Wide pair;
+  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];" : "=l"(pair.low), "=l"(pair.high) : "l"(from) : "memory");
+  return pair;
+}
+
+static __device__ __forceinline__ void store_shared_pair(Wide* to, Wide pair) {
+  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pair.low), "l"(pair.high) : "memory");
+}
 #else
 constexpr u32 WARP = 1;
 static u64 acquire(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 static Wide load_once(const Wide* from) { return *from; }
 static void store_once(Wide* to, Wide word) { *to = word; }
+static Wide load_shared_pair(const Wide* from) { return {acquire(&from->low), acquire(&from->high)}; }
+
+static void store_shared_pair(Wide* to, Wide pair) {
+  __atomic_store_n(&to->high, pair.high, __ATOMIC_RELEASE);
+  __atomic_store_n(&to->low, pair.low, __ATOMIC_RELEASE);
+}
 #endif
 
 // Ordering writes for the host or another GPU takes a microsecond longer.

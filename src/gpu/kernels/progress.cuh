@@ -29,21 +29,57 @@ struct Counters {
   u64 gate;  // not 0 from when a launch's early blocks have sent until it ends
   u32 finished_blocks;
   u32 alarms;
+  u64 checked_collectives;
   Signal signals[SIGNALS];
   u64 wide_sum[WIDE_SUM_WORDS];  // zero between operations
 };
 
-// Only the first alarm is raised.
-static __device__ __forceinline__ bool claims_alarm(Counters* counters) { return atomicAdd(&counters->alarms, 1u) == 0; }
+// Bits of a launch's marks: it begins an operation, or ends one; the host or another GPU may read what it writes.
+enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4 };
 
-static __device__ __forceinline__ void raise_alarm(u32 label, Counters* counters, volatile Progress* progress) {
-  progress->alarm = (counters->done + 1) << 24 | label;
+// Where a launch tells of its operation.
+struct Status {
+  Counters* counters;
+  volatile Progress* progress;
+  u64 number;  // 0 in a graph, where it is the one after the last
+};
+
+static __device__ __forceinline__ u64 number_of(const Status& status) {
+  return status.number != 0 ? status.number : status.counters->done + 1;
+}
+
+static __device__ __forceinline__ void mark_done(const Status& status, u64 number) {
+  status.progress->done = number;
+  status.counters->done = number;
+}
+
+static __device__ __forceinline__ bool is_last_of(u32 blocks, Counters* counters) {
+  __threadfence();
+  if (atomicAdd(&counters->finished_blocks, 1u) != blocks - 1) return false;
+  counters->finished_blocks = 0;
+  return true;
+}
+
+// Only the first alarm is raised.
+static __device__ __forceinline__ bool claims_alarm(const Status& status) {
+  return atomicAdd(&status.counters->alarms, 1u) == 0;
+}
+
+static __device__ __forceinline__ void raise_alarm(u32 label, const Status& status) {
+  status.progress->alarm = number_of(status) << 24 | label;
   __threadfence_system();
 }
 
-static __device__ __forceinline__ void expect(u64* word, u64 expected, u32 label, Counters* counters,
-                                              volatile Progress* progress) {
+static __device__ __forceinline__ void expect(u64* word, u64 expected, u32 label, const Status& status) {
   const u64 found = *word;
   *word = ~expected;  // so that this word cannot vouch for the next replay too
-  if (found != expected && claims_alarm(counters)) raise_alarm(label, counters, progress);
+  if (found != expected && claims_alarm(status)) raise_alarm(label, status);
+}
+
+static __device__ __forceinline__ void reject_count(u64 count, u64 capacity, u32 label, const Status& status) {
+  if (!claims_alarm(status)) return;
+  status.progress->bad_count = count;
+  status.progress->capacity = capacity;
+  __threadfence_system();
+  raise_alarm(label, status);
 }

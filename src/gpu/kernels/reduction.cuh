@@ -1,100 +1,87 @@
 // The launches round NCCL's collective, each of one block.
 #pragma once
 
-#include "copies.cuh"
 #include "exact_sum.cuh"
-#include "progress.cuh"
-
-// In device memory, so that a graph need not change with its buffers.
-struct Arguments {
-  const u32* input;
-  u32* output;
-  u64 words;  // 0 if NCCL works on the buffers themselves
-  u64 check_word;   // 0 if there is none
-  u64 is_beyond_gpu;
-  u64* rounded;  // not null: the output is the device's wide sum, which is rounded into this
-};
+#include "flagged.cuh"
+#include "recursive_doubling.cuh"
 
 struct ReductionJob {
-  const Arguments* arguments;
-  u32* cell;  // it has a word for each thread
-  u64* check_word;
-  u64 ranks;
-  Counters* counters;
-  volatile Progress* progress;
-  u32 gathered;  // not 0: NCCL only gathers so many floats, into a slot of the cell for each rank
+  Status status;
+  u64 input;
+  u64 output;
+  u64* rounded;  // not null: the output is the device's wide sum, which is rounded into this
+  u64* cell;     // not null: NCCL only gathers, into a checksum and then a slot for each rank
+  u64* check_word;  // not null: a second sum vouches for the collective
+  u64 signature;
+  Gathered gathered;
+  u32 bytes;  // of one rank's values
   u32 rank;
-  u32 type;
-  u32 op;
+  u32 marks;
+  u32 unused;
 };
 
-// Combines the slots as the ranks would in recursive doubling, which gives the same bits. There are two at least.
-// Every thread of the block must call it: the number of barriers depends on the job alone.
-template <typename Value>
-static __device__ __forceinline__ void combine_slots(const ReductionJob& job, u32* output) {
-  Value* slots = (Value*)job.cell;
-  const u32 count = job.gathered, ranks = u32(job.ranks);
-  u32 core = 2;
-  while (2 * core <= ranks) core *= 2;
-  if (ranks > core) {
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < (ranks - core) * count; at += blockDim.x) {
-      slots[at] = combined<Value, Value>(slots[at], slots[at + core * count], job.op);
-    }
-    __syncthreads();
-  }
-#pragma unroll 1
-  for (u32 distance = 1; distance < core / 2; distance *= 2) {
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < core / (2 * distance) * count; at += blockDim.x) {
-      const u32 low = at / count * 2 * distance * count + at % count;
-      slots[low] = combined<Value, Value>(slots[low], slots[low + distance * count], job.op);
-    }
-    __syncthreads();
-  }
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < count; at += blockDim.x) {
-    ((Value*)output)[at] = combined<Value, Value>(slots[at], slots[at + core / 2 * count], job.op);
-  }
+static __device__ __forceinline__ u64 mixed(u64 word) {
+  word = (word ^ word >> 32) * 0xd6e8feb86659fd93;
+  word = (word ^ word >> 32) * 0xd6e8feb86659fd93;
+  return word ^ word >> 32;
 }
 
-static __device__ __forceinline__ void copy_cell(const ReductionJob& job, const Arguments& arguments) {
-  // Read whether needed or not, so that it does not wait for the arguments.
-  const u32 first = *(volatile u32*)&job.cell[threadIdx.x];
-  if (threadIdx.x < arguments.words) arguments.output[threadIdx.x] = first;
-#pragma unroll 1
-  for (u32 at = threadIdx.x + blockDim.x; at < arguments.words; at += blockDim.x) arguments.output[at] = job.cell[at];
+// It differs from one checked collective to the next, so that what an earlier one has left vouches for nothing.
+static __device__ __forceinline__ u64 salt_of(const ReductionJob& job) {
+  return mixed(job.signature + job.status.counters->checked_collectives) | 1;
 }
 
+// The checksum is the salt once for each rank, and this for each word of the slots.
+static __device__ __forceinline__ u64 term_of(u64 salt, u32 index, u64 word) { return mixed(mixed(salt + index) ^ word); }
+
+static __device__ __forceinline__ u64 sum_over_block(u64 term) {
+  __shared__ u64 sum;
+  if (threadIdx.x == 0) sum = 0;
+  __syncthreads();
+  if (term != 0) atomicAdd(&sum, term);
+  __syncthreads();
+  return sum;
+}
+
+// The other ranks' slots are zero, so a sum of integers gathers every rank's bits unchanged.
 extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
-  const Arguments arguments = *job.arguments;
-  const u64 done = job.counters->done;
-  // The other ranks' slots are zero, so a sum of integers gathers every rank's bits unchanged.
-  const u32 words = u32(arguments.words), slots = job.gathered != 0 ? u32(job.ranks) : 1;
-  const u32 own_slot = job.gathered != 0 ? job.rank * words : 0;
+  if (threadIdx.x == 0) job.status.progress->reached = number_of(job.status);
+  if (!job.cell) return;
+  const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, own_slot = job.rank * words;
+  const u64 salt = salt_of(job);
+  u64 terms = 0;
 #pragma unroll 1
-  for (u32 at = threadIdx.x; at < slots * words; at += blockDim.x) {
-    job.cell[at] = at - own_slot < words ? arguments.input[at - own_slot] : 0;
+  for (u32 at = threadIdx.x; at < job.gathered.ranks * words; at += blockDim.x) {
+    const bool is_own = at - own_slot < words;
+    const u64 word = is_own ? load_unit(job.input, job.bytes, (at - own_slot) * UNIT_BYTES) : 0;
+    job.cell[1 + at] = word;
+    if (is_own) terms += term_of(salt, at, word);
   }
-  if (threadIdx.x == 0) job.progress->reached = done + 1;
+  terms = sum_over_block(terms);
+  if (threadIdx.x == 0) job.cell[0] = salt + terms;
 }
 
 extern "C" __global__ void gpuwire_check_word(const ReductionJob job) {
-  if (threadIdx.x == 0) *job.check_word = job.progress->failed ? 0 : job.arguments->check_word;
+  if (threadIdx.x == 0) *job.check_word = job.status.progress->failed ? 0 : salt_of(job);
 }
 
 extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
-  // These two reads are in flight together with those of the cell.
-  const Arguments arguments = *job.arguments;
-  const u64 number = job.counters->done + 1;
-  if (job.gathered == 0) copy_cell(job, arguments);
-  else if (job.type == FLOAT32) combine_slots<float>(job, arguments.output);
-  else combine_slots<double>(job, arguments.output);
+  const u64 number = number_of(job.status), salt = salt_of(job);
+  u64 terms = 0;
+  if (job.cell) {
+    const u32 words = job.gathered.ranks * ((job.bytes + UNIT_BYTES - 1) / UNIT_BYTES);
+#pragma unroll 1
+    for (u32 at = threadIdx.x; at < words; at += blockDim.x) terms += term_of(salt, at, job.cell[1 + at]);
+    terms = sum_over_block(terms);
+    combine_slots(job.cell + 1, job.gathered, job.output);
+  }
   __syncthreads();
   if (threadIdx.x != 0) return;
-  if (arguments.rounded) round_wide_sum(job.counters, arguments.rounded);
-  if (arguments.check_word != 0) expect(job.check_word, arguments.check_word * job.ranks, 0, job.counters, job.progress);
-  fence(arguments.is_beyond_gpu);
-  job.progress->done = number;
-  job.counters->done = number;
+  if (job.rounded) round_wide_sum(job.status.counters, job.rounded);
+  if (u64* check = job.cell ? job.cell : job.check_word) {
+    expect(check, salt * job.gathered.ranks + terms, 0, job.status);
+    job.status.counters->checked_collectives++;
+  }
+  fence(job.marks & BEYOND_GPU);
+  mark_done(job.status, number);
 }

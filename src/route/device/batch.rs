@@ -25,7 +25,7 @@ const MAX_BLOCKS_PER_COUNTED_COPY: u32 = 128;
 const MAX_BLOCKS_READING_HOST: u32 = 256;
 
 /// `layout`, entered after its first `skip` bytes.
-fn side(layout: &Layout, skip: u64) -> Side {
+pub fn side(layout: &Layout, skip: u64) -> Side {
     let mut side = Side { address: layout.address, skip, run: layout.run(), ..Side::default() };
     for (dim, axis) in layout.axes().iter().enumerate() {
         (side.extents[dim], side.strides[dim], side.dims) = (axis.extent, axis.stride, dim as u32 + 1);
@@ -45,13 +45,18 @@ pub fn at(address: u64) -> Side {
     Side { address, ..Side::default() }
 }
 
-pub fn moving(from: Side, to: Side, bytes: u64) -> CopyTask {
+/// The widest access, up to 16 bytes, that is aligned everywhere in these.
+pub fn widest_word<const N: usize>(sides: [&Side; N]) -> u8 {
     let bits = |side: &Side| {
         let strides = side.strides[..side.dims as usize].iter().fold(0, |bits, &stride| bits | stride as u64);
         side.address | side.skip | strides | if side.dims > 0 { side.run } else { 0 }
     };
-    let word = 1 << (bits(&from) | bits(&to) | 16).trailing_zeros();
-    CopyTask { from, to, bytes, word: word as u8, blocks: blocks_for(bytes / word), ..CopyTask::default() }
+    1 << sides.into_iter().fold(16, |all, side| all | bits(side)).trailing_zeros()
+}
+
+pub fn moving(from: Side, to: Side, bytes: u64) -> CopyTask {
+    let word = widest_word([&from, &to]);
+    CopyTask { from, to, bytes, word, blocks: blocks_for(bytes / u64::from(word)), ..CopyTask::default() }
 }
 
 /// Makes a copy stop at the count. A count out of range raises an alarm that names `peer`.
@@ -145,11 +150,10 @@ impl Device {
             (copy.first_block, copy.blocks) = (blocks, copy.blocks.min(fair_share));
             blocks += copy.blocks;
         }
-        let (counters, progress) = (self.counters.address, self.progress.device_address);
         // A launch with no copies may still tell another GPU that a buffer is ready.
         let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
         let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
-        let mut launch = Launch { copies: copies.len() as u32, marks, counters, progress, ..Launch::default() };
+        let mut launch = Launch { copies: copies.len() as u32, marks, ..Launch::default() };
         launch.early_blocks = copies[..early_copies].iter().map(|copy| copy.blocks).sum();
         let (variant, blocks) = (Variant::of(&copies), blocks.max(1));
         if copies.len() <= INLINE_COPIES {
@@ -184,9 +188,15 @@ impl Device {
         self.reaches_beyond_gpu.load(Relaxed) || self.bounce_buffer(self.bounce.bytes).layout.span().contains(&target)
     }
 
-    /// The context must be current.
-    pub fn run(&self, batch: &Batch, stream: Stream) -> Result<()> {
+    /// `number` is as in `Status`. The context must be current.
+    pub fn run(&self, batch: &Batch, number: u64, stream: Stream) -> Result<()> {
         let inline = batch.inline.first_chunk().expect("a batch fills its inline copies");
-        self.kernel.launch(batch.variant, batch.blocks, &batch.launch, inline, stream)
+        self.kernel.launch(
+            batch.variant,
+            batch.blocks,
+            &Launch { status: self.status(number), ..batch.launch },
+            inline,
+            stream,
+        )
     }
 }

@@ -87,7 +87,11 @@ impl Teardown {
     }
 
     fn is_busy(&self) -> bool {
-        !self.monitor.is_stopping() && !self.monitor.is_failing() && self.monitor.has_unfinished()
+        let is_busy = !self.monitor.is_stopping() && !self.monitor.is_failing() && self.monitor.has_unfinished();
+        if is_busy {
+            self.monitor.look_for_progress();
+        }
+        is_busy
     }
 
     fn meet_exit(&self) {

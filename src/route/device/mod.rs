@@ -3,6 +3,7 @@
 pub mod accumulation;
 pub mod batch;
 mod disposal;
+mod events;
 mod exit;
 mod resources;
 mod start;

@@ -1,11 +1,12 @@
 //! What a communicator holds on its GPU.
 
 use super::disposal::DeferredFrees;
+use super::events::OperationEvents;
 use super::exit::Teardown;
 use super::tables::Tables;
 use crate::clock::{self, Time};
 use crate::error::Result;
-use crate::gpu::kernel::{COUNTER_WORDS, Kernel, WIDE_SUM_WORD};
+use crate::gpu::kernel::{COUNTER_WORDS, Kernel, Status, WIDE_SUM_WORD};
 use crate::gpu::{Context, CudaEvent, DeviceMemory, OwnStream, PinnedMemory, Registration, Stream};
 use crate::hash::IntegerMap;
 use crate::model::{DeviceBuffer, Layout, exact_sum};
@@ -32,6 +33,7 @@ pub struct Device {
     pub progress: Registration,
     pub kernel: Kernel,
     pub counters: DeviceMemory,
+    pub events: OperationEvents,
     pub tables: Arc<Tables>,
     pub bounce: PinnedMemory,
     pub frees: DeferredFrees,
@@ -58,6 +60,7 @@ impl Device {
             progress: Registration::new(&context, monitor.progress.address(), PAGE, monitor.clone())?,
             kernel: Kernel::load(&context)?,
             counters: DeviceMemory::new(&context, 8 * COUNTER_WORDS as u64)?,
+            events: OperationEvents::new(&context)?,
             tables: Tables::new(&context, &monitor, &cleanup)?,
             bounce: PinnedMemory::new(&context, BOUNCE_BYTES)?,
             frees: DeferredFrees::default(),
@@ -71,6 +74,10 @@ impl Device {
             monitor,
             cleanup,
         })
+    }
+
+    pub fn status(&self, number: u64) -> Status {
+        Status { counters: self.counters.address, progress: self.progress.device_address, number }
     }
 
     /// The start of the bounce buffer, which both the host and the GPU can address.
@@ -104,6 +111,11 @@ impl Device {
     pub fn await_uploads(&self, stream: Stream) -> Result<()> {
         let is_pending = self.has_pending_upload.load(SeqCst) && self.has_pending_upload.swap(false, SeqCst);
         if is_pending { self.uploaded.hold(stream) } else { Ok(()) }
+    }
+
+    /// How many operations are done, by now. It may make a CUDA call.
+    pub fn done(&self) -> Result<u64> {
+        self.events.poll(&self.monitor.progress).map(|()| self.monitor.progress.done())
     }
 
     /// Whether nothing on any stream touches the caller's buffers.

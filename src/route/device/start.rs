@@ -49,8 +49,8 @@ impl Device {
     /// A first launch is slow, and later could block behind an exchange.
     fn warm_up(&self) -> Result<()> {
         self.set_signals(std::iter::empty())?;
-        let nothing = self.batch(Vec::new(), 0, Planning { is_committed: false, deadline: Time::NEVER })?;
-        self.context.with(|| self.run(&nothing, self.own.stream).and_then(|()| self.sync_own_stream()))
+        let nothing = self.batch(Vec::new(), 0, Planning::uncommitted(Time::NEVER))?;
+        self.context.with(|| self.run(&nothing, 0, self.own.stream).and_then(|()| self.sync_own_stream()))
     }
 
     /// Tells the kernel where each signal goes, and sets its counts to zero. Only for our threads, in create.

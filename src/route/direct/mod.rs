@@ -5,6 +5,7 @@
 //! hand it over at once.
 
 mod counters;
+pub mod flagged;
 mod inbox;
 mod rounds;
 mod route;

@@ -40,7 +40,7 @@ impl AddressExchange for Direct {
         WORDS_PER_RANK * self.device.monitor.topology.size() as usize
     }
 
-    fn publish(&self, words: &mut [u64], _: Time) -> Result<()> {
+    fn publish(self: Arc<Self>, words: &mut [u64], _: Time) -> Result<()> {
         let (context, topology) = (&self.device.context, &self.device.monitor.topology);
         let words = &mut words[WORDS_PER_RANK * topology.rank as usize..][..WORDS_PER_RANK];
         words[0] = hash::bytes(&context.facts.uuid);

@@ -1,9 +1,10 @@
 //! Lets any thread free the stream, whatever the NCCL thread is doing.
 //!
-//! NCCL's abort raises a flag, and then frees the communicator even under another thread's call. A child that is split
-//! off with shared resources has the same flag. Nobody calls the child, so aborting it is always safe.
+//! NCCL's abort raises a flag, and then frees the communicator even under another thread's call. So the work is done by
+//! a child that is split off with shared resources, and has the same flag as its parent. Nobody calls the parent after
+//! that, so aborting it is always safe. The child may then be blocking, which spares a thread for each group, while its
+//! own start, a call on the parent, is not.
 
-use crate::Rank;
 use crate::error::Result;
 use crate::gpu::nccl::{Nccl, NcclCommunicator};
 use crate::sync::lock;
@@ -12,22 +13,27 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 pub struct AbortHandle {
+    parent: NcclCommunicator,
+    /// Where NCCL stores the child's handle.
     child: NcclCommunicator,
     is_armed: AtomicBool,
-    /// Locked while the child ends. The parent must end later: whichever is last stops the proxy that they share.
-    was_aborted: Mutex<bool>,
+    /// Locked while the parent ends. The child must not end meanwhile: whichever is last stops the proxy that they share.
+    ending: Mutex<()>,
 }
 
 impl AbortHandle {
     pub fn new(library: Arc<Nccl>) -> AbortHandle {
-        AbortHandle { child: NcclCommunicator::new(library), is_armed: false.into(), was_aborted: Mutex::default() }
+        let [parent, child] = [(); 2].map(|()| NcclCommunicator::new(library.clone()));
+        AbortHandle { parent, child, is_armed: false.into(), ending: Mutex::default() }
     }
 
-    /// Every rank must call it. `await_parent` returns when the parent is ready again.
-    pub fn arm(&self, parent: &NcclCommunicator, rank: Rank, await_parent: impl FnOnce() -> Result<()>) -> Result<()> {
-        parent.split_into(&self.child, rank)?;
-        await_parent()?;
-        self.is_armed.store(!self.child.is_ended(), SeqCst);
+    /// Puts a child in the place of `working`, and keeps that as the parent. Every rank must call it.
+    /// `await_working` returns when `working` is ready again.
+    pub fn arm(&self, working: &NcclCommunicator, await_working: impl FnOnce() -> Result<()>) -> Result<()> {
+        working.split_into(&self.child)?;
+        await_working()?;
+        let _ending = lock(&self.ending);
+        self.is_armed.store(working.make_way_for(&self.child, &self.parent), SeqCst);
         Ok(())
     }
 
@@ -35,24 +41,22 @@ impl AbortHandle {
         self.is_armed.load(SeqCst)
     }
 
-    /// Whether there is no child, or some thread has begun to end it.
+    /// Whether there is no parent, or some thread has begun to end it.
     pub fn is_spent(&self) -> bool {
-        self.child.is_ended()
+        self.parent.is_ended()
     }
 
-    /// Returns when the child has gone, whichever thread ended it.
+    /// Returns when the parent has gone, whichever thread ended it, and so has a child that a split cut short has left.
     pub fn abort(&self) {
-        let mut was_aborted = lock(&self.was_aborted);
-        if let Some(outcome) = self.child.abort() {
-            *was_aborted = true;
+        let _ending = lock(&self.ending);
+        for outcome in [&self.child, &self.parent].into_iter().filter_map(NcclCommunicator::abort) {
             outcome.unwrap_or_else(|error| log::info!("{}", error.text));
         }
     }
 
-    /// Ends the child in good order. Says whether the parent can end so too.
-    pub fn release(&self) -> bool {
-        let was_aborted = lock(&self.was_aborted);
-        let outcome = self.child.destroy().unwrap_or(Ok(()));
-        outcome.inspect_err(|error| log::info!("{}", error.text)).is_ok() && !*was_aborted
+    /// Gives the parent up to be ended in good order. `None` if there is none, or it has been aborted.
+    pub fn disarm(&self) -> Option<NcclCommunicator> {
+        let _ending = lock(&self.ending);
+        self.parent.take()
     }
 }

@@ -2,63 +2,64 @@
 //!
 //! NCCL adds floats in an order that depends on the machine, and with NVLS on the call. So for small reductions of
 //! floats it only gathers: each rank fills a slot of its own and zeroes the others, and NCCL sums them as integers.
-//! Our kernel then combines the slots in the order of recursive doubling.
+//! Our kernel then combines the slots in the order of recursive doubling. A checksum travels with the slots, so between
+//! hosts other small reductions go that way too.
 
 use crate::Rank;
 use crate::gpu::nccl::{self, Call};
-use crate::model::{Collective, Element, Operator, Reduction};
+use crate::model::{Collective, Element, Operator, Reduction, Topology};
 
-/// Reductions up to this size pass through a cell of our own, so that one graph serves any buffers.
 const SMALL_BYTES: u64 = 4096;
 /// Of all ranks' slots together: 4 KiB from each of 256 ranks, or 8 doubles from each of 16,384.
 const MAX_GATHERED_BYTES: u64 = 1 << 20;
+/// Beyond this, gathering what may be added in any order takes longer than a second sum.
+const MAX_GATHERED_FOR_THE_CHECKSUM: u64 = 64 << 10;
+const CHECKSUM_BYTES: u64 = 8;
 
 pub fn cell_bytes(ranks: Rank) -> u64 {
-    (SMALL_BYTES * u64::from(ranks)).min(MAX_GATHERED_BYTES)
+    CHECKSUM_BYTES + (SMALL_BYTES * u64::from(ranks)).min(MAX_GATHERED_BYTES)
 }
 
-/// It follows from the reduction and the number of ranks, so every rank chooses alike.
-#[derive(Clone, Copy, PartialEq)]
+/// It follows from the collective and the topology, so every rank chooses alike.
+#[derive(Clone, Copy)]
 pub struct Carrier {
     pub call: Call,
-    /// Of 4 bytes each. 0 if NCCL works on the caller's buffers.
-    pub cell_words: u64,
     /// What is left for our kernel to do, if NCCL only gathers.
     pub gathered: Option<Reduction>,
 }
 
 impl Carrier {
-    pub fn new(call: Collective, [rank, ranks]: [Rank; 2], cell: u64, buffers @ [input, output]: [u64; 2]) -> Carrier {
+    pub fn new(call: Collective, topology: &Topology, cell: u64, buffers @ [input, output]: [u64; 2]) -> Carrier {
+        let reducing =
+            |reduction| Carrier::of_reduction(reduction, topology.size(), topology.is_one_host(), cell, buffers);
         let call = match call {
-            Collective::Reduction(reduction) => return Carrier::of_reduction(reduction, ranks, cell, buffers),
-            _ if call.block_bytes() == 0 => return Carrier::of_reduction(Reduction::BARRIER, ranks, cell, buffers),
+            Collective::Reduction(reduction) => return reducing(reduction),
+            _ if call.block_bytes() == 0 => return reducing(Reduction::BARRIER),
             Collective::Broadcast { bytes, root } => {
-                Call::Broadcast { address: if rank == root { input } else { output }, bytes, root }
+                Call::Broadcast { address: if topology.rank == root { input } else { output }, bytes, root }
             }
             Collective::Allgather { bytes } => Call::AllGather { input, output, bytes },
             _ => unreachable!("the others travel as reductions, or in pairs"),
         };
-        Carrier { call, cell_words: 0, gathered: None }
+        Carrier { call, gathered: None }
     }
 
-    fn of_reduction(reduction: Reduction, ranks: Rank, cell: u64, buffers: [u64; 2]) -> Carrier {
+    fn of_reduction(reduction: Reduction, ranks: Rank, is_one_host: bool, cell: u64, buffers: [u64; 2]) -> Carrier {
         let Reduction { count, element, operator } = reduction;
-        if reduction.bytes() > SMALL_BYTES {
-            return Carrier { call: all_reduce(buffers, count, element, operator), cell_words: 0, gathered: None };
-        }
-        let all_slots = reduction.bytes() * u64::from(ranks);
-        if matches!(element, Element::Float32 | Element::Float64) && (1..=MAX_GATHERED_BYTES).contains(&all_slots) {
-            let call = all_reduce([cell; 2], all_slots / 4, Element::Int32, Operator::Sum);
-            return Carrier { call, cell_words: all_slots / 4, gathered: Some(reduction) };
-        }
-        // Even a reduction of nothing waits for every rank.
-        let count = count.max(1);
-        let call = all_reduce([cell; 2], count, element, operator);
-        Carrier { call, cell_words: count * element.bytes() / 4, gathered: None }
-    }
-
-    pub fn is_small(&self) -> bool {
-        self.cell_words > 0
+        let all_slots = reduction.bytes().next_multiple_of(8).saturating_mul(ranks.into());
+        // The sum of two floats has one order. NCCL's minimum and maximum differ from ours on NaN and on zeros.
+        let is_float = matches!(element, Element::Float32 | Element::Float64);
+        let needs_our_order = is_float && (ranks > 2 || operator != Operator::Sum);
+        let gathers = reduction.bytes() <= SMALL_BYTES
+            && (needs_our_order && all_slots <= MAX_GATHERED_BYTES
+                || !is_one_host && all_slots <= MAX_GATHERED_FOR_THE_CHECKSUM);
+        let call = match () {
+            () if gathers => all_reduce([cell; 2], (CHECKSUM_BYTES + all_slots) / 8, Element::Uint64, Operator::Sum),
+            // Even a reduction of nothing waits for every rank.
+            () if count == 0 => all_reduce([cell; 2], 1, Element::Uint64, Operator::Sum),
+            () => all_reduce(buffers, count, element, operator),
+        };
+        Carrier { call, gathered: gathers.then_some(reduction) }
     }
 }
 
@@ -83,15 +84,23 @@ pub fn all_reduce([input, output]: [u64; 2], count: u64, element: Element, opera
 mod tests {
     use super::*;
 
+    fn is_gathered(count: u64, element: Element, ranks: Rank, is_one_host: bool) -> bool {
+        let reduction = Reduction { count, element, operator: Operator::Max };
+        let Carrier { call, gathered } = Carrier::of_reduction(reduction, ranks, is_one_host, 0, [0; 2]);
+        assert!(gathered.is_none() || matches!(call, Call::AllReduce { count, .. } if 8 * count <= cell_bytes(ranks)));
+        gathered.is_some()
+    }
+
     #[test]
     fn floats_are_gathered_for_as_long_as_their_slots_fit_the_cell() {
-        let is_gathered = |count, ranks| {
-            let reduction = Reduction { count, element: Element::Float64, operator: Operator::Max };
-            let carrier = Carrier::of_reduction(reduction, ranks, 0, [0; 2]);
-            assert!(4 * carrier.cell_words <= cell_bytes(ranks));
-            carrier.gathered.is_some()
-        };
+        let is_gathered = |count, ranks| is_gathered(count, Element::Float64, ranks, true);
         assert!(is_gathered(512, 2) && is_gathered(512, 256) && is_gathered(1, 131_072));
-        assert!(!is_gathered(0, 2) && !is_gathered(513, 2) && !is_gathered(512, 257) && !is_gathered(1, 131_073));
+        assert!(!is_gathered(513, 2) && !is_gathered(512, 257) && !is_gathered(1, 131_073));
+    }
+
+    #[test]
+    fn integers_are_gathered_only_where_the_checksum_spares_a_second_sum() {
+        assert!(is_gathered(1, Element::Int32, 8192, false) && is_gathered(0, Element::Int32, 100_000, false));
+        assert!(!is_gathered(1, Element::Int32, 8193, false) && !is_gathered(1, Element::Int32, 8, true));
     }
 }

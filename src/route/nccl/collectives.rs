@@ -1,52 +1,30 @@
 //! Reductions, broadcasts and allgathers through NCCL's own collectives.
 //!
-//! Between hosts no shared memory shows that all ranks agree and that none has aborted. A second sum shows both:
-//! that of a check word, which each rank writes after the collective unless it has failed.
+//! Between hosts no shared memory shows that all ranks agree and that none has aborted. A small reduction shows both
+//! with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank writes after
+//! the collective unless it has failed.
 
 use super::carrier::{Carrier, all_reduce, cell_bytes};
 use super::route::NcclRoute;
-use super::session::{GRAPH_LOAD, Recording, Session};
+use super::session::Session;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::kernel::{Arguments, Phase, ReductionJob, THREADS};
+use crate::gpu::DeviceMemory;
+use crate::gpu::kernel::{BEYOND_GPU, Gathered, Phase, ReductionJob, THREADS, WARP};
 use crate::gpu::nccl::Call;
-use crate::gpu::{DeviceMemory, Stream};
-use crate::hash;
-use crate::matching::{MAX_UNFINISHED, Request};
+use crate::matching::Request;
 use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
 use crate::monitor::Awaited;
-use crate::route::device::{Disposable, Table};
-use crate::route::device_part::{DevicePlan, Footprint, OwnCollectives};
-use crate::sync::lock;
-use std::sync::{Arc, Mutex};
+use crate::route::device::Disposable;
+use crate::route::device_part::{DevicePlan, FlaggedLaunch, Footprint, OwnCollectives, Submission};
+use std::sync::Arc;
 
-/// The first so many kinds of small reduction get a graph, which spares the thread that NCCL starts for each call.
-/// Every rank meets them in the same order, and so replays the same capture. That is safe between hosts too: rings and
-/// trees register nothing for a reduction in place, and the cell keeps its address for the communicator's life.
-const MAX_RECORDINGS: usize = 32;
-
-/// Each graph has arguments of its own, which are uploaded only when they differ.
-const ARGUMENTS_BYTES: u64 = size_of::<Arguments>() as u64;
-/// Arguments wait for their upload in a ring, with an entry for each operation that can be unfinished.
-const RING_ENTRIES: u64 = MAX_UNFINISHED + 1;
-
-/// Offsets in device memory. The first arguments are those of reductions without a graph.
+/// Offsets in device memory.
 const CHECK_WORD: u64 = 0;
-const ARGUMENTS: u64 = CHECK_WORD + 16;
-const CELL: u64 = (ARGUMENTS + (1 + MAX_RECORDINGS as u64) * ARGUMENTS_BYTES).next_multiple_of(256);
-
-struct Recorded {
-    carrier: Carrier,
-    recording: Recording,
-    arguments_address: u64,
-    /// What was last uploaded there.
-    arguments: Option<Arguments>,
-}
+const CELL: u64 = 256;
 
 pub struct NcclCollectives {
     memory: Disposable<DeviceMemory>,
-    ring: Table,
-    recorded: Mutex<Vec<Recorded>>,
     session: Arc<Session>,
 }
 
@@ -56,127 +34,77 @@ impl NcclCollectives {
         let device = &route.session.device;
         let bytes = CELL + cell_bytes(device.monitor.topology.size());
         let memory = device.frees.wrap(DeviceMemory::new(&device.context, bytes)?);
-        let ring = device.tables.take(RING_ENTRIES * ARGUMENTS_BYTES, false, Time::NEVER)?;
-        Ok(NcclCollectives { memory, ring, recorded: Mutex::default(), session: route.session.clone() })
-    }
-
-    /// Whether some ranks can see neither this one's signatures nor its failure in shared memory, or could finish
-    /// before it has posted, as in a broadcast.
-    fn needs_check_word(&self, carrier: &Carrier) -> bool {
-        !self.session.device.monitor.topology.is_one_host() || matches!(carrier.call, Call::Broadcast { .. })
-    }
-
-    fn cell(&self) -> u64 {
-        self.memory.address + CELL
-    }
-
-    /// Only for the NCCL thread.
-    fn enqueue(&self, carrier: Carrier, arguments: u64, stream: Stream) -> Result<()> {
-        let (session, device) = (&self.session, &self.session.device);
-        let gathered = carrier.gathered.unwrap_or(Reduction::BARRIER);
-        let job = ReductionJob {
-            arguments,
-            cell: self.cell(),
-            check_word: self.memory.address + CHECK_WORD,
-            ranks: device.monitor.topology.size().into(),
-            counters: device.counters.address,
-            progress: device.progress.device_address,
-            gathered: gathered.count as u32,
-            rank: device.monitor.topology.rank,
-            element: gathered.element as u32,
-            operator: gathered.operator as u32,
-        };
-        let threads = (carrier.cell_words as u32).clamp(1, THREADS);
-        let run = |phase| device.kernel.launch_phase(phase, threads, &job, stream);
-        run(Phase::CopyIn)?;
-        session.submit(&[carrier.call], stream)?;
-        if self.needs_check_word(&carrier) {
-            run(Phase::CheckWord)?;
-            session.submit(&[all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum)], stream)?;
-        }
-        run(Phase::CopyOut)
+        Ok(NcclCollectives { memory, session: route.session.clone() })
     }
 }
 
 impl OwnCollectives for NcclCollectives {
     fn plan(
         self: Arc<Self>,
-        call: Collective,
-        buffers: [DeviceBuffer; 2],
+        (call, buffers, signature): (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
-        signature: u64,
+        barrier: Option<Box<dyn FlaggedLaunch>>,
     ) -> Arc<dyn DevicePlan> {
         let ([input, output], device) = (buffers.map(|buffer| buffer.layout.address), &self.session.device);
-        let topology = &device.monitor.topology;
-        let carrier = Carrier::new(call, [topology.rank, topology.size()], self.cell(), [input, output]);
-        let arguments = Arguments {
+        let (topology, cell) = (&device.monitor.topology, self.memory.address + CELL);
+        let Carrier { call, gathered } = Carrier::new(call, topology, cell, [input, output]);
+        // A broadcast's root could finish before the others have even posted.
+        let is_broadcast = matches!(call, Call::Broadcast { .. });
+        let barrier = barrier.filter(|_| is_broadcast);
+        let has_second_sum = gathered.is_none() && (!topology.is_one_host() || is_broadcast && barrier.is_none());
+        let reduction = gathered.unwrap_or(Reduction::BARRIER);
+        let job = ReductionJob {
+            status: device.status(0),
             input,
             output,
-            words: if carrier.is_small() { call.block_bytes() / 4 } else { 0 },
-            check_word: 0,
-            is_beyond_gpu: device.is_beyond_gpu(output).into(),
             rounded: rounded.map_or(0, |sum| sum.layout.address),
+            cell: gathered.map_or(0, |_| cell),
+            check_word: if has_second_sum { self.memory.address + CHECK_WORD } else { 0 },
+            signature,
+            gathered: Gathered::new(topology.size(), reduction),
+            bytes: reduction.bytes() as u32,
+            rank: topology.rank,
+            marks: if device.is_beyond_gpu(output) { BEYOND_GPU } else { 0 },
+            unused: 0,
         };
-        Arc::new(CollectivePlan { collectives: self, arguments, carrier, signature })
+        let job = Some(job).filter(|job| job.rounded | job.cell | job.check_word != 0);
+        Arc::new(CollectivePlan { collectives: self, call, job, barrier })
     }
 }
 
 struct CollectivePlan {
     collectives: Arc<NcclCollectives>,
-    arguments: Arguments,
-    carrier: Carrier,
-    signature: u64,
+    call: Call,
+    /// `None` if NCCL's call is all that it takes.
+    job: Option<ReductionJob>,
+    barrier: Option<Box<dyn FlaggedLaunch>>,
 }
 
 impl DevicePlan for CollectivePlan {
     fn load(&self) -> usize {
-        if self.carrier.is_small() { GRAPH_LOAD } else { 0 }
+        0
     }
 
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
-        let (session, carrier) = (&self.collectives.session, self.carrier);
-        session.prepare_to_connect(&[carrier.call], Awaited::Operation(request.number), deadline)?;
-        let mut recorded = lock(&self.collectives.recorded);
-        let index = recorded.iter().position(|known| known.carrier == carrier).unwrap_or(recorded.len());
-        if self.carrier.is_small() && index == recorded.len() && index < MAX_RECORDINGS && session.may_record() {
-            let collectives = self.collectives.clone();
-            let arguments_address = collectives.memory.address + ARGUMENTS + (1 + index as u64) * ARGUMENTS_BYTES;
-            let job = session
-                .run(move |session| session.record(|stream| collectives.enqueue(carrier, arguments_address, stream)));
-            let recording =
-                session
-                    .device
-                    .monitor
-                    .await_with_peers(Awaited::Operation(request.number), deadline, || job.take())??;
-            recorded.push(Recorded { carrier, recording, arguments_address, arguments: None });
-        }
-        let is_graph = index < recorded.len();
-        Ok(Footprint { load: if is_graph { GRAPH_LOAD } else { 0 }, needs_own_stream: !is_graph })
+        let session = &self.collectives.session;
+        session.prepare_to_connect(&[self.call], Awaited::Operation(request.number), deadline)?;
+        Ok(Footprint { load: 0, streams: session.streams_for(&[self.call]), has_kernels: self.job.is_some() })
     }
 
-    fn enqueue(&self, request: &Request, stream: Stream, deadline: Time) -> Result<()> {
-        let (collectives, carrier, mut wanted) = (&self.collectives, self.carrier, self.arguments);
-        if collectives.needs_check_word(&carrier) {
-            wanted.check_word = hash::words([self.signature, request.collective.unwrap_or(0)]) | 1;
+    fn enqueue(&self, submission: Submission) -> Result<()> {
+        let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
+        let submit = |call| session.run_for(submission, move |session| session.submit(&[call], stream));
+        self.barrier.iter().try_for_each(|barrier| barrier.enqueue(0, number_on_gpu, stream))?;
+        let Some(mut job) = self.job else { return submit(self.call) };
+        job.status.number = number_on_gpu;
+        let threads = (job.gathered.ranks.saturating_mul(job.bytes) / 8).clamp(1, THREADS).next_multiple_of(WARP);
+        let run = |phase| session.device.kernel.launch_phase(phase, threads, &job, stream);
+        run(Phase::CopyIn)?;
+        submit(self.call)?;
+        if job.check_word != 0 {
+            run(Phase::CheckWord)?;
+            submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum))?;
         }
-        let upload = |address| {
-            let entry = request.number % RING_ENTRIES * ARGUMENTS_BYTES;
-            collectives.ring.write(entry, &[wanted]);
-            collectives.ring.upload(entry, ARGUMENTS_BYTES, address, stream)
-        };
-        if let Some(recorded) = lock(&collectives.recorded).iter_mut().find(|known| known.carrier == carrier) {
-            if recorded.arguments.replace(wanted) != Some(wanted) {
-                upload(recorded.arguments_address)?;
-            }
-            return recorded.recording.launch(stream);
-        }
-        let (shared, arguments) = (collectives.clone(), collectives.memory.address + ARGUMENTS);
-        upload(arguments)?;
-        let job = collectives.session.run(move |_| shared.enqueue(carrier, arguments, stream));
-        collectives
-            .session
-            .device
-            .monitor
-            .await_with_peers(Awaited::Operation(request.number), deadline, || job.take())?
+        run(Phase::CopyOut)
     }
 }

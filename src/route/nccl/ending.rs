@@ -3,6 +3,7 @@
 use super::session::Session;
 use crate::clock::{self, Time};
 use crate::error::Result;
+use crate::gpu::nccl::NcclCommunicator;
 use crate::route::interface::Released;
 use crate::timing::NCCL_STUCK_AFTER;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ impl Session {
         match self.communicator.abort() {
             Some(outcome) => {
                 outcome.unwrap_or_else(|error| log::info!("{}", error.text));
-                // A split that was cut short may have left a child.
+                // That is the parent, or a child that a split cut short has left.
                 self.abort_handle.abort();
                 released();
             }
@@ -72,28 +73,28 @@ impl Session {
 
     /// Only for the NCCL thread.
     fn finish(&self, deadline: Time) -> Result<()> {
-        let (communicator, handle) = (&self.communicator, &self.abort_handle);
-        let mut is_orderly = true;
-        if self.is_blocking.load(SeqCst) && handle.is_armed() {
+        if self.abort_handle.is_armed() {
             // Only another thread can cut a blocking finalize short.
             let session = self.shared();
             self.device.cleanup.run_unattended(move || {
                 clock::poll_until(Time::NEVER, || session.abort_handle.is_spent() || session.is_late(deadline));
-                if !session.abort_handle.is_spent() {
-                    session.abort_handle.abort();
-                }
+                session.abort_handle.abort();
                 Ok(())
             });
-        } else {
-            is_orderly = handle.release();
         }
-        let finalized =
-            communicator.finalize().and_then(|()| self.await_ready("ncclCommFinalize", || self.is_late(deadline)));
-        is_orderly &= finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text)).is_ok();
-        if is_orderly && handle.release() {
-            return communicator.destroy().unwrap_or(Ok(()));
-        }
-        handle.abort();
-        communicator.abort().unwrap_or(Ok(()))
+        let is_finalized = self.finalize(&self.communicator, deadline);
+        let parent = self.abort_handle.disarm();
+        let is_orderly = is_finalized && (parent.is_some() || !self.abort_handle.is_armed());
+        let ended = if is_orderly { self.communicator.destroy() } else { self.communicator.abort() };
+        let parent_ended = parent.and_then(|parent| {
+            if is_orderly && self.finalize(&parent, deadline) { parent.destroy() } else { parent.abort() }
+        });
+        ended.into_iter().chain(parent_ended).collect()
+    }
+
+    fn finalize(&self, communicator: &NcclCommunicator, deadline: Time) -> bool {
+        let await_end = || self.await_ready_of(communicator, "ncclCommFinalize", || self.is_late(deadline));
+        let finalized = communicator.finalize().and_then(|()| await_end());
+        finalized.inspect_err(|error| log::info!("{}; aborting instead", error.text)).is_ok()
     }
 }

@@ -28,20 +28,23 @@ pub struct Frames {
     pub turns: Vec<Vec<Call>>,
     pub unpacks: Vec<CopyTask>,
     pub scratch_bytes: u64,
+    /// Whether NCCL is given any of the caller's memory that is not a plain allocation.
+    pub has_other_than_plain: bool,
 }
 
 impl Frames {
     /// Frames go at `scratch`, and so does a message that travels alone but not from or to its own buffer.
+    /// With `in_one_group`, all turns will share a launch.
     pub fn new(
         exchange: &Stage<DeviceBuffer>,
         topology: &Topology,
         scratch: u64,
-        may_travel_in_place: impl Fn(&DeviceBuffer) -> Result<bool>,
+        in_one_group: bool,
     ) -> Result<Frames> {
         let mut frames = Frames::default();
         for (direction, flow) in exchange.flows() {
             let has_header = !topology.is_local(flow.peer);
-            let alone = travelling_alone(flow, has_header)?;
+            let alone = travelling_alone(flow, if has_header { 0 } else { 1 + usize::from(in_one_group) })?;
             let (frame, mut used, mut turn) = (scratch + frames.scratch_bytes, 0, 0);
             try_reserve(frames.copies(direction), 1 + flow.buffers.len())?;
             if has_header {
@@ -60,7 +63,8 @@ impl Frames {
             }
             for buffer @ DeviceBuffer { layout, .. } in alone.into_iter().map(|index| &flow.buffers[index]) {
                 let mut address = layout.address;
-                if !layout.is_contiguous() || !may_travel_in_place(buffer)? {
+                frames.has_other_than_plain |= layout.is_contiguous() && buffer.plain.is_none();
+                if !layout.is_contiguous() {
                     address = scratch + frames.scratch_bytes;
                     frames.add_copy(direction, flow.peer, layout, address);
                     frames.reserve(layout.bytes());
@@ -102,13 +106,13 @@ impl Frames {
     }
 }
 
-/// The indices of the flow's largest messages; or of its only one, if no header needs a frame anyway.
-fn travelling_alone(flow: &Flow<DeviceBuffer>, has_header: bool) -> Result<Vec<usize>> {
+/// The indices of the flow's largest messages; or of all, if it has only a `few`, which may spare the pack and the unpack.
+fn travelling_alone(flow: &Flow<DeviceBuffer>, few: usize) -> Result<Vec<usize>> {
     let bytes = |index: usize| flow.buffers[index].bytes();
     let mut alone = try_collect(0..flow.buffers.len())?;
     let is_counted = |index: usize| flow.buffers[index].layout.is_counted();
     alone.retain(|&index| !flow.buffers[index].layout.is_empty());
-    if has_header || !matches!(alone[..], [only] if !is_counted(only)) {
+    if alone.len() > few || alone.iter().any(|&index| is_counted(index)) {
         alone.retain(|&index| bytes(index) >= ALONE_FROM_BYTES && !is_counted(index));
         alone.sort_unstable_by_key(|&index| (std::cmp::Reverse(bytes(index)), index));
         alone.truncate(MAX_ALONE);
@@ -133,7 +137,7 @@ mod tests {
         let members = [0, peers_host]
             .map(|host| Member { identity: Identity { host, ..Identity::default() }, ..Member::default() });
         let topology = Topology::new(0, members.into(), Token::default());
-        Frames::new(&exchange, &topology, 0, |buffer| Ok(buffer.plain.is_some())).unwrap()
+        Frames::new(&exchange, &topology, 0, true).unwrap()
     }
 
     fn sizes_on_the_wire(frames: &Frames) -> Vec<u64> {

@@ -1,13 +1,11 @@
 //! Device memory over NCCL, on any number of hosts.
 
 mod abort_handle;
-mod captured_memory;
 mod carrier;
 mod collectives;
 mod connections;
 mod ending;
 mod frames;
-
 mod route;
 mod scratch;
 mod session;

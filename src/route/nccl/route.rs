@@ -31,7 +31,7 @@ impl NcclRoute {
         }
     }
 
-    /// Spares the first post of a group that gets no graph the wait for its peers. A capture connects and runs nothing.
+    /// Spares the first post the wait for its peers. A capture connects and runs nothing.
     fn connect_in_commit(&self, calls: &[Call], deadline: Time) -> Result<()> {
         let session = &self.session;
         let mut calls = session.unconnected(calls);
@@ -56,7 +56,7 @@ impl AddressExchange for NcclRoute {
         size_of::<UniqueId>() / 8
     }
 
-    fn publish(&self, words: &mut [u64], deadline: Time) -> Result<()> {
+    fn publish(self: Arc<Self>, words: &mut [u64], deadline: Time) -> Result<()> {
         let (monitor, library) = (&self.session.device.monitor, self.library.clone());
         if monitor.topology.rank == 0 {
             let id = await_setup(monitor, "ncclGetUniqueId", self.session.run(move |_| library.unique_id()), deadline);
@@ -88,34 +88,32 @@ impl Route for NcclRoute {
     fn plan(
         &self,
         stages: Vec<Stage<DeviceBuffer>>,
-        Planning { is_committed, deadline }: Planning,
+        Planning { is_committed, deadline, .. }: Planning,
     ) -> Result<DevicePart> {
         let [exchange] = &stages[..] else { unreachable!("the other collectives go to `NcclCollectives`") };
-        let is_graph = is_committed && self.session.may_record_messages();
-        // NCCL registers some kinds of memory in a graph, and hangs unless the other end's is registered too.
-        // So a graph is given plain allocations only.
-        let may_travel_in_place = |buffer: &DeviceBuffer| {
-            Ok(!is_graph || buffer.plain.is_some() && self.scratch.captured.claim(buffer.layout.address)?)
-        };
+        let in_one_group = self.library.version.orders_repeated_peers();
         let (frames, scratch) = loop {
             let scratch = self.scratch.current();
-            let address = scratch.as_ref().map_or(0, |scratch| scratch.address);
-            let frames = Frames::new(exchange, &self.session.device.monitor.topology, address, may_travel_in_place)?;
-            if self.scratch.suits(scratch.as_ref(), frames.scratch_bytes, is_graph)? {
+            let (address, bytes) = scratch.as_ref().map_or((0, 0), |scratch| (scratch.address, scratch.bytes));
+            let frames = Frames::new(exchange, &self.session.device.monitor.topology, address, in_one_group)?;
+            if frames.scratch_bytes <= bytes {
                 break (frames, scratch);
             }
-            self.scratch.replace(frames.scratch_bytes, is_graph, deadline)?;
+            self.scratch.grow(frames.scratch_bytes, deadline)?;
         };
-        let groups =
-            if self.library.version.orders_repeated_peers() { vec![frames.turns.concat()] } else { frames.turns };
-        if is_committed && !is_graph {
+        let groups = if in_one_group { vec![frames.turns.concat()] } else { frames.turns };
+        if is_committed {
             self.connect_in_commit(&groups[0], deadline)?;
         }
         Ok(DevicePart {
             launches: [frames.packs, frames.unpacks]
                 .map(|copies| LaunchPlan { copies, ..LaunchPlan::default() })
                 .into(),
-            transfer: Some(Arc::new(NcclTransfer { session: self.session.clone(), groups, is_committed })),
+            transfer: Some(Arc::new(NcclTransfer {
+                session: self.session.clone(),
+                groups,
+                is_all_plain: !frames.has_other_than_plain,
+            })),
             resources: vec![Box::new(scratch.filter(|_| frames.scratch_bytes > 0))],
             ..DevicePart::default()
         })

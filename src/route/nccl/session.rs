@@ -1,7 +1,6 @@
 //! The NCCL communicator, and the one thread that calls it.
 //!
-//! Up to NCCL 2.26 a pending group lives in its caller's thread-local storage, and `NCCL_COMM_BLOCKING=1` makes any
-//! call block. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
+//! Any call may block, and up to NCCL 2.26 a pending group lives in its caller's thread-local storage. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
 
 use super::abort_handle::AbortHandle;
 use super::connections::Connections;
@@ -12,15 +11,13 @@ use crate::gpu::{Graph, Stream};
 use crate::monitor::Awaited;
 use crate::os::exiting_child::isolating_pipes;
 use crate::os::thread::{Pending, Worker};
-use crate::route::device::{Device, Disposable, MAX_LOAD, hold_exit};
+use crate::route::device::{Device, Disposable, hold_exit};
+use crate::route::device_part::{Submission, UsableStreams};
 use crate::sync::lock;
 use crate::timing::NCCL_LAST_CHANCE;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
-
-/// Lets 8 replays be queued. A launch was seen to block behind 10 of them over the network, and 19 over P2P.
-pub const GRAPH_LOAD: usize = MAX_LOAD / 8;
 
 /// Emptied before the communicator ends, which waits for every graph that captured it.
 type GraphSlot = Mutex<Option<Graph>>;
@@ -31,6 +28,10 @@ impl Recording {
     /// The context must be current.
     pub fn launch(&self, stream: Stream) -> Result<()> {
         lock(&self.0).as_ref().ok_or_else(halted)?.launch(stream)
+    }
+
+    pub fn calls_host(&self) -> bool {
+        lock(&self.0).as_ref().is_some_and(|graph| graph.calls_host)
     }
 }
 
@@ -52,7 +53,6 @@ pub struct Session {
     pub(super) is_halted: AtomicBool,
     /// An init may be under way that has yet to give the handle by which it can be aborted.
     pub(super) is_starting: AtomicBool,
-    pub(super) is_blocking: AtomicBool,
     is_polling: AtomicBool,
     pub device: Arc<Device>,
 }
@@ -76,7 +76,6 @@ impl Session {
             this: this.clone(),
             is_halted: false.into(),
             is_starting: false.into(),
-            is_blocking: false.into(),
             is_polling: false.into(),
         })
     }
@@ -93,10 +92,41 @@ impl Session {
         })
     }
 
+    /// Runs a job that queues a part of an operation, and waits for it.
+    pub fn run_for(
+        &self,
+        submission: Submission,
+        job: impl FnOnce(&Session) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let job = self.run(job);
+        self.device
+            .monitor
+            .await_with_peers(Awaited::Operation(submission.number), submission.deadline, || job.take())?
+    }
+
+    /// A call that connects waits for its peers, and so is the one that its caller may give up on.
+    pub fn streams_for(&self, calls: &[Call]) -> UsableStreams {
+        let connections = lock(&self.connections);
+        if calls.iter().any(|call| connections.is_new(call)) {
+            UsableStreams::OnlyOurs
+        } else {
+            UsableStreams::NotPerThread
+        }
+    }
+
     pub(super) fn await_ready(&self, doing: &str, gives_up: impl Fn() -> bool) -> Result<()> {
+        self.await_ready_of(&self.communicator, doing, gives_up)
+    }
+
+    pub(super) fn await_ready_of(
+        &self,
+        communicator: &NcclCommunicator,
+        doing: &str,
+        gives_up: impl Fn() -> bool,
+    ) -> Result<()> {
         let (mut state, mut halted_at) = (Ok(false), None);
         clock::poll_until(Time::NEVER, || {
-            state = self.communicator.is_ready(doing);
+            state = communicator.is_ready(doing);
             state != Ok(false)
                 || gives_up()
                 || self.is_halted.load(SeqCst) && halted_at.get_or_insert_with(Time::now).elapsed() > NCCL_LAST_CHANCE
@@ -117,8 +147,7 @@ impl Session {
             self.communicator.init(id, topology.rank, topology.size(), self.splits())
         };
         self.is_starting.store(false, SeqCst);
-        let is_blocking = begun?;
-        self.is_blocking.store(is_blocking, SeqCst);
+        begun?;
         static FIRST_INIT: Once = Once::new();
         self.await_ready("ncclCommInitRankConfig", || false)?;
         FIRST_INIT.call_once(hold_exit);
@@ -128,7 +157,7 @@ impl Session {
         if !self.splits() && self.may_record() {
             self.record_anchor()?;
         }
-        if self.communicator.version().connects_collectives_safely() { Ok(()) } else { self.connect_collectives() }
+        if self.splits() { Ok(()) } else { self.connect_collectives() }
     }
 
     /// Whether it gets an abort handle. The same on every rank.
@@ -144,8 +173,11 @@ impl Session {
         Ok(())
     }
 
-    /// Now, when every rank is known to be here, rather than in the first reduction.
-    fn connect_collectives(&self) -> Result<()> {
+    /// Where a failure of that would crash: now, when every rank is known to be here, rather than in the first reduction.
+    pub(super) fn connect_collectives(&self) -> Result<()> {
+        if self.communicator.version().connects_collectives_safely() {
+            return Ok(());
+        }
         let (bounce, stream) = (&self.device.bounce, self.device.own.stream);
         for bytes in sizes_for_every_algorithm(bounce.bytes) {
             let (input, output, count) = (bounce.address, bounce.address, bytes / 4);
@@ -158,9 +190,9 @@ impl Session {
         self.features.mixes_graphs && self.communicator.version().mixes_graphs_safely()
     }
 
-    /// A graph registers its buffers with the network card. If only one end of a message can, it hangs or is cut short.
+    /// A graph may register its buffers, and a message hangs or is cut short if only one of its ends does.
     pub fn may_record_messages(&self) -> bool {
-        self.may_record() && self.device.monitor.topology.is_one_host()
+        self.may_record() && !self.features.registers_plain_memory && self.device.monitor.topology.is_one_host()
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.
@@ -188,7 +220,11 @@ impl Session {
             Awaited::Operation(number) => number - 1,
             Awaited::LastCommit => self.device.begun.load(SeqCst),
         };
-        monitor.await_with_peers(awaited, deadline, || (monitor.progress.done() >= previous).then_some(()))
+        monitor
+            .await_with_peers(awaited, deadline, || {
+                Some(self.device.done()).filter(|done| !matches!(done, Ok(done) if *done < previous))
+            })?
+            .map(drop)
     }
 
     /// Captures what `enqueue` queues. Only for the NCCL thread.

@@ -24,14 +24,14 @@ impl AddressExchange for NcclSplit {
         0
     }
 
-    fn publish(&self, _: &mut [u64], _: Time) -> Result<()> {
+    fn publish(self: Arc<Self>, _: &mut [u64], _: Time) -> Result<()> {
         Ok(())
     }
 
     fn connect(self: Arc<Self>, _: &[u64], deadline: Time) -> Result<()> {
         let job = self.0.run(|session| {
-            let rank = session.device.monitor.topology.rank;
-            session.abort_handle.arm(&session.communicator, rank, || session.await_ready("ncclCommSplit", || false))
+            session.abort_handle.arm(&session.communicator, || session.await_ready("ncclCommSplit", || false))?;
+            session.connect_collectives()
         });
         await_setup(&self.0.device.monitor, "NCCL's split", job, deadline)
     }

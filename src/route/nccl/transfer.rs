@@ -1,19 +1,23 @@
 //! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
-use super::session::{GRAPH_LOAD, Session};
+use super::session::Session;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
-use crate::route::device_part::{Enqueue, GraphLaunch, Transfer};
+use crate::route::device_part::{Enqueue, GraphLaunch, Submission, Transfer, UsableStreams};
 use std::sync::Arc;
+
+/// Any graph slows all of the communicator's plain launches a little, which would show only beside shorter transfers.
+const GRAPH_FROM_BYTES: u64 = 64 << 10;
 
 pub struct NcclTransfer {
     pub session: Arc<Session>,
     /// The first names every peer.
     pub groups: Vec<Vec<Call>>,
-    pub is_committed: bool,
+    /// Whether NCCL is given only plain allocations, which it does not register with a peer on this host.
+    pub is_all_plain: bool,
 }
 
 impl NcclTransfer {
@@ -24,25 +28,25 @@ impl NcclTransfer {
 }
 
 impl Transfer for NcclTransfer {
-    /// The limit on unfinished posts is the same whether or not this NCCL can be given a graph.
-    fn load(&self) -> usize {
-        if self.is_committed { GRAPH_LOAD } else { 0 }
+    fn streams(&self) -> UsableStreams {
+        self.session.streams_for(&self.groups[0])
     }
 
-    fn can_be_captured(&self) -> bool {
-        self.session.may_record_messages()
-    }
-
-    fn enqueue(self: Arc<Self>, number: u64, stream: Stream, deadline: Time) -> Result<()> {
+    fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()> {
         let session = self.session.clone();
-        session.prepare_to_connect(&self.groups[0], Awaited::Operation(number), deadline)?;
-        let job = session.run(move |_| self.submit(stream));
-        session.device.monitor.await_with_peers(Awaited::Operation(number), deadline, || job.take())?
+        session.prepare_to_connect(&self.groups[0], Awaited::Operation(submission.number), submission.deadline)?;
+        session.run_for(submission, move |_| self.submit(submission.stream))
     }
 
-    fn capture(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<GraphLaunch> {
+    fn gains_from_graph(&self) -> bool {
+        let bytes =
+            |call: &Call| if let Call::Send { bytes, .. } | Call::Receive { bytes, .. } = *call { bytes } else { 0 };
+        let is_long = self.groups.iter().flatten().any(|call| bytes(call) >= GRAPH_FROM_BYTES);
+        is_long && self.is_all_plain && self.session.may_record_messages()
+    }
+
+    fn record(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<Option<GraphLaunch>> {
         let session = self.session.clone();
-        session.prepare_to_connect(&self.groups[0], Awaited::LastCommit, deadline)?;
         let job = session.run(move |session| {
             session.record(|stream| {
                 before(stream)?;
@@ -51,6 +55,12 @@ impl Transfer for NcclTransfer {
             })
         });
         let recording = session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())??;
-        Ok(Box::new(move |stream| recording.launch(stream)))
+        // A host node drives the network, which NCCL may use within a host too. There a graph registers its buffers, and
+        // a message hangs or is cut short if only one end does so.
+        if recording.calls_host() {
+            log::debug!("no graph is replayed: NCCL uses its proxy for this exchange");
+            return Ok(None);
+        }
+        Ok(Some(Box::new(move |stream| recording.launch(stream))))
     }
 }

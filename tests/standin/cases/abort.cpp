@@ -31,9 +31,9 @@ gpuwire_group *one_message(gpuwire_comm *comm, const DeviceBuffer &buffer, int f
 void a_connect_fails_behind_a_send(Job &job) {
   constexpr int receiver = guilty + 1, stranger = guilty - 1;
   constexpr size_t bytes = 4 * Ring::bytes;
-  const DeviceBuffer large = job.is_guilty() ? ends_in_payload(bytes) : DeviceBuffer(bytes, 0), small(8, 0);
+  const DeviceBuffer large = job.is_guilty() ? ends_in_payload(bytes) : DeviceBuffer(bytes, 0), other(Ring::bytes, 0);
   gpuwire_group *connected = one_message(job.comm, large, guilty, receiver);
-  gpuwire_group *unconnected = one_message(job.comm, small, guilty, stranger);
+  gpuwire_group *unconnected = one_message(job.comm, other, guilty, stranger);
   if (job.is_guilty()) CHECK_EQUAL(gpuwire_post(connected, nullptr), GPUWIRE_OK);
   job.rank.barrier();
   if (job.rank.number == receiver) {

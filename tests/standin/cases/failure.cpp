@@ -44,7 +44,7 @@ void sticky_cuda_error(Job &job) {
 }
 
 void launch_fails(Job &job) {
-  if (job.is_guilty()) script("cuLaunchKernel,cuGraphLaunch");
+  if (job.is_guilty()) script("cuLaunchKernel,cuGraphLaunch,cuEventRecord");
   check_exchange_fails(job, [&] { return job.ring.exchange(); });
   job.check_failure(GPUWIRE_ERR_CUDA, {"CUDA_ERROR_UNKNOWN"});
   check_stream_is_freed();

@@ -1,5 +1,6 @@
 // The side effects of the stand-in NCCL's abort, without gpuwire.
 #include <atomic>
+#include <utility>
 
 #include "graph.hpp"
 
@@ -80,18 +81,19 @@ void a_graph_holds_an_abort_back(Rank &rank) {
   CHECK(returned);
 }
 
-// Returns whether the abort of a child frees a stream that its parent holds.
-bool a_child_frees_the_stream(Rank &rank) {
-  const Link link(rank);
+// Returns whether the abort of a parent frees a stream that its child holds.
+bool a_parent_frees_the_stream(Rank &rank) {
+  Link link(rank);
   link.transfer(small_bytes);
   standin::Comm *child = nullptr;
-  link.submit([&] { return ncclCommSplit(link.comm, rank.number, 0, &child, nullptr); });
+  link.submit([&] { return ncclCommSplit(link.comm, 0, 0, &child, nullptr); });
+  standin::Comm *parent = std::exchange(link.comm, child);
   if (link.sends()) link.post(large_bytes);
   std::thread aborter;
   bool is_free = false;
   {
     const SlowCall call(link);
-    aborter = std::thread([&] { CHECK_EQUAL(ncclCommAbort(child), ncclSuccess); });
+    aborter = std::thread([&] { CHECK_EQUAL(ncclCommAbort(parent), ncclSuccess); });
     is_free = suite::eventually(0.3, [&] { return link.is_idle(); });
   }
   CHECK_EQUAL(ncclCommAbort(link.comm), ncclSuccess);
@@ -100,9 +102,9 @@ bool a_child_frees_the_stream(Rank &rank) {
 }
 
 void a_child_can_share_the_abort_flag(Rank &rank) {
-  CHECK_EQUAL(a_child_frees_the_stream(rank), rank.number != 0);
+  CHECK_EQUAL(a_parent_frees_the_stream(rank), rank.number != 0);
   set("NCCL_COMM_SPLIT_SHARE_RESOURCES", "1");
-  CHECK(a_child_frees_the_stream(rank));
+  CHECK(a_parent_frees_the_stream(rank));
 }
 
 }  // namespace

@@ -95,7 +95,11 @@ constexpr int attribute_host_page_tables = 100;
 using Work = std::function<void()>;
 
 // If the work is captured, `on_replay` is called inside each launch of its graph, and must not call the driver.
-CUresult launch(CUstream stream, Work work, Work on_replay = nullptr);
+// With `needs_host` the graph has a host node too.
+CUresult launch(CUstream stream, Work work, Work on_replay = nullptr, bool needs_host = false);
+
+// For a kernel that is about to run: whether a scripted fault has just killed its context.
+bool kernel_faults();
 
 // For work that polls: whether a sticky error has killed its context.
 bool work_is_cancelled();

@@ -99,6 +99,19 @@ CUresult cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned lo
   });
 }
 
+// Only whether a graph has a host node is modelled: it shows as one node, whose handle is the graph's.
+CUresult cuGraphGetNodes(void *graph, void **nodes, size_t *count) {
+  return call(__func__, [&] {
+    handles<Graph>().get(graph);
+    if (nodes) nodes[0] = graph;
+    give(count, 1U);
+  });
+}
+
+CUresult cuGraphNodeGetType(void *node, int *type) {
+  return call(__func__, [&] { give(type, handles<Graph>().get(node)->has_host_node ? 3 : 0); });
+}
+
 CUresult cuGraphLaunch(void *executable, CUstream handle) {
   return call(__func__, [&] {
     const auto stream = find_stream(handle);

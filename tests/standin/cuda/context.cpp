@@ -56,6 +56,8 @@ int device_attribute(int attribute, int device) {
   switch (attribute) {
     case attribute_pci_bus:
       return static_cast<int>(setting("STANDIN_BUS", device_identity(0))) + device;
+    case 16:  // multiprocessors
+      return 132;
     case 34:  // PCI device
     case 50:  // PCI domain
       return 0;

@@ -85,6 +85,7 @@ struct Graph {
   static constexpr const char *kind = "graph";
   std::vector<Work> nodes;  // in the order captured, which respects every dependency
   std::vector<Work> on_launch;
+  bool has_host_node = false;
 };
 
 struct ExecutableGraph : Graph {
@@ -150,7 +151,6 @@ std::shared_ptr<Stream> find_stream(CUstream handle);
 Mark submit(const std::shared_ptr<Stream> &stream, Work work);
 void run_in_order(const std::vector<Work> &steps);
 void synchronize(Context &context);
-void fail_running_context(CUresult error);
 
 // capture.cpp
 [[noreturn]] void spoil(Capture &capture, CUresult error);

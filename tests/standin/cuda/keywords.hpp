@@ -1,5 +1,5 @@
 // CUDA's keywords and intrinsics, for compiling the library's kernels on a CPU. Whoever includes it supplies the
-// indices, `__shared__` and `__syncthreads`, which depend on how a block is run.
+// indices, `__shared__`, `__syncthreads` and `__nanosleep`, which depend on how a block is run.
 #pragma once
 
 #include <atomic>
@@ -14,6 +14,11 @@ struct Dimension {
 template <class T>
 T atomicAdd(T *address, T value) {
   return __atomic_fetch_add(address, value, __ATOMIC_SEQ_CST);
+}
+
+template <class T>
+void atomicCAS(T *address, T expected, T value) {
+  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
 }  // namespace

@@ -12,11 +12,19 @@ constexpr Dimension threadIdx{0};
 constexpr Dimension blockDim{1};
 thread_local Dimension blockIdx;
 thread_local Dimension gridDim;
+thread_local standin::Backoff waiting;
+
+// A fault in the context ends a real kernel, which cannot be done to this one.
+void pause_in_kernel() {
+  if (standin::work_is_cancelled()) standin::never_return();
+  waiting.pause();
+}
 
 }  // namespace
 
 #define __shared__ static thread_local
 #define __syncthreads() static_cast<void>(0)
+#define __nanosleep(nanoseconds) pause_in_kernel()
 
 #include "kernels.cu"
 
@@ -71,10 +79,23 @@ standin::Work work_of(void **arguments, unsigned blocks) {
   };
 }
 
-template <void (*entry)(ReductionJob)>
+template <class Job, void (*entry)(Job)>
 standin::Work phase_of(void **arguments, unsigned blocks) {
   if (blocks != 1) standin::misuse("a reduction's launch has several blocks");
-  return [job = *static_cast<const ReductionJob *>(arguments[0])] { entry(job); };
+  return [job = *static_cast<const Job *>(arguments[0])] {
+    waiting = {};
+    entry(job);
+  };
+}
+
+// Its blocks must run side by side, so one does the work of all.
+standin::Work flagged_exchange_of(void **arguments, unsigned) {
+  return [job = *static_cast<const FlaggedExchange *>(arguments[0]), own = *static_cast<const InlineTable *>(arguments[1])] {
+    gridDim.x = 1;
+    blockIdx.x = 0;
+    waiting = {};
+    gpuwire_flagged_exchange(job, own);
+  };
 }
 
 // Blocks interleave element by element, and running many in turn would miss the cache. So a few take all elements.
@@ -96,8 +117,10 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_stream") return work_of<gpuwire_stream>;
   if (name == "gpuwire_irregular") return work_of<gpuwire_irregular>;
   if (name == "gpuwire_wide_sum") return sum_of;
-  if (name == "gpuwire_copy_in") return phase_of<gpuwire_copy_in>;
-  if (name == "gpuwire_check_word") return phase_of<gpuwire_check_word>;
-  if (name == "gpuwire_copy_out") return phase_of<gpuwire_copy_out>;
+  if (name == "gpuwire_copy_in") return phase_of<ReductionJob, gpuwire_copy_in>;
+  if (name == "gpuwire_check_word") return phase_of<ReductionJob, gpuwire_check_word>;
+  if (name == "gpuwire_copy_out") return phase_of<ReductionJob, gpuwire_copy_out>;
+  if (name == "gpuwire_flagged_exchange") return flagged_exchange_of;
+  if (name == "gpuwire_flagged_collective") return phase_of<FlaggedCollective, gpuwire_flagged_collective>;
   return name == "gpuwire_anything" ? work_of<gpuwire_anything> : nullptr;
 }

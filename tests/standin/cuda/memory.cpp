@@ -1,6 +1,7 @@
 // Memory of every kind, copies and IPC handles.
 #include "memory.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,10 +13,17 @@ namespace {
 constexpr size_t device_bytes = size_t(16) << 30;
 constexpr size_t granularity = 2 << 20;
 constexpr size_t dirty_bytes = 256 << 10;
+constexpr int as_file_descriptor = 1;
 constexpr size_t staged_copy_bytes = 64 << 10;
 
 struct PhysicalMemory {
   static constexpr const char *kind = "physical memory handle";
+  int file = -1;  // only if it can be shared
+  bool is_imported = false;
+
+  ~PhysicalMemory() {
+    if (file >= 0) close(file);
+  }
 };
 
 struct IpcHandle {
@@ -187,7 +195,33 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const void *, int) {
 CUresult cuMemCreate(void **handle, size_t bytes, const void *properties, unsigned long long) {
   return call(__func__, [&] {
     require(properties && bytes > 0 && bytes % granularity == 0);
-    handles<PhysicalMemory>().add(handle, std::make_shared<PhysicalMemory>());
+    auto memory = std::make_shared<PhysicalMemory>();
+    if (static_cast<const int *>(properties)[1] == as_file_descriptor) {
+      memory->file = memfd_create("standin", MFD_CLOEXEC);
+      const std::string dirt(4096, '\xA5');
+      require(memory->file >= 0 && ftruncate(memory->file, static_cast<off_t>(bytes)) == 0 &&
+                  write(memory->file, dirt.data(), dirt.size()) > 0,
+              CUDA_ERROR_OUT_OF_MEMORY);
+    }
+    handles<PhysicalMemory>().add(handle, memory);
+  });
+}
+
+CUresult cuMemExportToShareableHandle(int *file, void *handle, int type, unsigned long long) {
+  return call(__func__, [&] {
+    const int copy = fcntl(handles<PhysicalMemory>().get(handle)->file, F_DUPFD_CLOEXEC, 0);
+    require(type == as_file_descriptor && copy >= 0);
+    give(file, copy);
+  });
+}
+
+CUresult cuMemImportFromShareableHandle(void **handle, void *file, int type) {
+  return call(__func__, [&] {
+    auto memory = std::make_shared<PhysicalMemory>();
+    memory->file = fcntl(static_cast<int>(reinterpret_cast<intptr_t>(file)), F_DUPFD_CLOEXEC, 0);
+    memory->is_imported = true;
+    require(type == as_file_descriptor && memory->file >= 0);
+    handles<PhysicalMemory>().add(handle, memory);
   });
 }
 
@@ -203,12 +237,16 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
   return call(__func__, [&] { require(!overlapping(address, bytes) && munmap(pointer(address), bytes) == 0); });
 }
 
-// Each mapping gets fresh memory and is an allocation of its own.
+// Each mapping is an allocation of its own, and gets fresh memory unless that can be shared.
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t, void *handle, unsigned long long) {
   return call(__func__, [&] {
-    handles<PhysicalMemory>().get(handle);
+    const auto memory = handles<PhysicalMemory>().get(handle);
     require(bytes > 0 && bytes % granularity == 0 && !overlapping(address, bytes));
-    enter(map_anonymous(pointer(address), bytes, PROT_READ | PROT_WRITE), {Kind::virtual_mapping, bytes, {}});
+    const bool is_shared = memory->file >= 0 && !(memory->is_imported && scripted("peer-stores-are-lost"));
+    void *data = is_shared ? mmap(pointer(address), bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory->file, 0)
+                           : map_anonymous(pointer(address), bytes, PROT_READ | PROT_WRITE);
+    require(data == pointer(address), CUDA_ERROR_OUT_OF_MEMORY);
+    enter(data, {Kind::virtual_mapping, bytes, {}});
   });
 }
 
@@ -242,7 +280,11 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes) {
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   return call(__func__, [&] {
     require(bytes == 0 || is_mapped(to, bytes));
-    submit(find_stream(stream), [=] { std::memset(pointer(to), value, bytes); });
+    submit(find_stream(stream), [=] {
+      // Shared pages read as zero once removed, and then take no memory until they are used.
+      const bool is_whole_pages = value == 0 && (to | bytes) % granularity == 0;
+      if (!is_whole_pages || madvise(pointer(to), bytes, MADV_REMOVE) != 0) std::memset(pointer(to), value, bytes);
+    });
   });
 }
 

@@ -60,8 +60,7 @@ CUresult cuLaunchKernel(void *handle, unsigned grid_x, unsigned grid_y, unsigned
     require(grid_x > 0 && grid_x <= INT32_MAX && block_x > 0 && block_x <= 1024 && arguments && !extra);
     if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1) misuse("only 1-D launches are modelled");
     submit(stream, [work = function->kernel(arguments, grid_x)] {
-      if (scripted("illegal-address")) return fail_running_context(CUDA_ERROR_ILLEGAL_ADDRESS);
-      work();
+      if (!kernel_faults()) work();
     });
   });
 }

@@ -185,18 +185,23 @@ void synchronize(Context &context) {
   for (const Mark &mark : marks) mark.wait();
 }
 
-CUresult launch(CUstream handle, Work work, Work on_replay) {
+CUresult launch(CUstream handle, Work work, Work on_replay, bool needs_host) {
   return call(__func__, [&] {
     const auto stream = find_stream(handle);
     require(stream->context == &current_context(), CUDA_ERROR_INVALID_HANDLE);
     submit(stream, std::move(work));
     if (stream->capture && on_replay) stream->capture->graph.on_launch.push_back(std::move(on_replay));
+    if (stream->capture && needs_host) stream->capture->graph.has_host_node = true;
   });
 }
 
 bool work_is_cancelled() { return running_context->sticky_error != CUDA_SUCCESS; }
 
-void fail_running_context(CUresult error) { running_context->sticky_error = error; }
+bool kernel_faults() {
+  const bool faults = scripted("illegal-address");
+  if (faults) running_context->sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+  return faults;
+}
 
 }  // namespace standin
 
@@ -270,7 +275,7 @@ CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, const MemoryOper
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *data) {
-  return launch(stream, [=] { function(data); });
+  return launch(stream, [=] { function(data); }, nullptr, true);
 }
 
 CUresult cuEventCreate(void **handle, unsigned) {

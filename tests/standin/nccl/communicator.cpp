@@ -68,23 +68,26 @@ bool adopt_current_context(Comm &comm) {
   return cuDevicePrimaryCtxRetain(&comm.context, comm.device) == CUDA_SUCCESS && comm.context == current;
 }
 
-ncclResult_t finish_split(Comm &parent, Comm **out) {
+ncclResult_t finish_split(Comm &parent, Comm **out, bool is_blocking) {
   const Endpoint &self = *parent.endpoint;
   const Member *members = self.fabric().members;
   for (int rank = 0; rank < self.size; ++rank) {
     if (!members[rank].has_split) return ncclInProgress;
-    if (rank != self.rank && members[rank].color == members[self.rank].color) {
-      misuse("a split into communicators of several ranks is not modelled");
-    }
+    if (members[rank].color != members[self.rank].color) misuse("a split into several parts is not modelled");
+  }
+  if (is_blocking && !parent.blocking && version() < 22600) {
+    misuse("before NCCL 2.26, a thread cannot go on from a non-blocking communicator to a blocking one");
   }
   auto child = std::make_unique<Comm>();
-  child->parent = &parent;
-  if (parent.shares_with_children) child->shared_endpoint = parent.endpoint;
   cuCtxPushCurrent_v2(parent.context);
-  const bool is_made = cuEventCreate(&child->leak_marker, 0) == CUDA_SUCCESS && adopt_current_context(*child);
+  const bool is_made = cuEventCreate(&parent.leak_marker, 0) == CUDA_SUCCESS && adopt_current_context(*child);
   cuCtxPopCurrent_v2(nullptr);
   if (!is_made) return fail(ncclUnhandledCudaError, "the split failed");
-  *out = child.release();
+  child->blocking = is_blocking;
+  child->mixes_graphs = parent.mixes_graphs;
+  std::swap(child->endpoint, parent.endpoint);
+  if (parent.shares_with_children) parent.shared_endpoint = child->endpoint;
+  *out = parent.child = child.release();
   return ncclSuccess;
 }
 
@@ -102,7 +105,7 @@ ncclResult_t poll(Comm &comm) {
     comm.in_progress = nullptr;
     comm.error = result == ncclInProgress ? fail(ncclInternalError, "aborted") : result;
   }
-  if (comm.error != ncclSuccess) return comm.error;
+  if (comm.error != ncclSuccess || comm.child) return comm.error;
   if (scripted("async-error")) comm.error = fail(ncclSystemError, "scripted asynchronous error");
   if (comm.endpoint->lost_a_peer) comm.error = fail(ncclRemoteError, "connection closed by remote peer");
   return comm.error;
@@ -123,7 +126,7 @@ void block_if_scripted(Comm &comm, const char *fault) {
 }
 
 ncclResult_t ensure_ready(Comm &comm) {
-  if (comm.parent) misuse("work on a split NCCL communicator is not modelled");
+  if (comm.child) misuse("work on an NCCL communicator that has been split is not modelled");
   if (comm.error == ncclSuccess && comm.in_progress) {
     comm.error = fail(ncclInvalidArgument, "communicator used before the previous operation returned ncclSuccess");
   }
@@ -193,7 +196,7 @@ ncclResult_t ncclCommInitRankConfig(Comm **out, int size, ncclUniqueId id, int r
   return begin(**out, [&self] { return meet_members(self); });
 }
 
-ncclResult_t ncclCommSplit(Comm *comm, int color, int, Comm **out, const ncclConfig_t *) {
+ncclResult_t ncclCommSplit(Comm *comm, int color, int, Comm **out, const ncclConfig_t *config) {
   if (!comm || !out) return fail(ncclInvalidArgument, "argument is NULL");
   const Inside inside(*comm);
   if (const ncclResult_t error = ensure_ready(*comm)) return error;
@@ -202,7 +205,8 @@ ncclResult_t ncclCommSplit(Comm *comm, int color, int, Comm **out, const ncclCon
   *out = nullptr;
   member.color = color;
   member.has_split = true;
-  return begin(*comm, [comm, out] { return finish_split(*comm, out); });
+  const bool is_blocking = nccl_number("NCCL_COMM_BLOCKING", config ? config->blocking : comm->blocking) != 0;
+  return begin(*comm, [=] { return finish_split(*comm, out, is_blocking); });
 }
 
 ncclResult_t ncclCommGetAsyncError(Comm *comm, ncclResult_t *state) {

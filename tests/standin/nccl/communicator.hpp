@@ -25,10 +25,10 @@ struct Comm {
   std::atomic<bool> interrupted{false};
 
   bool shares_with_children = false;
-  // Set in a child, which has one rank, and can only be ended.
-  Comm *parent = nullptr;
+  // Set in a parent, which has handed its endpoint to this child, and can only be ended.
+  Comm *child = nullptr;
   std::weak_ptr<Endpoint> shared_endpoint;
-  void *leak_marker = nullptr;  // an event, so that live_objects counts a child
+  void *leak_marker = nullptr;  // an event, so that live_objects counts a parent
 };
 
 // Holds a communicator for one call. Communicators are never freed, so that a stale one is always caught.

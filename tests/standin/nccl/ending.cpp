@@ -35,13 +35,13 @@ void outlast_slow_call(Comm &comm) {
   }
 }
 
-// A child that shares its parent's resources shares its flag too.
+// A parent that shares its resources with a child shares its flag too.
 void raise_abort_flag(Comm &comm) {
   comm.endpoint->aborted = true;
   if (const auto shared = comm.shared_endpoint.lock()) {
-    check_connect_can_be_aborted(*comm.parent);
+    check_connect_can_be_aborted(*comm.child);
     shared->aborted = true;
-    comm.parent->interrupted = true;
+    comm.child->interrupted = true;
   }
 }
 
@@ -55,7 +55,7 @@ void restore_device() {
 void reclaim(Comm &comm) {
   comm.in_progress = nullptr;
   for (Backoff backoff; !kernels_and_graphs_are_gone(comm);) backoff.pause();
-  if (comm.parent) {
+  if (comm.child) {
     cuEventDestroy_v2(comm.leak_marker);
   } else {
     comm.endpoint->fabric().members[comm.endpoint->rank].left = true;
@@ -77,7 +77,7 @@ extern "C" {
 ncclResult_t ncclCommFinalize(Comm *comm) {
   if (!comm) return ncclSuccess;
   const Inside inside(*comm);
-  if (comm->parent) return ncclSuccess;
+  if (comm->child) return ncclSuccess;
   if (const ncclResult_t error = ensure_ready(*comm)) return error;
   block_if_scripted(*comm, "finalize-blocks");
   comm->finalized = true;
@@ -92,7 +92,7 @@ ncclResult_t ncclCommDestroy(Comm *comm) {
   if (comm->in_progress || comm->error != ncclSuccess) return ensure_ready(*comm);
   if (scripted("destroy-blocks")) never_return();
   static std::atomic<bool> lingering;
-  if (!comm->parent && scripted("destroy-is-slow")) {
+  if (!comm->child && scripted("destroy-is-slow")) {
     // Like a static that NCCL first constructs late, and whose destructor therefore runs early.
     lingering = true;
     std::atexit([] { if (lingering) std::abort(); });
@@ -111,7 +111,7 @@ ncclResult_t ncclCommAbort(Comm *comm) {
   if (scripted("abort-does-nothing")) never_return();
   raise_abort_flag(*comm);
   if (scripted("abort-blocks")) never_return();
-  if (!comm->parent && scripted("abort-is-slow")) std::this_thread::sleep_for(std::chrono::milliseconds(1500));
+  if (!comm->child && scripted("abort-is-slow")) std::this_thread::sleep_for(std::chrono::milliseconds(1500));
   reclaim(*comm);
   return ncclSuccess;
 }

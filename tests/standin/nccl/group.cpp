@@ -81,6 +81,7 @@ CUresult launch_kernel(Group group) {
   if (capturing) register_buffers(group);
   comm.registrations.end_of_group();
   const auto kernel = [group, capturing, hangs = deadlocks(group), endpoint = comm.endpoint] {
+    if (kernel_faults()) return;
     const std::lock_guard lock(endpoint->one_kernel_at_a_time);
     for (Backoff backoff; hangs && !endpoint->aborted && !work_is_cancelled();) backoff.pause();
     for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
@@ -88,7 +89,11 @@ CUresult launch_kernel(Group group) {
     run_transfers(*endpoint, group.transfers);
     if (capturing) --endpoint->outstanding_replays;
   };
-  return launch(group.stream, kernel, [endpoint = comm.endpoint] { ++endpoint->outstanding_replays; });
+  const auto uses_proxy = [&](const Transfer &transfer) {
+    return transfer.peer != comm.endpoint->rank && comm.endpoint->uses_network(transfer.peer);
+  };
+  return launch(group.stream, kernel, [endpoint = comm.endpoint] { ++endpoint->outstanding_replays; },
+                std::any_of(group.transfers.begin(), group.transfers.end(), uses_proxy));
 }
 
 ncclResult_t launch_when_connected(const Group &group) {

@@ -215,8 +215,7 @@ void many_unfinished_posts(Rank &rank, bool committed) {
     sleep_for(0.05);
     rank.mark(Mark::released);
   }
-  const int limit = committed && rank.setup.nccl() ? 8 : GPUWIRE_MAX_UNFINISHED;
-  for (int post = 0; post < limit; ++post) EXPECT_OK(gpuwire_post(ring.group, rank.stream));
+  for (int post = 0; post < GPUWIRE_MAX_UNFINISHED; ++post) EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   rank.mark(Mark::posted);
   EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   EXPECT(rank.marked(Mark::released), "the post past the limit did not block");

@@ -201,7 +201,7 @@ void expect_known_threads() {
   for (const ThreadInfo &thread : library_threads()) ++counts[thread.name];
   EXPECT(counts["gpuwire-monitor"] > 0, "no thread is named gpuwire-monitor");
   EXPECT(counts["gpuwire-log"] <= 1, counts["gpuwire-log"], " threads are named gpuwire-log");
-  for (const char *role : {"monitor", "nccl", "cleanup", "host", "log"}) counts.erase(text("gpuwire-", role));
+  for (const char *role : {"monitor", "nccl", "events", "cleanup", "host", "log"}) counts.erase(text("gpuwire-", role));
   EXPECT(counts.empty(), "a thread is named ", counts.begin()->first);
 }
 

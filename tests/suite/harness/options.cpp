@@ -16,6 +16,8 @@ constexpr Setup setups[] = {
     {"nccl-net", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one_for_each_rank, true},
     {"nccl-p2p", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, true},
     {"nccl-p2p-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one_for_each_rank, false, true},
+    {"nccl-p2p-nodirect", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, true, false, true},
+    {"nccl-two-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::two, true, true},
     {"nccl", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, false, true},
     {"mpi-host", GPUWIRE_TRANSPORT_MPI, false, Hosts::of_growing_size},
     {"mpi-gpu", GPUWIRE_TRANSPORT_MPI, true, Hosts::two},
@@ -35,13 +37,13 @@ PART
   layouts           a short run of strided messages, for compute-sanitizer
 
 OPTION
-  --setup NAME      host (the default); on one GPU: ipc, nccl-net, nccl-p2p, nccl-p2p-hosts
-                    (the last two need NCCL 2.30.3); with a GPU for each rank: nccl;
+  --setup NAME      host (the default); on one GPU: ipc, nccl-net, and with NCCL 2.30.3 nccl-p2p,
+                    nccl-p2p-nodirect, nccl-p2p-hosts, nccl-two-hosts; with a GPU for each rank: nccl;
                     through MPI: mpi-host, mpi-gpu, mpi-only-host, mpi-only-gpu
   --mpi NAME        have MPI start the ranks, and give it to gpuwire: built (the default for
                     the mpi set-ups) or other, which is a second one if the build found one
   --mpi-threads L   funneled (the default), serialized or multiple
-  --ranks N         4, 3 on NCCL, 6 on mpi-host; some cases have a number of their own
+  --ranks N         4, mostly 3 on NCCL, 6 on mpi-host; some cases have a number of their own
   --jobs N          cases to run side by side
   --seed N          1
   --count N         faults in a soak, or cycles
@@ -99,6 +101,8 @@ int32_t Setup::transport_of(int ranks) const {
   return on_gpu ? GPUWIRE_TRANSPORT_NCCL : GPUWIRE_TRANSPORT_HOST;
 }
 
+int Setup::usual_ranks() const { return hosts == Hosts::of_growing_size ? 6 : nccl() && hosts != Hosts::two ? 3 : 4; }
+
 int Setup::host_of(int rank, int ranks) const {
   if (hosts != Hosts::of_growing_size) return hosts == Hosts::one ? 0 : hosts == Hosts::two ? 2 * rank / ranks : rank;
   int host = 0;
@@ -109,8 +113,9 @@ int Setup::host_of(int rank, int ranks) const {
 std::vector<std::string> Setup::environment(int rank, int ranks) const {
   std::vector<std::string> variables = {text("GPUWIRE_TRANSPORT=", automatic() ? "auto" : gpuwire_transport_name(transport)),
                                         "GPUWIRE_SOCKET_IFNAME=lo", "NCCL_SOCKET_IFNAME=lo"};
-  if (nccl_network) variables.push_back(text("NCCL_HOSTID=suite-host-", rank));
+  if (nccl_network) variables.push_back(text("NCCL_HOSTID=suite-host-", host_of(rank, ranks)));
   if (nccl_shares) variables.push_back("NCCL_MULTI_RANK_GPU_ENABLE=1");
+  variables.push_back(direct_is_off ? "GPUWIRE_DIRECT=off" : "GPUWIRE_DIRECT=on");
   if (several_hosts()) variables.push_back(text("GPUWIRE_HOST_ID=suite-host-", host_of(rank, ranks)));
   return variables;
 }
@@ -149,7 +154,7 @@ Options Options::parse(int argc, char **argv) {
     else options.filters.push_back(word);
   }
   if (options.part.empty()) reject("name a part");
-  if (options.ranks == 0) options.ranks = options.setup.nccl() ? 3 : options.setup.hosts == Hosts::of_growing_size ? 6 : 4;
+  if (options.ranks == 0) options.ranks = options.setup.usual_ranks();
   if (options.mpi.empty() && options.setup.mpi()) options.mpi = "built";
   if (options.thread_level == 0) options.thread_level = GPUWIRE_THREAD_FUNNELED;
   return options;

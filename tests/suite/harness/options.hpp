@@ -17,9 +17,10 @@ struct Setup {
   int32_t transport;
   bool on_gpu;
   Hosts hosts;
-  bool nccl_network = false; // NCCL takes each rank for a host of its own
+  bool nccl_network = false; // NCCL sees the same hosts as gpuwire
   bool nccl_shares = false;  // NCCL allows several ranks on a GPU
   bool own_gpus = false;
+  bool direct_is_off = false;
 
   bool host() const { return !on_gpu; }
   bool gpu() const { return on_gpu; }
@@ -29,6 +30,7 @@ struct Setup {
   /// The transport is left to AUTO.
   bool automatic() const { return mpi() && several_hosts(); }
   int32_t transport_of(int ranks) const;
+  int usual_ranks() const;
   int host_of(int rank, int ranks) const;
   /// NAME=value for each variable that makes this set-up.
   std::vector<std::string> environment(int rank, int ranks) const;

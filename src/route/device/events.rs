@@ -1,0 +1,88 @@
+//! The events round each operation. They order streams, and tell how far an operation is that has no kernel of ours to
+//! say so: an event costs a fraction of a microsecond, and a kernel three.
+
+use crate::error::Result;
+use crate::gpu::{Context, CudaEvent};
+use crate::matching::{MAX_UNFINISHED, Progress};
+use crate::sync::lock;
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex};
+
+/// Operations are given by their number among those on the GPU.
+pub struct OperationEvents {
+    /// For its start and its end. Operation n has pair n modulo their number, which is more than can be unfinished.
+    pairs: Vec<[CudaEvent; 2]>,
+    /// Those that only their events tell of, oldest first.
+    watched: Mutex<VecDeque<u64>>,
+    is_any_watched: AtomicBool,
+    context: Arc<Context>,
+}
+
+impl OperationEvents {
+    pub fn new(context: &Arc<Context>) -> Result<OperationEvents> {
+        let pair = |_| Ok([CudaEvent::new(context)?, CudaEvent::new(context)?]);
+        Ok(OperationEvents {
+            pairs: (0..=MAX_UNFINISHED).map(pair).collect::<Result<_>>()?,
+            watched: Mutex::new(VecDeque::with_capacity(MAX_UNFINISHED as usize + 1)),
+            is_any_watched: false.into(),
+            context: context.clone(),
+        })
+    }
+
+    pub fn start(&self, number: u64) -> &CudaEvent {
+        &self.pairs[(number % self.pairs.len() as u64) as usize][0]
+    }
+
+    pub fn end(&self, number: u64) -> &CudaEvent {
+        &self.pairs[(number % self.pairs.len() as u64) as usize][1]
+    }
+
+    /// Both of its events must have been recorded.
+    pub fn watch(&self, number: u64, progress: &Progress) {
+        let mut watched = self.unfinished(progress);
+        watched.push_back(number);
+        self.is_any_watched.store(true, Release);
+    }
+
+    pub fn is_any_watched(&self) -> bool {
+        self.is_any_watched.load(Acquire)
+    }
+
+    fn unfinished(&self, progress: &Progress) -> std::sync::MutexGuard<'_, VecDeque<u64>> {
+        let (mut watched, done) = (lock(&self.watched), progress.done_on_gpu());
+        while watched.front().is_some_and(|&oldest| oldest <= done) {
+            watched.pop_front();
+        }
+        watched
+    }
+
+    /// Brings `progress` up to date. An event that has been recorded again since only makes it lag.
+    pub fn poll(&self, progress: &Progress) -> Result<()> {
+        if !self.is_any_watched() {
+            return Ok(());
+        }
+        let ends = || {
+            let watched = self.unfinished(progress);
+            self.is_any_watched.store(!watched.is_empty(), Release);
+            watched.front().copied().zip(watched.get(watched.len() * 3 / 4).copied())
+        };
+        self.context.with(|| {
+            // A host that runs ahead finds many finished at once.
+            while let Some((oldest, late)) = ends() {
+                match () {
+                    () if late != oldest && self.end(late).has_happened()? => progress.mark_done_by_event(late),
+                    () if self.end(oldest).has_happened()? => progress.mark_done_by_event(oldest),
+                    () => {
+                        if !progress.is_reached_on_gpu(oldest) && self.start(oldest).has_happened()? {
+                            progress.mark_reached_by_event(oldest);
+                        }
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+}

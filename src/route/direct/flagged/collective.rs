@@ -1,0 +1,61 @@
+//! Describes a small collective to the kernel.
+
+use super::layout::COLLECTIVE_FRAME_UNITS;
+use crate::error::Result;
+use crate::gpu::Stream;
+use crate::gpu::flagged::{CollectiveKind, FlaggedCollective, UNIT_BYTES};
+use crate::gpu::kernel::{BEYOND_GPU, Gathered, WARP};
+use crate::model::{Collective, DeviceBuffer, Reduction};
+use crate::route::device::Device;
+use crate::route::device_part::FlaggedLaunch;
+use std::sync::Arc;
+
+const MAX_THREADS: u32 = 512;
+
+pub struct CollectiveLaunch {
+    job: FlaggedCollective,
+    device: Arc<Device>,
+}
+
+impl CollectiveLaunch {
+    pub fn new(
+        device: &Arc<Device>,
+        inbox: u64,
+        call: Collective,
+        buffers: [DeviceBuffer; 2],
+        signature: u64,
+    ) -> CollectiveLaunch {
+        let (topology, [input, output]) = (&device.monitor.topology, buffers.map(|buffer| buffer.layout.address));
+        let (kind, reduction, root) = match call {
+            Collective::Reduction(reduction) => (CollectiveKind::Reduce, reduction, 0),
+            Collective::Broadcast { root, .. } => (CollectiveKind::Broadcast, Reduction::BARRIER, root),
+            Collective::Allgather { .. } | Collective::Alltoall { bytes: 0 } => {
+                (CollectiveKind::Allgather, Reduction::BARRIER, 0)
+            }
+            _ => unreachable!("the others travel as reductions, or in pairs"),
+        };
+        let job = FlaggedCollective {
+            inbox,
+            status: device.status(0),
+            input,
+            output,
+            signature,
+            gathered: Gathered::new(topology.size(), reduction),
+            bytes: call.block_bytes() as u32,
+            rank: topology.rank,
+            root,
+            kind,
+            frame_units: COLLECTIVE_FRAME_UNITS as u32,
+            marks: if device.is_beyond_gpu(output) { BEYOND_GPU } else { 0 },
+        };
+        CollectiveLaunch { job, device: device.clone() }
+    }
+}
+
+impl FlaggedLaunch for CollectiveLaunch {
+    fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
+        let job = FlaggedCollective { marks: self.job.marks | marks, status: self.device.status(number), ..self.job };
+        let units = job.gathered.ranks * (1 + job.bytes.div_ceil(UNIT_BYTES as u32));
+        self.device.kernel.launch_flagged_collective(units.next_multiple_of(WARP).min(MAX_THREADS), &job, stream)
+    }
+}
