@@ -151,7 +151,8 @@ impl<M: Memory + Default, P> Routes<M, P> {
     ) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
         self.all.iter().enumerate().map(move |(index, (kind, route))| {
             let is_taken = |flow: &Flow<M>| self.kind_for(flow.peer, goes_by_size.then_some(&flow.buffers)) == *kind;
-            if index + 1 == self.all.len() || stages.iter().flat_map(Stage::flows).all(|(_, flow)| is_taken(flow)) {
+            let takes_all = || stages.iter().flat_map(Stage::flows).all(|(_, flow)| is_taken(flow));
+            if index + 1 == self.all.len() || *kind == RouteKind::Flagged && takes_all() {
                 return (route, std::mem::take(&mut stages));
             }
             (route, stages.iter_mut().map(|stage| stage.split_off(is_taken)).collect())

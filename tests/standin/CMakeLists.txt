@@ -27,8 +27,8 @@ target_link_libraries(standin-nccl PRIVATE standin-cuda)
 add_executable(gpuwire-standin-cases
   cases/device_buffer.cpp cases/harness.cpp cases/misuse.cpp
   cases/model.cpp cases/model_abort.cpp cases/model_cluster.cpp cases/model_driver.cpp
-  cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/failure.cpp cases/interface.cpp cases/page_tables.cpp
-  cases/start.cpp)
+  cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/direct.cpp cases/failure.cpp cases/interface.cpp
+  cases/page_tables.cpp cases/start.cpp)
 gpuwire_warnings(gpuwire-standin-cases)
 target_compile_options(gpuwire-standin-cases PRIVATE -O0)
 target_link_libraries(gpuwire-standin-cases PRIVATE
@@ -36,15 +36,18 @@ target_link_libraries(gpuwire-standin-cases PRIVATE
 # It exports its own dlopen, pthread_create and getifaddrs.
 set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
 
-foreach(part model start failure abort cluster blocking page-tables)
+foreach(part model start direct failure abort cluster blocking page-tables)
   add_test(NAME standin.${part} COMMAND gpuwire-standin-cases ${part}/)
   set_tests_properties(standin.${part} PROPERTIES
     LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")
 endforeach()
 
-add_executable(gpuwire-standin-blocks whole_blocks.cpp)
-gpuwire_warnings(gpuwire-standin-blocks)
-target_include_directories(gpuwire-standin-blocks PRIVATE "${PROJECT_SOURCE_DIR}/src/gpu/kernels")
-target_compile_options(gpuwire-standin-blocks PRIVATE -O1 -Wno-unknown-pragmas -Wno-unused-function)
-add_test(NAME standin.whole-blocks COMMAND gpuwire-standin-blocks)
-set_tests_properties(standin.whole-blocks PROPERTIES LABELS standin TIMEOUT 180)
+foreach(source whole_blocks stale_words)
+  string(REPLACE _ - name ${source})
+  add_executable(gpuwire-${name} ${source}.cpp)
+  gpuwire_warnings(gpuwire-${name})
+  target_include_directories(gpuwire-${name} PRIVATE "${PROJECT_SOURCE_DIR}/src/gpu/kernels")
+  target_compile_options(gpuwire-${name} PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas -Wno-unused-function)
+  add_test(NAME standin.${name} COMMAND gpuwire-${name})
+  set_tests_properties(standin.${name} PROPERTIES LABELS standin TIMEOUT 180)
+endforeach()

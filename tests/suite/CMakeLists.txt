@@ -4,7 +4,7 @@ add_executable(gpuwire-suite
   conformance/distributions.cpp conformance/exact_sums.cpp conformance/floating_point.cpp conformance/freed_buffers.cpp
   conformance/irregular.cpp conformance/large_groups.cpp conformance/locations.cpp conformance/matching.cpp
   conformance/memory_kinds.cpp conformance/reductions.cpp conformance/settings.cpp conformance/shapes.cpp
-  conformance/streams.cpp conformance/surroundings.cpp
+  conformance/routes.cpp conformance/streams.cpp conformance/surroundings.cpp
   faults/bad_counts.cpp faults/broken_stderr.cpp faults/control_links.cpp faults/delays.cpp faults/endings.cpp
   faults/false_alarms.cpp faults/fixture.cpp faults/forks.cpp faults/links.cpp faults/losses.cpp faults/mismatches.cpp
   faults/printing.cpp faults/reports.cpp faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp

@@ -9,7 +9,7 @@ int main(int argc, char **argv) {
       {"conformance",
        {plan_matching, plan_streams, plan_memory, plan_freed_buffers, plan_reductions, plan_floating_point,
         plan_irregular, plan_distributions, plan_exact_sums, plan_locations, plan_bad_input, plan_bad_irregular,
-        plan_bad_collectives, plan_settings, plan_shapes, plan_large_groups, plan_surroundings}},
+        plan_bad_collectives, plan_settings, plan_shapes, plan_routes, plan_large_groups, plan_surroundings}},
       {"faults",
        {plan_false_alarms, plan_suspensions, plan_links, plan_starts, plan_losses, plan_stalls, plan_mismatches,
         plan_bad_counts, plan_delays, plan_reports, plan_forks, plan_printing, plan_endings}},

@@ -7,6 +7,7 @@ namespace suite {
 
 void plan_matching(Plan &plan);
 void plan_shapes(Plan &plan);
+void plan_routes(Plan &plan);
 void plan_streams(Plan &plan);
 void plan_memory(Plan &plan);
 void plan_freed_buffers(Plan &plan);

@@ -41,7 +41,8 @@ pub fn merge(mut parts: impl Iterator<Item = Result<DevicePart>>, own_copies: Ve
     if !own_copies.is_empty() {
         add_launch(&mut merged.launches, 0, LaunchPlan { copies: own_copies, ..LaunchPlan::default() })?;
     }
-    if merged.transfer.is_none() && merged.rounds.is_none() {
+    // Flagged frames go out with the first launch, which must therefore not become one that waits to receive.
+    if merged.transfer.is_none() && merged.rounds.is_none() && merged.flagged.is_none() {
         merged.launches.retain(|launch| !launch.copies.is_empty() || launch.peers != SlotPeers::default());
     }
     let least = 1 + usize::from(merged.transfer.is_some());

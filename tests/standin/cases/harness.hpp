@@ -67,6 +67,7 @@ void add_interface_cases();
 void add_failure_cases();
 void add_abort_cases();
 void add_cluster_cases();
+void add_direct_cases();
 void add_blocking_cases();
 void add_page_table_cases();
 

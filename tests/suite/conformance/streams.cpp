@@ -206,8 +206,8 @@ void post_takes_a_snapshot(Rank &rank, bool committed) {
   destroyed.expect_arrived(0);
 }
 
-void many_unfinished_posts(Rank &rank, bool committed) {
-  const Transfer ring(rank, rank.comm(), 600);
+void many_unfinished_posts(Rank &rank, bool committed, size_t bytes) {
+  const Transfer ring(rank, rank.comm(), bytes);
   ring.group.commit_if(committed);
   ring.out.fill_now(ring.key_out(0));
   if (rank.index != 0) {
@@ -219,7 +219,7 @@ void many_unfinished_posts(Rank &rank, bool committed) {
   rank.mark(Mark::posted);
   EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   EXPECT(rank.marked(Mark::released), "the post past the limit did not block");
-  const int more = rank.options.rounds(1000, 200, 4);
+  const int more = bytes > KiB ? 4 : rank.options.rounds(1000, 200, 4);
   for (int post = 0; post < more; ++post) EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   EXPECT_OK(ring.finish(0));
 }
@@ -287,7 +287,10 @@ void plan_streams(Plan &plan) {
   // There a post waits for its stream, and for the post before it.
   if (plan.options.needs_caller()) return;
   plan.add_both("streams/snapshot", post_takes_a_snapshot);
-  plan.add_both("streams/unfinished-posts", many_unfinished_posts);
+  for (const size_t bytes : {size_t{600}, 300 * KiB}) {
+    plan.add_both(text("streams/unfinished-posts", bytes > KiB ? "/large" : ""),
+                  [=](Rank &rank, bool committed) { many_unfinished_posts(rank, committed, bytes); });
+  }
   plan.add("streams/sender-runs-ahead", sender_runs_ahead);
   if (plan.options.setup.host()) return;
   plan.add_both("streams/post-waits-for-no-gpu", post_waits_for_no_gpu);

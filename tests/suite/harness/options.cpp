@@ -17,7 +17,7 @@ constexpr Setup setups[] = {
     {"nccl-p2p", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, true},
     {"nccl-p2p-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one_for_each_rank, false, true},
     {"nccl-p2p-nodirect", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, true, false, true},
-    {"nccl-two-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::two, true, true},
+    {"nccl-two-hosts", GPUWIRE_TRANSPORT_NCCL, true, Hosts::two_interleaved, true, true},
     {"nccl", GPUWIRE_TRANSPORT_NCCL, true, Hosts::one, false, false, true},
     {"mpi-host", GPUWIRE_TRANSPORT_MPI, false, Hosts::of_growing_size},
     {"mpi-gpu", GPUWIRE_TRANSPORT_MPI, true, Hosts::two},
@@ -101,9 +101,11 @@ int32_t Setup::transport_of(int ranks) const {
   return on_gpu ? GPUWIRE_TRANSPORT_NCCL : GPUWIRE_TRANSPORT_HOST;
 }
 
-int Setup::usual_ranks() const { return hosts == Hosts::of_growing_size ? 6 : nccl() && hosts != Hosts::two ? 3 : 4; }
+int Setup::usual_ranks() const { return hosts == Hosts::of_growing_size ? 6 : nccl() && hosts != Hosts::two_interleaved ? 3 : 4; }
 
 int Setup::host_of(int rank, int ranks) const {
+  // Of four ranks in a ring, each has a neighbour on either host, and the first two are apart.
+  if (hosts == Hosts::two_interleaved) return (rank + 1) / 2 % 2;
   if (hosts != Hosts::of_growing_size) return hosts == Hosts::one ? 0 : hosts == Hosts::two ? 2 * rank / ranks : rank;
   int host = 0;
   while (rank > host) rank -= ++host;

@@ -10,7 +10,7 @@ namespace suite {
 constexpr int max_ranks = 64;
 
 /// How gpuwire is made to see the ranks spread over hosts.
-enum class Hosts { one, one_for_each_rank, two, of_growing_size };
+enum class Hosts { one, one_for_each_rank, two, two_interleaved, of_growing_size };
 
 struct Setup {
   const char *name;

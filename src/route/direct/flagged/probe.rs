@@ -34,25 +34,31 @@ pub fn probe(device: &Arc<Device>, placement: Placement, peers: &[(LocalRank, Ra
     };
     let flow = |peer, buffer: DeviceBuffer| Flow { peer, buffers: vec![buffer], signature: 0 };
     bounce.write(bounce.address, &[0u64; PATTERNS as usize / 8]);
-    let mut stage = Stage::default();
+    // A receive that gives up leaves the rest of its launch undone, so each has its own.
+    let mut stages = vec![(SENDS, Stage::default())];
     for &(local, peer) in peers {
         let [sent, received] = buffers(local);
         bounce.write(sent.layout.address, &pattern(rank, peer));
         bounce.write(received.layout.address, &[0u64; PATTERN_WORDS as usize]);
-        stage.sends.push(flow(peer, sent));
-        stage.receives.push(flow(peer, received));
+        stages[0].1.sends.push(flow(peer, sent));
+        stages.push((RECEIVES, Stage { receives: vec![flow(peer, received)], ..Stage::default() }));
     }
-    let mut launch = ExchangeLaunch::new(device, placement, &stage, Planning::uncommitted(deadline))?;
-    launch.job.status = Status { counters: bounce.address + COUNTERS, progress: bounce.address + PROGRESS, number: 0 };
+    let status = Status { counters: bounce.address + COUNTERS, progress: bounce.address + PROGRESS, number: 0 };
+    let prepare = |(marks, stage): &(u32, Stage<DeviceBuffer>)| {
+        let mut launch = ExchangeLaunch::new(device, placement, stage, Planning::uncommitted(deadline))?;
+        launch.job.status = status;
+        Ok((*marks, launch))
+    };
+    let launches = stages.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     device.context.with(|| {
-        launch.enqueue(SENDS | RECEIVES, 1, device.own.stream)?;
+        let queued = launches.iter().try_for_each(|(marks, launch)| launch.enqueue(*marks, 1, device.own.stream));
         // The step must end in time even if it then takes as long again.
         let patience = Time::now() + PROBE_PATIENCE.min((deadline - Time::now()) / 2);
         clock::poll_until(patience, || {
             device.monitor.is_failing() || device.context.is_idle(device.own.stream) != Ok(false)
         });
         bounce.write(bounce.address + PROGRESS + 8 * FAILED_WORD as u64, &[1u64]);
-        device.sync_own_stream()
+        queued.and(device.sync_own_stream())
     })?;
     let has_arrived = |&&(local, peer): &&(LocalRank, Rank)| {
         bounce.read_words(buffers(local)[1].layout.address, PATTERN_WORDS as usize) == pattern(peer, rank)
