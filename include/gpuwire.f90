@@ -16,7 +16,7 @@ module gpuwire
 
   public :: gpuwire_allreduce_fn, gpuwire_view, gpuwire_array
   public :: gpuwire_create, gpuwire_warm_up, gpuwire_warm_up_all, gpuwire_set_timeout, gpuwire_destroy
-  public :: gpuwire_rank, gpuwire_size, gpuwire_transport, gpuwire_device, gpuwire_describe
+  public :: gpuwire_rank, gpuwire_size, gpuwire_transport, gpuwire_route, gpuwire_device, gpuwire_describe
   public :: gpuwire_group_create, gpuwire_group_commit, gpuwire_group_clear, gpuwire_group_destroy
   public :: gpuwire_group_send, gpuwire_group_recv, gpuwire_group_send_strided, gpuwire_group_recv_strided
   public :: gpuwire_group_send_counted, gpuwire_group_recv_counted

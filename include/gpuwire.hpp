@@ -21,6 +21,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -440,6 +441,9 @@ class Communicator {
   /// The CUDA ordinal, or -1 on the host transport.
   int device() const noexcept { return gpuwire_device(get()); }
   Transport transport() const noexcept { return static_cast<Transport>(gpuwire_transport(get())); }
+  /// How a group's only message of `bytes` bytes would travel to `peer`, such as "direct" or "nccl". Empty if `peer` is
+  /// no rank. The text is static, and ends in a null.
+  std::string_view route(int peer, std::size_t bytes) const noexcept { return gpuwire_route(get(), peer, bytes); }
   std::string describe() const { return detail::read_text(gpuwire_describe, get()); }
 
   /// Zero restores the default.

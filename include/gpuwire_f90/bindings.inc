@@ -56,6 +56,14 @@ interface
     integer(c_int32_t) :: transport
   end function
 
+  function c_route(comm, peer, bytes) result(text) bind(c, name='gpuwire_route')
+    import
+    type(c_ptr), value :: comm
+    integer(c_int32_t), value :: peer
+    integer(c_size_t), value :: bytes
+    type(c_ptr) :: text
+  end function
+
   function c_device(comm) result(device) bind(c, name='gpuwire_device')
     import
     type(c_ptr), value :: comm

@@ -87,6 +87,16 @@ subroutine gpuwire_transport(comm, transport)
   transport = c_transport(comm%handle)
 end subroutine gpuwire_transport
 
+!> How a group's only message of that size would travel to peer, such as "direct" or "nccl". Empty if peer is no rank.
+subroutine gpuwire_route(comm, peer, bytes, text)
+  type(gpuwire_comm), intent(in) :: comm
+  integer(c_int32_t), intent(in) :: peer
+  integer(c_size_t), intent(in) :: bytes
+  character(:), allocatable, intent(out) :: text
+
+  call copy_c_string(c_route(comm%handle, peer, bytes), text)
+end subroutine gpuwire_route
+
 !> The CUDA ordinal of this rank's GPU, or -1.
 subroutine gpuwire_device(comm, device)
   type(gpuwire_comm), intent(in) :: comm

@@ -245,6 +245,8 @@ void locations_and_exact_sums(Communicator& comm) {
 void queries(Communicator& comm) {
   EXPECT(comm.size() == 2 && comm.device() == -1 && comm.culprit() == -1 && comm.status() == Status::ok);
   EXPECT(comm.transport() == gpuwire::Transport::host && name(comm.transport()) == std::string("host"));
+  EXPECT(comm.route(1 - comm.rank(), 8) == "shm" && comm.route(comm.rank(), 8) == "copy");
+  EXPECT(comm.route(2, 8).empty() && comm.route(gpuwire::no_peer, 8).empty() && Communicator().route(0, 8).empty());
   EXPECT(name(Status::peer) == std::string("GPUWIRE_ERR_PEER"));
   EXPECT(gpuwire::version() == std::string(gpuwire_version()));
   EXPECT(comm.describe().size() == gpuwire_describe(comm.get(), nullptr, 0));

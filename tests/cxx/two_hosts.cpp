@@ -12,6 +12,7 @@ constexpr std::size_t large = 1 << 20;
 gpuwire::Communicator connect() {
   gpuwire::Communicator comm(MPI_COMM_WORLD, {std::chrono::seconds(30)});
   EXPECT(comm.transport() == gpuwire::Transport::mpi);
+  EXPECT(comm.route(1 - comm.rank(), large) == "mpi");
   return comm;
 }
 
