@@ -18,27 +18,49 @@ set(check "$<TARGET_FILE:gpuwire-check>")
 set(small "${check}" --bytes=100003)
 set(ranks "${MPIEXEC_EXECUTABLE}" -n)
 set(faulty : -n 1 env "LD_PRELOAD=$<TARGET_FILE:faulty_rank>")
+set(with_report "${CMAKE_CURRENT_SOURCE_DIR}/with-report.sh")
+set(reporting ${small} --report report.txt)
 
 expect(check.alone 0 "^  0 -> 0 " "^OK: .* 1 of 1 links" -- ${ranks} 1 ${check})
 expect(check.three_ranks 0 "^No GPU is checked" "rank 2.*pid" "^  2 -> 1 +within a host .* us .* GB/s"
-  "^OK: .* 6 of 6 links" -- ${ranks} 3 ${small})
+  "^  2 -> 1 .* shm at every size" "^OK: .* 6 of 6 links" -- ${ranks} 3 ${small})
 expect(check.needs_gpu 1 "rank 1 on .*: (no CUDA driver|the CUDA driver sees no GPU|libcuda)" "^FAILED: 2 of 2"
   -- ${ranks} 2 ${check} --require-gpu)
 expect(check.bad_setting 1 "^FAILED: " "GPUWIRE_TRANSPORT" "^Remedy: correct the setting"
-  -- ${ranks} 1 ${small} : -n 1 env GPUWIRE_TRANSPORT=ncl ${small})
+  "^report:   GPUWIRE_TRANSPORT=ncl  .rank 1.$" "^report: FAILED: "
+  -- ${with_report} ${ranks} 1 ${reporting} : -n 1 env GPUWIRE_TRANSPORT=ncl ${small})
 expect(check.wrong_bytes 1 "^  0 -> 2 .*WRONG: 2 bytes" "end at rank 2" "^FAILED: 2 of 6 links" "^Remedy: "
   -- ${ranks} 2 ${small} ${faulty} FAULT=corrupt ${small})
 expect(check.stopped_rank 1 "^FAILED: " "rank 1 .*stopped" "^Remedy: "
-  -- ${ranks} 1 ${small} --timeout 3 ${faulty} FAULT=stop ${small} --timeout 3)
+  "^report:   1 -> 0 .* shm at every size" "^report:   1 -> 0 .* - us +- GB/s" "^report: FAILED: "
+  -- ${with_report} ${ranks} 1 ${reporting} --timeout 3 ${faulty} FAULT=stop ${small} --timeout 3)
+expect(check.report_nowhere 2 "cannot write the report to 'no-such-folder/report': No such file"
+  -- ${ranks} 2 ${small} --report no-such-folder/report)
 
 # The tool's GPU path, on the stand-ins for the driver and NCCL.
 set(standin env -u CUDA_VISIBLE_DEVICES "LD_LIBRARY_PATH=${GPUWIRE_LIBRARY_DIR}/standin")
 expect(check.standin_shared_gpu 0 "rank 1.*ipc, GPU 0 .CPU stand-in" "^OK: "
   -- ${ranks} 2 ${standin} ${small} --require-gpu)
 expect(check.standin_gpu_each 0 "rank 1.*nccl, GPU 1.*NCCL 2" "^OK: "
-  -- ${ranks} 2 ${standin} STANDIN_DEVICES=2 ${small})
+  "^  0 -> 1 .* direct up to [0-9]+ bytes, then nccl$" "^  0 -> 1 .* direct +[0-9.]+ us +[0-9.]+ GB/s"
+  "^  0 -> 1 .* nccl +[0-9.]+ us +[0-9.]+ GB/s" "^report:   gpuwire: 1" "^report:   rank 1 on .*GPU 1 of 2 visible"
+  "^report:   rank 1 of 2.*NCCL 2" "^report:   NCCL_X=1  .all ranks.$" "^report:   NCCL_X_TOKEN=.withheld. "
+  "^report:   1 -> 0 .* nccl +[0-9.]+ us" "^report: OK: .* 2 of 2 links"
+  -- ${with_report} ${ranks} 2 ${standin} STANDIN_DEVICES=2 NCCL_X=1 NCCL_X_TOKEN=1 ${reporting})
+set(two_gpus ${standin} STANDIN_DEVICES=2)
+expect(check.standin_direct_off 0 "^  0 -> 1 .* nccl at every size" "^Note: GPUWIRE_DIRECT=off keeps 2 of 2" "^OK: "
+  -- ${ranks} 2 ${two_gpus} GPUWIRE_DIRECT=off ${small})
+set(three_gpus ${standin} STANDIN_DEVICES=3)
+expect(check.standin_lost_stores 0 "^  0 -> 1 .* direct up to" "^  0 -> 2 .* nccl at every size"
+  "^Warning: 4 of 6 links within a host fell back to NCCL.*: 0 -> 2, 1 -> 2, 2 -> 0, 2 -> 1" "^OK: .* 6 of 6 links"
+  -- ${ranks} 2 ${three_gpus} ${small} : -n 1 ${three_gpus} STANDIN_FAULTS=peer-stores-are-lost ${small})
+foreach(route direct nccl)
+  expect(check.standin_wrong_by_${route} 1 "^  1 -> 0 .* ${route} .*WRONG" "^FAILED: 1 of 2 links"
+    -- ${ranks} 1 ${two_gpus} ${small} ${faulty} FAULT=${route} ${two_gpus} ${small})
+endforeach()
 expect(check.standin_broken_gpu 1 "rank 1 on .*: cuInit failed .*run nvidia-smi" "^FAILED: 1 of 2"
-  -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_FAULTS=cuInit ${small})
+  "^report:   rank 0 on .*GPU 0 of 1" "^report:   rank 1 on .*: cuInit failed" "^report: FAILED: 1 of 2"
+  -- ${with_report} ${ranks} 1 ${standin} ${reporting} : -n 1 ${standin} STANDIN_FAULTS=cuInit ${small})
 expect(check.standin_one_without_gpu 1 "rank 1 on .*: the CUDA driver sees no GPU" "^FAILED: 1 of 2"
   -- ${ranks} 1 ${standin} ${small} : -n 1 ${standin} STANDIN_DEVICES=0 ${small})
 set(old_nccl ${ranks} 2 ${standin} STANDIN_DEVICES=2 STANDIN_NCCL_VERSION=21805)
@@ -67,6 +89,7 @@ expect(check.standin_mpi_only 0 "rank 1.*transport mpi .mpi to all., GPU 0" "^OK
 expect(check.help 0 "^usage: " -- ${check} --help)
 expect(check.unknown_flag 2 "unknown argument '--fast'" -- ${check} --fast)
 expect(check.missing_value 2 "--bytes needs a value" -- ${check} --bytes)
+expect(check.report_without_file 2 "--report takes .*'--strict'" -- ${check} --report --strict)
 expect(check.bad_timeout 2 "--timeout takes .*'nan'" -- ${check} --timeout nan)
 foreach(size 0 -1 12Q 99999999999G)
   expect(check.bad_size.${size} 2 "--bytes takes .*'${size}'" -- ${check} --bytes ${size})

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "../cxx/harness.hpp"
+#include "tables.hpp"
 
 namespace {
 
@@ -59,8 +60,8 @@ std::vector<Link> healthy_cluster() {
 void slow_links_are_judged_among_their_kind() {
   std::vector<Link> links = healthy_cluster();
   check::mark_slow(links);
-  EXPECT(!contains(check::link_table(links, true), "SLOW") && !check::common_suspect(links));
-  EXPECT(contains(check::link_table(links, true), "7 -> 6") && !contains(check::link_table(links, false), "->"));
+  EXPECT(!contains(check::link_table(links, 0, true), "SLOW") && !check::common_suspect(links));
+  EXPECT(contains(check::link_table(links, 0, true), "7 -> 6") && !contains(check::link_table(links, 0, false), "->"));
 
   for (Link& link : links) {
     if (link.to == 5 && !link.same_host) link.bytes_per_s = 9e9;
@@ -72,13 +73,54 @@ void slow_links_are_judged_among_their_kind() {
     EXPECT(link.slow == ((link.to == 5 && link.from < 4) || (link.from == 5 && link.to == 4)));
   }
   EXPECT(check::common_suspect(links) == 5);
-  EXPECT(contains(check::link_table(links, false), "9.00 GB/s  SLOW"));
+  EXPECT(contains(check::link_table(links, 0, false), "9.00 GB/s  SLOW"));
 }
 
 void one_bad_link_has_two_suspects() {
   std::vector<Link> links = healthy_cluster();
   links[0].wrong_bytes = 3;
-  EXPECT(!check::common_suspect(links) && contains(check::link_table(links, false), "WRONG: 3 bytes"));
+  EXPECT(!check::common_suspect(links) && contains(check::link_table(links, 0, false), "WRONG: 3 bytes"));
+}
+
+std::vector<check::Route> routes_with_direct_up_to(std::size_t largest) {
+  return check::find_routes([&](std::size_t bytes) { return bytes <= largest ? "direct" : "nccl"; }, 1000);
+}
+
+void routes_change_at_the_exact_size() {
+  for (const std::size_t largest : {1, 2, 333, 999}) {
+    const std::vector<check::Route> routes = routes_with_direct_up_to(largest);
+    EXPECT(routes.size() == 2 && routes[0].name() == "direct" && routes[1].name() == "nccl");
+    EXPECT(routes[0].largest == largest && routes[1].smallest == largest + 1 && routes[1].takes(5000));
+  }
+  EXPECT(routes_with_direct_up_to(0).size() == 1 && routes_with_direct_up_to(1000).size() == 1);
+}
+
+/// One host of four ranks, where NCCL has ten times the latency and bandwidth of `direct`. Rank 3 has NCCL only.
+std::vector<Link> host_with_two_routes() {
+  std::vector<Link> links;
+  for (int from = 0; from < 4; ++from) {
+    for (const int to : peers_of(from, 4, true)) {
+      for (const check::Route& route : routes_with_direct_up_to(from == 3 || to == 3 ? 0 : 100)) {
+        const double scale = route.name() == "nccl" ? 10 : 1;
+        links.push_back({from, to, true, scale * 2e-6, scale * 20e9, route, route.name() == "nccl" ? 500u : 100u});
+      }
+    }
+  }
+  return links;
+}
+
+void routes_are_judged_apart() {
+  std::vector<Link> links = host_with_two_routes();
+  check::mark_slow(links);
+  EXPECT(check::count_directions(links) == 12 && check::count_directions(links, &Link::slow) == 0);
+  EXPECT(check::count_directions(links, &Link::lacks_direct) == 6);
+  EXPECT(contains(check::route_table(links), "direct up to 100 bytes, then nccl\n  0 -> 3 "));
+
+  // This is still quicker than NCCL.
+  links[0].latency_s = 7e-6;
+  check::mark_slow(links);
+  EXPECT(links[0].slow && check::count_directions(links, &Link::slow) == 1);
+  EXPECT(contains(check::link_table(links, 500, false), "20.00 GB/s at 100 bytes  SLOW"));
 }
 
 }  // namespace
@@ -88,4 +130,6 @@ int main() {
   patterns_differ();
   slow_links_are_judged_among_their_kind();
   one_bad_link_has_two_suspects();
+  routes_change_at_the_exact_size();
+  routes_are_judged_apart();
 }

@@ -1,32 +1,25 @@
 #include "links.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
+#include <map>
+#include <set>
+#include <tuple>
 
 namespace check {
 namespace {
 
-bool wrong(const Link& link) { return link.wrong_bytes > 0; }
+/// Between hosts or not, the route, and the size that is timed.
+using Kind = std::tuple<bool, std::string, std::size_t>;
 
-/// The median latency and bandwidth of one kind of link, if there is any of that kind.
-std::optional<Link> typical(const std::vector<Link>& links, bool same_host) {
-  std::vector<double> latencies, bandwidths;
+Kind kind_of(const Link& link) { return {!link.same_host, std::string(link.route.name()), link.bytes}; }
+
+double median_of_measured(const std::vector<Link>& links, double Link::*figure) {
+  std::vector<double> values;
   for (const Link& link : links) {
-    if (link.same_host != same_host) continue;
-    latencies.push_back(link.latency_s);
-    bandwidths.push_back(link.bytes_per_s);
+    if (link.*figure > 0) values.push_back(link.*figure);
   }
-  if (latencies.empty()) return std::nullopt;
-  return Link{-1, -1, same_host, median(latencies), median(bandwidths)};
-}
-
-std::string row(const std::string& name, const Link& link) {
-  char line[128];
-  std::snprintf(line, sizeof line, "  %-18s %-14s %10.1f us %9.2f GB/s", name.c_str(),
-                link.same_host ? "within a host" : "between hosts", link.latency_s * 1e6, link.bytes_per_s * 1e-9);
-  const std::string damage = wrong(link) ? "  WRONG: " + std::to_string(link.wrong_bytes) + " bytes" : "";
-  return line + damage + (link.slow ? "  SLOW\n" : "\n");
+  return values.empty() ? 0 : median(values);
 }
 
 }  // namespace
@@ -39,6 +32,22 @@ std::vector<int> round_masks(int size, bool all_pairs) {
     for (std::int64_t mask = bit; mask < end; ++mask) masks.push_back(static_cast<int>(mask));
   }
   return masks;
+}
+
+std::vector<Route> find_routes(const std::function<std::string_view(std::size_t)>& route_of, std::size_t limit) {
+  std::vector<Route> routes;
+  for (std::size_t smallest = 1; smallest <= limit;) {
+    const std::string_view name = route_of(smallest);
+    std::size_t largest = smallest, beyond = limit + 1;
+    while (beyond - largest > 1) {
+      const std::size_t middle = largest + (beyond - largest) / 2;
+      (route_of(middle) == name ? largest : beyond) = middle;
+    }
+    Route& route = routes.emplace_back(Route{{}, smallest, largest == limit ? SIZE_MAX : largest});
+    name.copy(route.text.data(), route.text.size() - 1);
+    smallest = beyond;
+  }
+  return routes;
 }
 
 void fill_pattern(std::vector<std::byte>& bytes, int from, int to, int salt) {
@@ -58,31 +67,43 @@ double median(std::vector<double> values) {
   return *middle;
 }
 
+void sort_links(std::vector<Link>& links) {
+  std::sort(links.begin(), links.end(), [](const Link& a, const Link& b) {
+    return std::tie(a.from, a.to, a.route.smallest) < std::tie(b.from, b.to, b.route.smallest);
+  });
+}
+
+std::size_t count_directions(const std::vector<Link>& links, const std::function<bool(const Link&)>& chosen) {
+  std::set<std::pair<int, int>> directions;
+  for (const Link& link : links) {
+    if (!chosen || chosen(link)) directions.emplace(link.from, link.to);
+  }
+  return directions.size();
+}
+
+std::vector<Link> typical_links(const std::vector<Link>& links) {
+  std::map<Kind, std::vector<Link>> kinds;
+  for (const Link& link : links) kinds[kind_of(link)].push_back(link);
+  std::vector<Link> typical;
+  for (const auto& [kind, alike] : kinds) {
+    typical.push_back({-1, -1, alike[0].same_host, median_of_measured(alike, &Link::latency_s),
+                       median_of_measured(alike, &Link::bytes_per_s), alike[0].route, alike[0].bytes});
+  }
+  return typical;
+}
+
 void mark_slow(std::vector<Link>& links) {
-  for (const bool same_host : {true, false}) {
-    const std::optional<Link> usual = typical(links, same_host);
+  for (const Link& usual : typical_links(links)) {
     for (Link& link : links) {
-      if (link.same_host != same_host) continue;
-      link.slow = link.bytes_per_s < usual->bytes_per_s / 2 || link.latency_s > usual->latency_s * 3;
+      if (kind_of(link) != kind_of(usual)) continue;
+      link.slow = link.bytes_per_s < usual.bytes_per_s / 2 || link.latency_s > usual.latency_s * 3;
     }
   }
 }
 
-std::string link_table(const std::vector<Link>& links, bool every_link) {
-  std::string table;
-  for (const Link& link : links) {
-    if (!every_link && !link.slow && !wrong(link)) continue;
-    table += row(std::to_string(link.from) + " -> " + std::to_string(link.to), link);
-  }
-  for (const bool same_host : {true, false}) {
-    if (const std::optional<Link> usual = typical(links, same_host)) table += row("median", *usual);
-  }
-  return table;
-}
-
 std::optional<int> common_suspect(const std::vector<Link>& links) {
-  const bool any_wrong = std::any_of(links.begin(), links.end(), wrong);
-  const auto suspect = [&](const Link& link) { return any_wrong ? wrong(link) : link.slow; };
+  const bool any_wrong = std::any_of(links.begin(), links.end(), std::mem_fn(&Link::is_wrong));
+  const auto suspect = [&](const Link& link) { return any_wrong ? link.is_wrong() : link.slow; };
   const auto first = std::find_if(links.begin(), links.end(), suspect);
   if (first == links.end()) return std::nullopt;
   const auto ends_all = [&](int rank) {

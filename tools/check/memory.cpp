@@ -19,6 +19,7 @@ class HostMemory final : public Memory {
   }
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) override { std::memcpy(to, from, bytes); }
   void* stream() const override { return nullptr; }
+  std::string describe() const override { return "host memory"; }
 };
 
 // The few values of cuda.h that are needed here.
@@ -30,7 +31,7 @@ constexpr int cuda_system_not_ready = 802;
 constexpr int cuda_driver_mismatch = 803;
 constexpr unsigned cuda_stream_non_blocking = 1;
 
-const char* remedy_for(int code) {
+const char* cuda_remedy(int code) {
   switch (code) {
     case cuda_out_of_memory:
       return "lower --bytes, or see with nvidia-smi what holds the GPU's memory";
@@ -64,6 +65,13 @@ class GpuMemory final : public Memory {
     call("cuDevicePrimaryCtxRetain", &context, device);
     call("cuCtxSetCurrent", context);
     call("cuStreamCreate", &stream_, cuda_stream_non_blocking);
+
+    char model[256] = "";
+    int version = 0;
+    call("cuDeviceGetName", &model[0], int{sizeof model}, device);
+    call("cuDriverGetVersion", &version);
+    description_ = "GPU " + std::to_string(local_rank % count) + " of " + std::to_string(count) + " visible (" + model +
+                   "), driver for CUDA " + std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -76,6 +84,7 @@ class GpuMemory final : public Memory {
     call("cuStreamSynchronize", stream_);
   }
   void* stream() const override { return stream_; }
+  std::string describe() const override { return description_; }
 
  private:
   /// The arguments must have exactly the types of the driver function's parameters.
@@ -96,11 +105,12 @@ class GpuMemory final : public Memory {
     const char* words = nullptr;
     attempt("cuGetErrorName", code, &words);
     throw std::runtime_error(std::string(name) + " failed with " + (words ? words : "an unknown error") + " (" +
-                             std::to_string(code) + "): " + remedy_for(code));
+                             std::to_string(code) + "): " + cuda_remedy(code));
   }
 
   void* driver_;
   void* stream_ = nullptr;
+  std::string description_;
 };
 
 }  // namespace

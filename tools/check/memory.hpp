@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <stdexcept>
+#include <string>
 
 namespace check {
 
@@ -15,6 +16,8 @@ class Memory {
   /// To or from host memory; complete on return.
   virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes) = 0;
   virtual void* stream() const = 0;
+  /// Whose memory it is: for a GPU, its number, model and driver.
+  virtual std::string describe() const = 0;
 };
 
 /// This machine simply has no GPU, as opposed to a broken one.

@@ -9,10 +9,12 @@ namespace check {
 
 const char* const usage = R"(usage: mpirun -n RANKS gpuwire-check [options]
 
-Shows each rank's host, GPU, driver, NCCL and transport, verifies an exchange between pairs of
-ranks, and measures its latency and bandwidth. Launch it just as you will launch the job.
+Shows each rank's host, GPU, driver, NCCL and transport, and the routes between pairs of ranks.
+Verifies each route, and measures its latency and bandwidth. Launch it just as you will launch the job.
 
-  --bytes SIZE    the message that is verified and timed, such as 4096, 64K or 1G (default 16M)
+  --bytes SIZE    the message that is verified and timed, such as 4096, 64K or 1G (default 16M);
+                  on a route that does not take that size, the nearest that it does take
+  --report FILE   also write versions, GPUs, settings, routes, timings and the verdict to FILE
   --timeout S     seconds to wait for a rank (default: GPUWIRE_TIMEOUT_S, else 60)
   --all-pairs     measure every pair; the default up to 16 ranks, then log2(RANKS) pairs a rank
   --require-gpu   fail rather than check host memory when a rank has no GPU
@@ -20,7 +22,7 @@ ranks, and measures its latency and bandwidth. Launch it just as you will launch
   --verbose       list every link, however many
   --version, --help
 
-Exit status: 0 all is well, 1 something is wrong, 2 bad usage.
+Exit status: 0 all is well, 1 something is wrong, 2 bad usage, or FILE cannot be opened.
 )";
 
 namespace {
@@ -47,6 +49,13 @@ double parse_seconds(const std::string& text) {
   return seconds;
 }
 
+std::string parse_file(const std::string& text) {
+  if (text.empty() || text.rfind("--", 0) == 0) {
+    throw std::invalid_argument("--report takes the name of a file, not '" + text + "'");
+  }
+  return text;
+}
+
 }  // namespace
 
 Options parse_options(int argc, char** argv) {
@@ -70,10 +79,13 @@ Options parse_options(int argc, char** argv) {
       options.bytes = parse_size(value());
     } else if (name == "--timeout") {
       options.timeout_s = parse_seconds(value());
+    } else if (name == "--report") {
+      options.report = parse_file(value());
     } else {
       throw std::invalid_argument("unknown argument '" + argument + "'");
     }
   }
+  for (int at = 1; at < argc; ++at) options.command += std::string(" ") + argv[at];
   return options;
 }
 
