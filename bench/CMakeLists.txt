@@ -4,8 +4,8 @@ endif()
 
 # All that is the same with and without a GPU.
 add_library(bench_core OBJECT
-  allocations.cpp contender.cpp costs.cpp options.cpp plan.cpp progress.cpp report.cpp summands.cpp timing.cpp
-  with_gpuwire.cpp with_mpi.cpp workload.cpp
+  allocations.cpp contender.cpp costs.cpp options.cpp plan.cpp progress.cpp report.cpp routes.cpp summands.cpp
+  timing.cpp with_gpuwire.cpp with_mpi.cpp workload.cpp
   collectives/contender.cpp collectives/with_gpuwire.cpp collectives/with_mpi.cpp
   loops/contender.cpp loops/timing.cpp loops/with_gpuwire.cpp loops/with_mpi.cpp)
 target_include_directories(bench_core PUBLIC . ../examples)

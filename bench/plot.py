@@ -67,8 +67,12 @@ def musts_and_goals(
     yield "A ratio is gpuwire's time over the peer's in the same launch. Results go by the median of the launches.\n"
     for label, alike in by_label(launches).items():
         yield f"### {label}, {len(alike)} launch{'es' * (len(alike) != 1)}\n"
-        header = ["Work", "gpuwire", "Peer", "Ratio", "Worst launch", "Must", "Goal", "Result"]
-        yield from table(header, map(astuple, judge(alike)))
+        header = ["Work", "Route", "gpuwire", "Peer", "Ratio", "Worst launch", "Must", "Goal", "Result"]
+        outcomes = judge(alike)
+        lines = [header, *(list(astuple(outcome)) for outcome in outcomes)]
+        if not any(outcome.route for outcome in outcomes):
+            lines = [[work, *rest] for work, _, *rest in lines]
+        yield from table(lines[0], lines[1:])
         for topic, fact in alike[0].machine.items():
             if fact.startswith("not run") or "cannot start" in fact:
                 yield f"{topic}: {fact}\n"

@@ -50,10 +50,11 @@ std::string to_json(const RowResult &row) {
                               member("samples", std::to_string(timing.samples)),
                               member("correct", timing.correct ? "true" : "false")}));
   }
-  return object({member("name", quote(row.name)),
-                 member("messages", std::to_string(row.messages)),
-                 member("bytes", std::to_string(row.bytes)),
-                 member("timings", "[\n    " + join(timings, ",\n    ") + "]")});
+  std::vector<std::string> members{member("name", quote(row.name)), member("messages", std::to_string(row.messages)),
+                                   member("bytes", std::to_string(row.bytes))};
+  if (!row.route.empty()) members.push_back(member("route", quote(row.route)));
+  members.push_back(member("timings", "[\n    " + join(timings, ",\n    ") + "]"));
+  return object(members);
 }
 
 std::string cpu_model() {

@@ -34,6 +34,7 @@ class Row:
     messages: int
     bytes: int
     timings: list[Timing]
+    route: str = ""  # gpuwire's, where the run recorded it
 
     @property
     def is_single_message(self) -> bool:

@@ -49,6 +49,7 @@ class LaunchTarget:
 @dataclass(frozen=True)
 class LaunchOutcome:
     work: str
+    route: str
     ours: str
     peer: str
     ratio: str
@@ -217,15 +218,16 @@ def loop_targets(run: Run) -> list[LaunchTarget]:
 
 
 def judge_launches(launches: list[Run], target: LaunchTarget) -> LaunchOutcome:
-    pairs = []
+    pairs, routes = [], set()
     for run in launches:
         rows = [row for row in run.rows if row.name == target.row]
         if (ours := fastest(rows, (target.contender,))) and (peer := fastest(rows, target.peers)):
             pairs.append((ours, peer))
+            routes |= {row.route for row in rows if row.route}
     work = work_name(target.row, target.contender)
     must, goal = (f"≤ {limit:g}" if limit else "" for limit in (target.must, target.goal))
     if not pairs:
-        return LaunchOutcome(work, "", target.peers[0], "", "", must, goal, "not measured")
+        return LaunchOutcome(work, "", "", target.peers[0], "", "", must, goal, "not measured")
 
     ratios = [ours.median_us / peer.median_us for ours, peer in pairs]
     ratio, worst = median(ratios), max(ratios)
@@ -241,7 +243,8 @@ def judge_launches(launches: list[Run], target: LaunchTarget) -> LaunchOutcome:
             result += "; **a launch missed the must**"
     our_time, peer_time = (f"{figure(median(pair[side].median_us for pair in pairs))} µs" for side in (0, 1))
     peer_time = f"{pairs[0][1].contender} {peer_time}"
-    return LaunchOutcome(work, our_time, peer_time, f"{ratio:.3f}", f"{worst:.3f}", must, goal, result)
+    route = " or ".join(sorted(routes))
+    return LaunchOutcome(work, route, our_time, peer_time, f"{ratio:.3f}", f"{worst:.3f}", must, goal, result)
 
 
 def loop_outcomes(launches: list[Run]) -> list[LaunchOutcome]:

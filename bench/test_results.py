@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import unittest
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -90,6 +91,12 @@ class LoopVerdicts(unittest.TestCase):
         rows = [row("halo", {"gpuwire": 12, "flagged": 10, "nvshmem": 11}), row("cg", {"gpuwire": 14, "flagged": 10})]
         found = [outcome.verdict for outcome in targets.loop_outcomes([launch(rows, "ipc")])]
         self.assertEqual(found, ["must met", "**must missed**", "goal missed", "not measured"])
+
+    def test_route_shows_where_it_was_recorded(self) -> None:
+        halo = row("halo", {"gpuwire": 1, "nccl": 9})
+        for routes, shown in (([""], ""), (["direct", ""], " direct |"), (["nccl", "direct"], " direct or nccl |")):
+            launches = [launch([replace(halo, route=route)]) for route in routes]
+            self.assertIn(f"| halo |{shown} 1 µs | nccl 9 µs |", "\n".join(plot.markdown([], launches, [])))
 
     def test_wrong_bytes_in_one_launch_show(self) -> None:
         launches = [launch([row("halo", {"gpuwire": 1, "nccl": 9}, wrong)]) for wrong in ("", "nccl", "")]
@@ -183,6 +190,8 @@ class WholeRun(unittest.TestCase):
         self.assertEqual([t.contender for t in rows["cg"].timings], ["gpuwire", "gpuwire-rebuilt", "mpi"])
         self.assertEqual([t.contender for t in rows["vary"].timings], ["gpuwire-rebuilt", "mpi"])
         self.assertEqual((rows["halo"].messages, rows["halo"].bytes), (2, 4096))
+        self.assertEqual({row.route for row in rows.values()}, {"shm"})
+        self.assertIn("| allreduce | shm | ", done.stdout)
         self.assertRegex(done.stdout, r"2 launches\n(.*\n)*\| allreduce .*\| ≤ 1.3 \| ≤ 1 \| \**(must|goal)")
 
     def test_two_hosts_get_the_mpi_transport_and_its_targets(self) -> None:
@@ -191,6 +200,7 @@ class WholeRun(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         run = load(self.out / "mpi2.1.json")
         self.assertEqual((run.transport, run.machine["hosts"]), ("mpi", "2"))
+        self.assertEqual({row.route for row in run.rows}, {"mpi"})
         for name in rows:
             self.assertRegex(done.stdout, rf"\| {name} \|.* µs \| mpi.*\| \**(must|goal)")
 

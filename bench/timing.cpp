@@ -8,6 +8,7 @@
 #include "platform.hpp"
 #include "progress.hpp"
 #include "ranks.hpp"
+#include "routes.hpp"
 
 namespace bench {
 namespace {
@@ -78,7 +79,7 @@ RowResult time_row(const Rig &rig, const Catalogue &catalogue, const Workload &w
     if (auto contender = entry.make(work)) runners.push_back({std::move(contender), {entry.name}});
   }
   announce(rig);
-  RowResult result{work.row.name, work.transfers.size(), work.bytes(), {}};
+  RowResult result{work.row.name, work.transfers.size(), work.bytes(), {}, route_of(rig, work)};
   if (runners.empty()) return result;
 
   const double block_s = std::min(longest_block_s, seconds / runners.size() / (2 * fewest_turns));

@@ -16,6 +16,7 @@ struct RowResult {
   std::string name;
   size_t messages, bytes;  // that one rank sends
   std::vector<Timing> timings;
+  std::string route{};  // gpuwire's, from this rank; empty if it is not known
 };
 
 // Collective. Checks and times every contender that can do the row. They take turns in short blocks, so that a

@@ -4,6 +4,7 @@
 
 #include "progress.hpp"
 #include "ranks.hpp"
+#include "routes.hpp"
 
 namespace bench {
 namespace {
@@ -45,6 +46,16 @@ RowResult describe(const Loop &loop, const LoopState &state) {
   return {loop.name, messages / loop.steps, bytes / loop.steps, {}};
 }
 
+std::string route_of(const Rig &rig, const Loop &loop, const LoopState &state) {
+  Routes routes(rig);
+  if (loop.has_fields()) routes.add_group(state.halos(0));
+  if (loop.kind == LoopKind::cg) routes.add_reduction();
+  if (loop.kind == LoopKind::indexed) routes.add_group(state.packed_halos());
+  if (loop.kind == LoopKind::migrate) routes.add_message(mean_particles * particle_words * sizeof(Word));
+  for (int step = 0; loop.kind == LoopKind::vary && step < loop.steps; ++step) routes.add_group(state.messages(step));
+  return routes.names();
+}
+
 }  // namespace
 
 RowResult time_loop(const Rig &rig, const LoopCatalogue &catalogue, const Loop &loop, double seconds) {
@@ -52,6 +63,7 @@ RowResult time_loop(const Rig &rig, const LoopCatalogue &catalogue, const Loop &
   const std::unique_ptr<LoopContender> reference = make_reference(rig, loop);
   run_from_start(rig, *reference, loop.steps);
   RowResult result = describe(loop, reference->state());
+  result.route = route_of(rig, loop, reference->state());
 
   std::vector<LoopRunner> runners;
   for (const LoopEntry &entry : catalogue) {
