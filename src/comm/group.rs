@@ -111,7 +111,7 @@ impl GroupContents {
                     executor.plan_in_background(move |backends| backends.plan_exchange(&messages, Time::NEVER))?,
                 )
             } else {
-                Preparation::Planned(executor.backends.plan_exchange(&self.messages, deadline)?)
+                Preparation::Planned(executor.plan_exchange(&self.messages, deadline)?)
             };
         }
         self.await_plan(executor, deadline)

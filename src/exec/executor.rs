@@ -4,6 +4,7 @@ use super::backends::Backends;
 use super::device::StreamOrder;
 use super::messages::{Messages, SELECT_A_GPU};
 use super::planning::{Plan, Work};
+use super::recent_plans::RecentPlans;
 use crate::Rank;
 use crate::clock::{self, Now, Time};
 use crate::error::{Code, Error, Result};
@@ -38,6 +39,7 @@ impl Backends {
 pub struct Executor {
     pub backends: Backends,
     pub last_posted: u64,
+    recent_plans: RecentPlans,
     /// Started for the first very large group.
     planner: Option<Worker>,
     /// Each job that is planning in the background holds a reference.
@@ -46,7 +48,7 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(backends: Backends) -> Executor {
-        Executor { backends, last_posted: 0, planner: None, planners: Arc::default() }
+        Executor { backends, last_posted: 0, recent_plans: RecentPlans::new(), planner: None, planners: Arc::default() }
     }
 
     pub fn monitor(&self) -> &Monitor {
@@ -72,6 +74,10 @@ impl Executor {
             None if stream == Stream::NULL => Ok(ValidStream { stream, id: 0 }),
             None => Err(Error::argument(format!("the stream is not NULL, {SELECT_A_GPU}"))),
         }
+    }
+
+    pub fn plan_exchange(&mut self, messages: &Messages, deadline: Time) -> Result<Plan> {
+        self.recent_plans.find_or_plan(messages, || self.backends.plan_exchange(messages, deadline))
     }
 
     /// Plans on a thread of its own, for a group so large that its caller may have to return before that is done.

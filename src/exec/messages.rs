@@ -3,14 +3,19 @@
 use super::backends::Backends;
 use crate::Rank;
 use crate::error::{Error, Result};
-use crate::hash::IntegerMap;
+use crate::hash::{IntegerHasher, IntegerMap};
 use crate::model::{Buffer, Detail, DeviceBuffer, Direction, Memory, MemoryKind, Message, MessageList};
 use crate::route::device::validate_host_memory;
 use std::collections::BTreeSet;
+use std::hash::Hasher;
 
 const MAX_MESSAGES: usize = 1 << 22;
 /// 4 PiB, so that no sum of sizes overflows.
 const MAX_GROUP_BYTES: u64 = 1 << 52;
+
+/// A larger group's plan is not remembered beyond its messages, since it may hold much memory.
+const MAX_REMEMBERED_MESSAGES: usize = 1024;
+const MAX_REMEMBERED_BYTES: u64 = 4 << 20;
 
 const INDICES_PLANNED_LIKE_A_MESSAGE: usize = 8;
 
@@ -29,7 +34,33 @@ pub struct Messages {
     last_id: u64,
 }
 
+/// All that the plan of a group without index lists or counts depends on.
+pub(super) struct MessagesKey(Vec<Message<Buffer>>, Vec<Message<DeviceBuffer>>, IntegerMap<u64, u64>);
+
 impl Messages {
+    /// Equal for groups with the same key. `None` if the group's plan is not to be remembered.
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        let is_small = self.count() <= MAX_REMEMBERED_MESSAGES && self.bytes <= MAX_REMEMBERED_BYTES;
+        (is_small && self.on_host.is_regular() && self.on_device.is_regular()).then(|| {
+            let mut hasher = IntegerHasher::default();
+            let on_host = self.on_host.all.iter().map(|message| (message.memory.layout(), message.peer));
+            for (layout, peer) in
+                on_host.chain(self.on_device.all.iter().map(|message| (&message.memory.layout, message.peer)))
+            {
+                [layout.address, layout.bytes(), peer.into()].into_iter().for_each(|word| hasher.write_u64(word));
+            }
+            hasher.finish()
+        })
+    }
+
+    pub(super) fn key(&self) -> MessagesKey {
+        MessagesKey(self.on_host.all.clone(), self.on_device.all.clone(), self.allocations.clone())
+    }
+
+    pub(super) fn has_key(&self, MessagesKey(on_host, on_device, allocations): &MessagesKey) -> bool {
+        (&self.on_host.all, &self.on_device.all, &self.allocations) == (on_host, on_device, allocations)
+    }
+
     /// An empty message to and from each peer.
     pub(super) fn empty_both_ways(backends: &Backends, peers: BTreeSet<Rank>) -> Result<Messages> {
         let mut messages = Messages::default();

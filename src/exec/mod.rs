@@ -10,6 +10,7 @@ mod host;
 mod messages;
 mod placement;
 mod planning;
+mod recent_plans;
 mod trace;
 mod trace_file;
 

@@ -50,7 +50,7 @@ impl Memory for DeviceBuffer {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Message<M> {
     pub memory: M,
     pub direction: Direction,

@@ -208,8 +208,8 @@ impl DevicePlan for MergedPlan {
         Ok(Footprint { load: self.load(), streams, has_kernels: self.launches > 0 })
     }
 
-    /// A graph reaches an idle GPU sooner than launches do. In a queue it gains nothing unless it replaces several, and
-    /// CUDA's has room for only about ten that hold a transfer.
+    /// A graph costs the host less than even one launch, and reaches the GPU sooner. But CUDA's queue has room for only
+    /// about ten that hold a transfer.
     fn enqueue(&self, submission: Submission) -> Result<()> {
         let Submission { number_on_gpu, stream, follows_wait, .. } = submission;
         let is_numbered_right = submission.follows_kernel || self.launches == 0;
@@ -222,8 +222,7 @@ impl DevicePlan for MergedPlan {
             slots.enqueue(*waits, Some(number_on_gpu), stream)?;
             self.kernels.rounds.iter().for_each(|round| slots.count(round.signals));
         }
-        let gains = crate::knob(1).map_or(follows_wait || self.launches > 1, |knob| knob == 1);
-        match replay.graph().filter(|_| is_numbered_right && gains) {
+        match replay.graph().filter(|_| is_numbered_right) {
             Some(graph) => graph.launch(stream),
             None => self.kernels.run(0..self.rounds(), number_on_gpu, stream),
         }

@@ -21,36 +21,55 @@ struct SumJob {
   u64 type;
 };
 
-static __device__ __noinline__ void deposit(double value, u64* words) {
+// A block's sum in shared memory, where only additions of 32 bits are quick. Each lane of a warp has its own digits, in a
+// bank of its own, and has them twice: for what is positive and for what is negative.
+struct BlockSum {
+  u32 digits[2][DIGITS][WARP];
+  u32 flags[WIDE_SUM_WORDS - DIGITS];
+};
+
+static __device__ __forceinline__ void deposit(double value, BlockSum* sum) {
   const u64 bits = same_bits<u64>(value), exponent = (bits & ~SIGN) >> 52, fraction = bits % LEADING_BIT;
   const bool is_negative = bits & SIGN;
-  words[bits == SIGN ? NEGATIVE_ZERO : NOT_NEGATIVE_ZERO] = 1;
+  sum->flags[(bits == SIGN ? NEGATIVE_ZERO : NOT_NEGATIVE_ZERO) - DIGITS] = 1;
   if ((bits & INFINITE) == INFINITE) {
-    if (fraction != 0 || !is_negative) words[POSITIVE_INFINITY] = 1;
-    if (fraction != 0 || is_negative) words[NEGATIVE_INFINITY] = 1;
+    if (fraction != 0 || !is_negative) sum->flags[POSITIVE_INFINITY - DIGITS] = 1;
+    if (fraction != 0 || is_negative) sum->flags[NEGATIVE_INFINITY - DIGITS] = 1;
     return;
   }
   const u64 magnitude = exponent != 0 ? fraction | LEADING_BIT : fraction, position = exponent - (exponent != 0);
-  u64 digit = u32(magnitude << position % 32), rest = magnitude >> (32 - position % 32);
+  u32 digit = u32(magnitude << position % 32);
+  u64 rest = magnitude >> (32 - position % 32);
 #pragma unroll 1
-  for (u64* word = words + position / 32; (digit | rest) != 0; word++, digit = u32(rest), rest >>= 32) {
-    atomicAdd(word, is_negative ? 0 - digit : digit);
+  for (u32 at = u32(position / 32); (digit | rest) != 0; at++, digit = u32(rest), rest >>= 32) {
+    rest += u32(atomicAdd(&sum->digits[is_negative][at][threadIdx.x % WARP], digit) + digit) < digit;
   }
 }
 
+// The signed sum of one digit over the lanes.
+static __device__ __forceinline__ i64 digit_of(const BlockSum& sum, u32 at) {
+  i64 digit = 0;
+#pragma unroll 4
+  for (u32 turn = 0; turn < WARP; turn++) {
+    const u32 lane = (turn + at) % WARP;
+    digit += i64(sum.digits[0][at][lane]) - i64(sum.digits[1][at][lane]);
+  }
+  return digit;
+}
+
 // The first term starts as -0, and stays so only while nothing but -0 is added.
-static __device__ __forceinline__ void add_exactly(double (&terms)[TERMS], double value, u64* words) {
+static __device__ __forceinline__ void add_exactly(double (&terms)[TERMS], double value, BlockSum* block) {
 #pragma unroll
   for (int k = 0; k < TERMS; k++) {
     const double sum = terms[k] + value, taken = sum - terms[k];
     value = (terms[k] - (sum - taken)) + (value - taken);
     terms[k] = sum;
   }
-  if (value != 0) deposit(value, words);
+  if (value != 0) deposit(value, block);
 }
 
 template <typename Value>
-static __device__ __forceinline__ void add_elements(const SumJob& job, double (&terms)[TERMS], u64* words) {
+static __device__ __forceinline__ void add_elements(const SumJob& job, double (&terms)[TERMS], BlockSum* block) {
   const u64 threads = u64(gridDim.x) * blockDim.x;
 #pragma unroll 1
   for (u64 at = blockIdx.x * blockDim.x + threadIdx.x; at < job.count; at += UNROLL * threads) {
@@ -61,22 +80,24 @@ static __device__ __forceinline__ void add_elements(const SumJob& job, double (&
     }
 #pragma unroll
     for (int k = 0; k < UNROLL; k++) {
-      if ((same_bits<u64>(held[k]) & ~SIGN) < LARGE) add_exactly(terms, held[k], words);
-      else deposit(held[k], words);
+      if ((same_bits<u64>(held[k]) & ~SIGN) < LARGE) add_exactly(terms, held[k], block);
+      else deposit(held[k], block);
     }
   }
 }
 
 // It adds to the device's wide sum. It is launched only for one element or more.
 extern "C" __global__ void __launch_bounds__(SUMMING_THREADS) gpuwire_wide_sum(const SumJob job) {
+  __shared__ BlockSum sum;
   __shared__ u64 words[WIDE_SUM_WORDS];
   __shared__ double passed[TERMS][SUMMING_THREADS];
-  for (u32 at = threadIdx.x; at < WIDE_SUM_WORDS; at += blockDim.x) words[at] = 0;
+  BlockSum* block = &sum;
+  for (u32 at = threadIdx.x; at < sizeof sum / 4; at += blockDim.x) ((u32*)block)[at] = 0;
   __syncthreads();
 
   double terms[TERMS] = {-0.0};
-  if (job.type == FLOAT32) add_elements<float>(job, terms, words);
-  else add_elements<double>(job, terms, words);
+  if (job.type == FLOAT32) add_elements<float>(job, terms, block);
+  else add_elements<double>(job, terms, block);
 
   // In a tree, since all threads' terms would meet in the same few digits.
 #pragma unroll 1
@@ -89,12 +110,17 @@ extern "C" __global__ void __launch_bounds__(SUMMING_THREADS) gpuwire_wide_sum(c
 #pragma unroll 1
     for (int k = 0; k < TERMS && threadIdx.x < half; k++) {
       const double term = passed[k][threadIdx.x + half];
-      if (k == 0 || term != 0) add_exactly(terms, term, words);
+      if (k == 0 || term != 0) add_exactly(terms, term, block);
     }
   }
 #pragma unroll
   for (int k = 0; k < TERMS; k++) {
-    if (threadIdx.x == 0 && (k == 0 || terms[k] != 0)) deposit(terms[k], words);
+    if (threadIdx.x == 0 && (k == 0 || terms[k] != 0)) deposit(terms[k], block);
+  }
+  __syncthreads();
+
+  for (u32 at = threadIdx.x; at < WIDE_SUM_WORDS; at += blockDim.x) {
+    words[at] = at < DIGITS ? u64(digit_of(sum, at)) : sum.flags[at - DIGITS];
   }
   __syncthreads();
 

@@ -1,7 +1,7 @@
 //! Which calls may still make NCCL connect. It does so on first use, and waits for the peers meanwhile.
 
 use crate::gpu::nccl::{Call, INT32, SUM, sizes_for_every_algorithm};
-use std::collections::HashSet;
+use crate::hash::IntegerMap;
 
 /// Further kinds of collective count as new each time.
 const MAX_COLLECTIVES: usize = 1024;
@@ -21,34 +21,36 @@ fn kind(call: &Call) -> Call {
 }
 
 pub struct Connections {
-    made: HashSet<Call>,
+    made: IntegerMap<Call, ()>,
     collectives: usize,
-    /// The reductions that together connect every algorithm for reductions.
-    warm_up: [Call; 3],
+    /// The last of the reductions that together connect every algorithm for reductions.
+    warm_up: [Call; 2],
 }
 
 impl Connections {
     pub fn new(largest_warm_up_bytes: u64) -> Connections {
-        let warm_up = sizes_for_every_algorithm(largest_warm_up_bytes).map(|bytes| Call::AllReduce {
+        // The smallest may be carried by another call.
+        let [_, larger @ ..] = sizes_for_every_algorithm(largest_warm_up_bytes);
+        let warm_up = larger.map(|bytes| Call::AllReduce {
             input: 0,
             output: 0,
             count: bytes / 4,
             element: INT32,
             operation: SUM,
         });
-        Connections { made: HashSet::new(), collectives: 0, warm_up }
+        Connections { made: IntegerMap::default(), collectives: 0, warm_up }
     }
 
     pub fn is_new(&self, call: &Call) -> bool {
-        let is_warm = || self.warm_up.iter().all(|kind| self.made.contains(kind));
-        !(self.made.contains(&kind(call)) || matches!(call, Call::AllReduce { .. }) && is_warm())
+        let is_warm = || self.warm_up.iter().all(|kind| self.made.contains_key(kind));
+        !(self.made.contains_key(&kind(call)) || matches!(call, Call::AllReduce { .. }) && is_warm())
     }
 
     pub fn add(&mut self, call: &Call) {
         if matches!(call, Call::Send { .. } | Call::Receive { .. }) {
-            self.made.insert(kind(call));
+            self.made.insert(kind(call), ());
         } else if self.collectives < MAX_COLLECTIVES {
-            self.collectives += usize::from(self.made.insert(kind(call)));
+            self.collectives += usize::from(self.made.insert(kind(call), ()).is_none());
         }
     }
 }

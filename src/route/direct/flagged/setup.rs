@@ -177,7 +177,7 @@ impl FlaggedSetup {
         if !failed.is_empty() && !device.monitor.is_failing() {
             log::warn!(
                 "gpuwire_create: warning: a test pattern that {} stored in the GPU memory of {} did not arrive whole and in \
-                 time, so they do without flagged stores; run gpuwire-check, and look for an IOMMU or PCI ACS between the GPUs",
+                 time, so small messages between them take a slower route; run gpuwire-check, and look for an IOMMU or PCI ACS between the GPUs",
                 text::ranks(&failed),
                 self.topology().introduce(self.topology().rank)
             );
