@@ -42,10 +42,3 @@ pub use monitor::fuzzing::parse_control_bytes;
 
 /// A rank of a communicator.
 type Rank = u32;
-
-pub fn knob(index: usize) -> Option<u64> {
-    static KNOBS: std::sync::LazyLock<[Option<u64>; 6]> = std::sync::LazyLock::new(|| {
-        std::array::from_fn(|at| std::env::var(format!("KNOB{at}")).ok().and_then(|text| text.parse().ok()))
-    });
-    KNOBS[index]
-}

@@ -76,6 +76,9 @@ pub const NESTED_SEARCH_LIMIT: Duration = millis(500);
 /// A search that finds nobody may have caught ranks on the move, and is made again.
 pub const SEARCH_RETRY: Duration = millis(100);
 
+/// An entry in the log of replays may reach the host after the mark of that replay's end, but not so much later.
+pub const LOG_LAG: Duration = millis(200);
+
 // Announced delays.
 
 /// A rank that has waited this long for a peer may have been held up by a delay, and may pass it on.

@@ -31,12 +31,17 @@ impl Communicator {
             let purpose = Purpose::Collective { call: call.as_agreed(), host_part: None };
             if let Some(plan) = state.send_ahead(call, purpose, addresses, stream) {
                 let (CallState { executor, collectives, .. }, order) =
-                    (state, StreamOrder::Within(ValidStream { stream, id: 0 }));
+                    (state, StreamOrder::Within(ValidStream { stream, id: 0, capture: None }));
                 return executor.post(&collectives[plan].1, Origin::Call, order, executor.begin()?).map(drop);
             }
             let times = state.executor.begin()?;
             let operands = state.executor.backends.validate_operands(call, operands()?)?;
-            let order = StreamOrder::Within(state.executor.validate_stream(stream)?);
+            let stream = state.executor.validate_stream(stream)?;
+            let order = StreamOrder::Within(stream);
+            if let Some(capture) = stream.capture {
+                let plan = state.plan_captured_collective(call, &operands, purpose, times.deadline)?;
+                return state.executor.capture(&plan, capture, order, times.deadline).map(drop);
+            }
             let (executor, plan) = state.plan_collective(call, &operands, purpose, times.deadline)?;
             executor.post(plan, Origin::Call, order, times).map(drop)
         })

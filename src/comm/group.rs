@@ -6,7 +6,7 @@ use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, StreamOrder};
-use crate::gpu::Stream;
+use crate::gpu::{Capture, Stream};
 use crate::model::{Buffer, Detail, Direction, Message, Name, Origin};
 use crate::route::device::ValidStream;
 use crate::timing::PLANNING_PER_MESSAGE;
@@ -103,7 +103,78 @@ impl GroupContents {
         Ok(())
     }
 
+    /// A capture can change what other operations must send.
+    #[cold]
+    fn plan_again(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
+        self.preparation = match &self.preparation {
+            Preparation::Committed(plan) if self.is_large() => {
+                let (messages, plan) = (self.messages.clone(), plan.clone());
+                Preparation::Committing(executor.plan_in_background(move |backends| {
+                    // Without a plan the group would no longer be committed, unlike its peers'.
+                    backends
+                        .plan_commit_again(&messages, &plan, Time::NEVER)
+                        .map_err(|error| backends.monitor.fail(error))
+                })?)
+            }
+            Preparation::Committed(plan) => {
+                Preparation::Committed(executor.backends.plan_commit_again(&self.messages, plan, deadline)?)
+            }
+            _ => Preparation::None,
+        };
+        Ok(())
+    }
+
+    fn capture(
+        &mut self,
+        executor: &mut Executor,
+        (capture, order): (Capture, StreamOrder),
+        deadline: Time,
+    ) -> Result<()> {
+        if self.is_large() {
+            return Err(Error::unsupported(format!(
+                "a group of over {MAX_MESSAGES_PLANNED_AT_ONCE} messages, or 8 times as many indices, cannot be captured; \
+                 split it, or end the capture before this call"
+            )));
+        }
+        let Preparation::Committed(committed) = &self.preparation else {
+            return Err(Error::argument(
+                "the stream is capturing a CUDA graph, which only a committed group can be part of; first call \
+                 gpuwire_group_commit, here and on its peers",
+            ));
+        };
+        let plan = match &mut self.captured {
+            Some(plan) => plan,
+            none => none.insert(executor.backends.plan_captured_exchange(
+                &self.messages,
+                committed,
+                &self.label,
+                deadline,
+            )?),
+        };
+        self.last_captured = Some(executor.capture(plan, capture, order, deadline)?);
+        Ok(())
+    }
+
+    #[inline]
+    fn refuse_wait_for_capture(&self, executor: &Executor) -> Result<()> {
+        match self.last_captured {
+            Some(_) if executor.monitor().is_failing() => executor.monitor().verdict(),
+            Some(_) => Err(Error::argument(
+                "the group was last posted into a CUDA graph, whose replays it does not follow; call gpuwire_wait_stream \
+                 on the stream in which the graph is launched",
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn plan(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
+        self.await_plan(executor, deadline)?;
+        if let Preparation::Planned(plan) | Preparation::Committed(plan) = &self.preparation {
+            if executor.backends.is_up_to_date(plan) {
+                return Ok(());
+            }
+            self.plan_again(executor, deadline)?;
+        }
         if matches!(self.preparation, Preparation::None) {
             self.preparation = if self.is_large() {
                 let messages = self.messages.clone();
@@ -192,6 +263,7 @@ impl Group {
         if let Ok(Some(state)) = self.shared.lock().as_deref_mut() {
             let contents = &mut state.groups[self.slot];
             (contents.preparation, contents.has_posted, contents.label.has_grown) = (Preparation::None, false, false);
+            contents.captured = None;
             match Arc::get_mut(&mut contents.messages) {
                 Some(messages) => messages.clear(),
                 None => contents.messages = Arc::default(),
@@ -215,14 +287,19 @@ impl Group {
             {
                 executor.send_ahead(plan);
             }
-            let (times, order) = (executor.begin()?, order(executor.validate_stream(stream)?));
+            let (times, stream) = (executor.begin()?, executor.validate_stream(stream)?);
+            let order = order(stream);
+            if let Some(capture) = stream.capture {
+                contents.check_allocations(executor)?;
+                return contents.capture(executor, (capture, order), times.deadline);
+            }
             let planned = contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
             planned.map_err(|error| contents.explain(error))?;
             let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &contents.preparation else {
                 unreachable!("it has just been planned")
             };
             contents.last_started = executor.post(plan, Origin::Group(&contents.label), order, times)?;
-            contents.has_posted = contents.messages.count() > 0;
+            (contents.has_posted, contents.last_captured) = (contents.messages.count() > 0, None);
             Ok(())
         })
     }
@@ -230,19 +307,30 @@ impl Group {
     pub fn join(&self, stream: Stream) -> Result<()> {
         self.call(|contents, executor| {
             executor.monitor().verdict()?;
-            match (executor.validate_stream(stream)?, contents.last_started) {
-                (_, 0) => Err(Error::argument("the group has not been started, so there is nothing to join")),
-                (stream, number) => executor.join(number, stream),
+            let stream = executor.validate_stream(stream)?;
+            match (stream.capture, &contents.last_captured, contents.last_started) {
+                (Some(capture), Some(end), _) if end.capture == capture.id => {
+                    executor.join_captured(end, stream.stream)
+                }
+                (_, None, 0) => Err(Error::argument("the group has not been started, so there is nothing to join")),
+                (None, None, number) => executor.join(number, stream),
+                _ => Err(Error::argument(
+                    "a start and its join must both be in the same capture of a CUDA graph, or neither in any",
+                )),
             }
         })
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.call(|contents, executor| executor.wait(contents.last_started))
+        self.call(|contents, executor| {
+            contents.refuse_wait_for_capture(executor).and_then(|()| executor.wait(contents.last_started))
+        })
     }
 
     pub fn test(&self) -> Result<bool> {
-        self.call(|contents, executor| executor.test(contents.last_started))
+        self.call(|contents, executor| {
+            contents.refuse_wait_for_capture(executor).and_then(|()| executor.test(contents.last_started))
+        })
     }
 }
 

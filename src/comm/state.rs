@@ -3,8 +3,8 @@
 use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Error, Result, catching};
-use crate::exec::{Executor, Messages, Operands, Plan};
-use crate::model::{Collective, GroupLabel, MemoryKind, Purpose};
+use crate::exec::{CapturedEnd, CapturedPlan, Executor, Messages, Operands, Plan};
+use crate::model::{Collective, DeviceBuffer, GroupLabel, MemoryKind, Purpose};
 use crate::os::bytes::HeapBytes;
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
@@ -35,13 +35,20 @@ pub struct GroupContents {
     /// Shared only with a job that is planning them.
     pub messages: Arc<Messages>,
     pub preparation: Preparation,
+    /// Of a committed group, once it has been captured.
+    pub captured: Option<CapturedPlan>,
     pub last_started: u64,
+    /// If its last post or start went into a capture, rather than on a stream.
+    pub last_captured: Option<CapturedEnd>,
     pub label: GroupLabel,
     /// Whether any of its present messages has been posted.
     pub has_posted: bool,
 }
 
 pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
+
+/// What NCCL may be given in a graph depends on the allocations too.
+pub type CapturedKey = (Collective, Purpose, [DeviceBuffer; 2]);
 
 pub struct CallState {
     pub executor: Executor,
@@ -50,6 +57,8 @@ pub struct CallState {
     pub free_groups: Vec<usize>,
     /// The most recently used is last.
     pub collectives: Vec<(CollectiveKey, Plan)>,
+    /// Likewise, in the form for the caller's graphs.
+    pub captured_collectives: Vec<(CapturedKey, CapturedPlan)>,
     /// What a blocking call reduces in place of its operands. It keeps its address, so that the plan is found again.
     pub own_operand: Option<HeapBytes>,
     /// Beside NCCL: some rank has made a collective in host memory where it could not call MPI.
@@ -65,6 +74,9 @@ impl CallState {
         deadline: Time,
     ) -> Result<(&mut Executor, &Plan)> {
         let key = (call, purpose, operands.key());
+        if self.collectives.first().is_some_and(|(_, plan)| !self.executor.backends.is_up_to_date(plan)) {
+            self.collectives.clear();
+        }
         match self.collectives.iter().rposition(|(known, _)| *known == key) {
             Some(index) => self.collectives[index..].rotate_left(1),
             None => {
@@ -74,6 +86,26 @@ impl CallState {
             }
         }
         Ok((&mut self.executor, &self.collectives[self.collectives.len() - 1].1))
+    }
+
+    pub fn plan_captured_collective(
+        &mut self,
+        call: Collective,
+        operands: &Operands,
+        purpose: Purpose,
+        deadline: Time,
+    ) -> Result<CapturedPlan> {
+        let (Operands::Device(buffers), known) = (*operands, &mut self.captured_collectives) else {
+            unreachable!("only device memory has streams")
+        };
+        let key = (call, purpose, buffers);
+        if let Some((_, plan)) = known.iter().rfind(|(known, _)| *known == key) {
+            return Ok(plan.clone());
+        }
+        let plan = self.executor.backends.plan_captured_collective(call, *operands, purpose, deadline)?;
+        known.push((key, plan.clone()));
+        known.drain(..known.len().saturating_sub(REMEMBERED_COLLECTIVES));
+        Ok(plan)
     }
 
     /// `None` for no peer.
@@ -104,6 +136,7 @@ impl Shared {
             groups: Vec::new(),
             free_groups: Vec::new(),
             collectives: Vec::new(),
+            captured_collectives: Vec::new(),
             own_operand: None,
             has_lost_mpi: false,
         };

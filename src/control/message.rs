@@ -66,6 +66,12 @@ pub enum ControlMessage {
     /// Asks to be told when the receive with this sequence number has finished.
     Leaving(u64),
     Received,
+    /// The same for replays, with the last sequence number in each direction. Peers on the host get it too.
+    LeavingReplays {
+        sent: u64,
+        received: u64,
+    },
+    ReplaysReceived,
     Goodbye {
         sent: u64,
         received: u64,

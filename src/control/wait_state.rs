@@ -3,7 +3,7 @@
 use super::failure::EarlierFailure;
 use crate::Rank;
 use crate::clock::Timeout;
-use crate::matching::LastPost;
+use crate::matching::{LastPost, first_of};
 use crate::model::{Direction, Name};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -19,6 +19,12 @@ pub struct Edge {
     pub until_finished: bool,
     /// Which of the waiter's calls that list peers made the post. `None` if a collective did.
     pub listing: Option<u64>,
+}
+
+impl Edge {
+    pub fn is_replayed(&self) -> bool {
+        first_of(self.sequence) != 0
+    }
 }
 
 /// Sequence numbers up to which a rank has got on one channel.
@@ -64,8 +70,18 @@ pub struct WaitState {
 }
 
 impl WaitState {
-    pub fn channel(&self, peer: Rank, direction: Direction) -> Option<&ChannelState> {
-        self.channels.iter().find(|channel| (channel.peer, channel.direction) == (peer, direction))
+    /// The other end of `waiter`'s edge.
+    pub fn channel(&self, waiter: Rank, edge: &Edge) -> Option<&ChannelState> {
+        let key = (waiter, edge.direction.opposite(), first_of(edge.sequence));
+        self.channels.iter().find(|channel| (channel.peer, channel.direction, first_of(channel.posted)) == key)
+    }
+
+    pub fn has_posted(&self, waiter: Rank, edge: &Edge) -> bool {
+        self.channel(waiter, edge).is_some_and(|channel| channel.posted >= edge.sequence)
+    }
+
+    pub fn waits_in_replay(&self) -> bool {
+        self.edges.iter().any(Edge::is_replayed)
     }
 
     /// For a state that was published some time ago.

@@ -190,8 +190,8 @@ impl Backends {
     /// As `Routes::kind_for`, for the memory that groups hold.
     pub fn route<M: Memory>(&self, peer: Rank, messages: Option<&[M]>) -> RouteKind {
         match self.routing.memory {
-            MemoryKind::Host => self.host_queue().routes.kind_for(peer, messages),
-            MemoryKind::Device => self.device_queue().routes.kind_for(peer, messages),
+            MemoryKind::Host => self.host_queue().routes.kind_for(peer, messages, false),
+            MemoryKind::Device => self.device_queue().routes.kind_for(peer, messages, false),
         }
     }
 

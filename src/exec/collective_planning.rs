@@ -7,9 +7,7 @@ use super::placement::own_memory;
 use super::planning::{Plan, Work};
 use crate::clock::Time;
 use crate::error::{Error, Result};
-use crate::model::{
-    Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, MessageSize, Purpose, exact_sum,
-};
+use crate::model::{Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, Purpose, exact_sum};
 use crate::route::device::validate_host_memory;
 use crate::route::host_arithmetic::Computation;
 use crate::route::{Planning, host_copy};
@@ -63,19 +61,18 @@ impl Backends {
         let checks_itself =
             memory == MemoryKind::Device && self.device_queue().own_collectives.is_some() && !call.is_pairwise();
         // A barrier on one host reaches the GPU only to connect NCCL's reductions.
-        let is_warm_up = purpose == Purpose::Barrier;
-        let envelope = Envelope::new(purpose, vec![MessageSize::fixed(0, call.block_bytes())]);
+        let planning = Planning { is_warm_up: purpose == Purpose::Barrier, ..Planning::uncommitted(deadline) };
+        let envelope = Envelope::of_collective(purpose, call);
         let legs = self.schedule.channels(call).into_iter().map(|(peer, direction)| {
             let kind = match memory {
-                MemoryKind::Host => self.host_queue().routes.kind_for_collective(peer, call, is_warm_up),
-                MemoryKind::Device => self.device_queue().routes.kind_for_collective(peer, call, is_warm_up),
+                MemoryKind::Host => self.host_queue().routes.kind_for_collective(peer, call, planning),
+                MemoryKind::Device => self.device_queue().routes.kind_for_collective(peer, call, planning),
             };
             let mut guarantees = self.guarantees(memory, kind, peer, direction);
             guarantees.needs_lease &= !checks_itself;
             (peer, direction, envelope.clone(), guarantees)
         });
         let (operation, signature) = (self.monitor.operation(purpose, legs)?, envelope.signature);
-        let planning = Planning { is_warm_up, ..Planning::uncommitted(deadline) };
         let work = match operands {
             Operands::Device(buffers) => Work::Device(self.device_queue().plan_collective(
                 &self.schedule,
@@ -88,7 +85,7 @@ impl Backends {
                 Work::Host(self.plan_on_host((call, buffers, signature), in_place, planning)?)
             }
         };
-        Ok(Plan { operation, work })
+        Ok(Plan { operation, work, changes: self.plan_changes() })
     }
 
     fn plan_on_host(

@@ -71,13 +71,14 @@ impl Executor {
     pub fn validate_stream(&self, stream: Stream) -> Result<ValidStream> {
         match &self.backends.device {
             Some(queue) => queue.device.validate_stream(stream),
-            None if stream == Stream::NULL => Ok(ValidStream { stream, id: 0 }),
+            None if stream == Stream::NULL => Ok(ValidStream { stream, id: 0, capture: None }),
             None => Err(Error::argument(format!("the stream is not NULL, {SELECT_A_GPU}"))),
         }
     }
 
     pub fn plan_exchange(&mut self, messages: &Messages, deadline: Time) -> Result<Plan> {
-        self.recent_plans.find_or_plan(messages, || self.backends.plan_exchange(messages, deadline))
+        self.recent_plans
+            .find_or_plan(messages, self.backends.plan_changes(), || self.backends.plan_exchange(messages, deadline))
     }
 
     /// Plans on a thread of its own, for a group so large that its caller may have to return before that is done.
@@ -251,6 +252,12 @@ impl Executor {
             return self.validate_stream(stream).map(drop);
         }
         let (times, stream) = (self.begin()?, self.validate_stream(stream)?);
+        if stream.capture.is_some() {
+            return Err(Error::argument(
+                "the stream is capturing a CUDA graph, so there is nothing to wait for yet; end the capture, launch the \
+                 graph, and then call gpuwire_wait_stream",
+            ));
+        }
         let waited = match &self.backends.device {
             Some(queue) => queue.wait_stream(stream, times.deadline),
             None => self.await_done(MemoryKind::Host, self.last_posted, None, times.deadline),
@@ -290,7 +297,10 @@ impl Executor {
         self.monitor().verdict()?;
         let finished = self
             .await_planners(deadline)
-            .and_then(|()| self.await_done(self.backends.routing.memory, self.last_posted, None, deadline));
+            .and_then(|()| self.await_done(self.backends.routing.memory, self.last_posted, None, deadline))
+            .and_then(|()| {
+                self.monitor().await_own(deadline, || Ok(self.monitor().replay_log.is_idle()), clock::pause)
+            });
         finished.map_err(|error| match error.code {
             Code::Busy => {
                 Error::new(Code::Timeout, "gpuwire_destroy ran out of time with exchanges queued behind other work")

@@ -3,6 +3,7 @@
 
 mod backends;
 mod callers_mpi;
+mod capturing;
 mod collective_planning;
 mod device;
 mod executor;
@@ -15,8 +16,9 @@ mod trace;
 mod trace_file;
 
 pub use backends::{Backends, Holder, Libraries, SharedLayout};
+pub use capturing::CapturedPlan;
 pub use collective_planning::Operands;
-pub use device::StreamOrder;
+pub use device::{CapturedEnd, StreamOrder};
 pub use executor::Executor;
 pub use messages::Messages;
 pub use placement::own_memory;

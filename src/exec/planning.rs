@@ -38,13 +38,15 @@ impl Work {
 pub struct Plan {
     pub(super) operation: Arc<Operation>,
     pub(super) work: Work,
+    /// As `Backends::plan_changes`, when it was made.
+    pub(super) changes: u64,
 }
 
 impl Plan {
     /// It takes the same sequence numbers, and moves nothing.
     pub(super) fn without_work(&self) -> Plan {
         let work = HostWork { stages: vec![HostStage::default()], ..HostWork::default() };
-        Plan { operation: self.operation.clone(), work: Work::Host(Arc::new(work)) }
+        Plan { operation: self.operation.clone(), work: Work::Host(Arc::new(work)), changes: self.changes }
     }
 }
 
@@ -122,6 +124,7 @@ impl Backends {
     }
 
     fn plan_sorted(&self, operation: Arc<Operation>, stages: Stages, planning: Planning) -> Result<Plan> {
+        let changes = self.plan_changes();
         let work = match stages {
             Stages::Host(mut stages, extras) => {
                 sign(&mut stages[0], &operation);
@@ -132,7 +135,39 @@ impl Backends {
                 Work::Device(self.device_queue().plan(stages, true, extras, planning)?)
             }
         };
-        Ok(Plan { work, operation })
+        Ok(Plan { work, operation, changes })
+    }
+
+    /// Counts the captures that have changed what other operations must send.
+    #[inline]
+    pub fn plan_changes(&self) -> u64 {
+        self.device.as_ref().map_or(0, |queue| queue.device.shared_with_replays.changes())
+    }
+
+    #[inline]
+    pub fn is_up_to_date(&self, plan: &Plan) -> bool {
+        plan.changes == self.plan_changes()
+    }
+
+    /// The stages of a group on a GPU, which `plan` has already matched to channels.
+    pub(super) fn sort_again(
+        &self,
+        messages: &Messages,
+        plan: &Plan,
+        deadline: Time,
+    ) -> Result<(Vec<Stage<DeviceBuffer>>, DeviceExtras)> {
+        let Stages::Device(mut stages, extras) = self.sort(messages, Purpose::Exchange, deadline)?.1 else {
+            unreachable!("only device memory has streams")
+        };
+        sign(&mut stages[0], &plan.operation);
+        Ok((stages, extras))
+    }
+
+    /// For a committed plan that is out of date. Only those over NCCL can be, which need nothing more of their peers.
+    pub fn plan_commit_again(&self, messages: &Messages, plan: &Plan, deadline: Time) -> Result<Plan> {
+        let (stages, extras) = self.sort_again(messages, plan, deadline)?;
+        let planning = Planning { is_committed: true, ..Planning::uncommitted(deadline) };
+        self.plan_sorted(plan.operation.clone(), Stages::Device(stages, extras), planning)
     }
 
     pub fn plan_exchange(&self, messages: &Messages, deadline: Time) -> Result<Plan> {

@@ -21,8 +21,17 @@ impl RecentPlans {
         RecentPlans { plans: Vec::new(), seen: [0; REMEMBERED_FINGERPRINTS], next_seen: 0 }
     }
 
-    pub fn find_or_plan(&mut self, messages: &Messages, plan: impl FnOnce() -> Result<Plan>) -> Result<Plan> {
+    /// `changes` is as `Backends::plan_changes`.
+    pub fn find_or_plan(
+        &mut self,
+        messages: &Messages,
+        changes: u64,
+        plan: impl FnOnce() -> Result<Plan>,
+    ) -> Result<Plan> {
         let Some(fingerprint) = messages.fingerprint() else { return plan() };
+        if self.plans.first().is_some_and(|(.., plan)| plan.changes != changes) {
+            self.plans.clear();
+        }
         if let Some(index) =
             self.plans.iter().rposition(|(known, key, _)| *known == fingerprint && messages.has_key(key))
         {

@@ -58,7 +58,7 @@ function_table!(Driver {
     cuStreamQuery(CUstream);
     cuStreamGetCtx(CUstream, *mut CUcontext);
     cuStreamGetId(CUstream, *mut u64);
-    cuStreamIsCapturing(CUstream, *mut i32);
+    cuStreamGetCaptureInfo_v2(CUstream, *mut i32, *mut u64, *mut CUgraph, *mut *const c_void, *mut usize);
     cuStreamWaitEvent(CUstream, CUevent, u32);
     cuStreamBatchMemOp_v2(CUstream, u32, *const CUstreamBatchMemOpParams, u32);
     cuStreamBeginCapture_v2(CUstream, i32);
@@ -67,6 +67,8 @@ function_table!(Driver {
     cuGraphInstantiateWithFlags(*mut CUgraphExec, CUgraph, u64);
     cuGraphGetNodes(CUgraph, *mut *mut c_void, *mut usize);
     cuGraphNodeGetType(*mut c_void, *mut u32);
+    cuUserObjectCreate(*mut *mut c_void, *mut c_void, extern "C" fn(*mut c_void), u32, u32);
+    cuGraphRetainUserObject(CUgraph, *mut c_void, u32, u32);
     cuGraphLaunch(CUgraphExec, CUstream);
     cuGraphDestroy(CUgraph);
     cuGraphExecDestroy(CUgraphExec);

@@ -59,11 +59,12 @@ pub struct FlaggedMessage {
     pub link: u8,
     pub word: u8,
     pub is_counted: bool,
+    pub is_huge: bool,
 }
 
 impl FlaggedMessage {
     pub fn words(&self) -> [u64; MESSAGE_WORDS] {
-        let bytes = u32::from_le_bytes([self.link, self.word, self.is_counted.into(), 0]);
+        let bytes = u32::from_le_bytes([self.link, self.word, self.is_counted.into(), self.is_huge.into()]);
         [self.address, pair(self.bytes, self.first_chunk), pair(self.first_unit, self.side), pair(self.peer, bytes)]
     }
 }

@@ -36,6 +36,11 @@ pub const LABEL_BITS: u32 = 24;
 /// In a label, above any rank: the alarm is about this rank's own count.
 pub const SENDS_BAD_COUNT: u32 = 1 << (LABEL_BITS - 1);
 
+/// A label that is no rank: two replays have run at once.
+pub const OVERLAPPING_REPLAYS: u32 = SENDS_BAD_COUNT - 1;
+/// At 3 µs a replay, the monitor may be 0.3 s late before the GPU has to wait for it.
+pub const LOG_ENTRIES: u64 = 1 << 17;
+
 /// The device's `Counters` in words: its own, then each signal's three addresses and count, then the wide sum.
 pub const COUNTER_WORDS: usize = WIDE_SUM_WORD + exact_sum::WORDS;
 pub const WIDE_SUM_WORD: usize = first_word_of_signal(SIGNALS);
@@ -90,6 +95,8 @@ pub struct Status {
     pub progress: u64,
     /// Among the operations on the GPU. 0 in a graph, where the kernel takes the one after the last.
     pub number: u64,
+    /// Not 0: the id of an operation in a graph of the caller's.
+    pub captured: u64,
 }
 
 #[repr(C)]

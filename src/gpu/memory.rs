@@ -31,6 +31,12 @@ impl DeviceMemory {
             .map_err(|error| error.within(format!("allocating {} of device memory", text::bytes(bytes))))?;
         Ok(DeviceMemory { context: context.clone(), address, bytes })
     }
+
+    /// Queues that. The context must be current.
+    pub fn zero(&self, stream: Stream) -> Result<()> {
+        // SAFETY: it is the whole allocation, and the stream is ours.
+        unsafe { call!(self.context.driver, cuMemsetD8Async(self.address, 0, self.bytes as usize, stream.raw())) }
+    }
 }
 
 impl Drop for DeviceMemory {

@@ -2,6 +2,7 @@
 //!
 //! Addresses that the GPU will use are plain integers here: whoever builds a launch answers for them.
 
+mod capture;
 mod context;
 mod driver;
 pub mod flagged;
@@ -13,6 +14,7 @@ mod pointer;
 mod shareable;
 mod stream;
 
+pub use capture::Capture;
 pub use context::Context;
 pub use driver::{Driver, IpcHandle};
 pub use memory::{DeviceMemory, Import, PinnedMemory, Plain, Registration};

@@ -200,6 +200,8 @@ pub struct NcclFeatures {
     pub shares_abort_flag: bool,
     /// A graph registers even plain allocations with peers on this host.
     pub registers_plain_memory: bool,
+    /// A graph registers any memory at all.
+    pub registers_in_graphs: bool,
 }
 
 impl NcclFeatures {
@@ -208,6 +210,7 @@ impl NcclFeatures {
             mixes_graphs: self.mixes_graphs && other.mixes_graphs,
             shares_abort_flag: self.shares_abort_flag && other.shares_abort_flag,
             registers_plain_memory: self.registers_plain_memory || other.registers_plain_memory,
+            registers_in_graphs: self.registers_in_graphs || other.registers_in_graphs,
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Streams, events and graphs. Unless a function enters the context itself, it must be current.
 
+use super::capture::Capture;
 use super::context::{Context, Entered};
 use super::driver::{NOT_READY, call};
 use crate::error::{Error, Result};
 use cudarc::driver::sys::{
     CUevent, CUevent_flags, CUgraph, CUgraphExec, CUgraphNodeType, CUresult, CUstream, CUstream_flags,
-    CUstreamBatchMemOpParams, CUstreamBatchMemOpType, CUstreamCaptureMode,
+    CUstreamBatchMemOpParams, CUstreamBatchMemOpType, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
 use std::ptr;
 use std::sync::Arc;
@@ -31,22 +32,30 @@ impl Stream {
 }
 
 impl Entered<'_> {
-    /// Checks a caller's stream. Gives its id, which is never reused and tells per-thread streams apart.
-    pub fn validate(&self, stream: Stream) -> Result<u64> {
+    /// Checks a caller's stream. Gives its id, which is never reused and tells per-thread streams apart; or, since asking for
+    /// that would spoil it, the capture that it is part of.
+    pub fn validate(&self, stream: Stream) -> Result<(u64, Option<Capture>)> {
         let (driver, ours) = (self.context.driver, self.context.handle);
         let invalid = |error: Error| Error::argument(format!("the stream is not valid: {}", error.text));
-        let (mut capturing, mut owner, mut id) = (0, self.previous, 0);
-        // SAFETY: each result's pointer is alive for its call. The caller vouches for the stream.
+        let (mut state, mut owner, mut id, mut graph) = (0, self.previous, 0, ptr::null_mut());
+        // SAFETY: each result's pointer is null, or alive for its call. The caller vouches for the stream.
         unsafe {
-            let status = (driver.cuStreamIsCapturing)(stream.raw(), &mut capturing);
-            if capturing != 0 || status == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as i32 {
+            let (nodes, count) = (ptr::null_mut(), ptr::null_mut());
+            let status =
+                (driver.cuStreamGetCaptureInfo_v2)(stream.raw(), &mut state, &mut id, &mut graph, nodes, count);
+            if status == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT as i32 {
                 return Err(Error::argument(
-                    "the stream is capturing a CUDA graph, which an exchange cannot be part of; \
-                     commit the group to have it replayed as a graph",
+                    "the default stream cannot be used while a stream that it waits for is capturing a CUDA graph; \
+                     pass the capturing stream, or make that one with cudaStreamNonBlocking",
+                ));
+            }
+            if state == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_INVALIDATED as i32 {
+                return Err(Error::argument(
+                    "the stream is capturing a CUDA graph, and an earlier call has spoilt that capture",
                 ));
             }
             if status == CUresult::CUDA_ERROR_INVALID_HANDLE as i32 {
-                return driver.checked("cuStreamIsCapturing", status).map(|()| 0).map_err(invalid);
+                return driver.checked("cuStreamGetCaptureInfo", status).map(|()| (0, None)).map_err(invalid);
             }
             if stream.0 > LAST_IMPLICIT_STREAM {
                 call!(driver, cuStreamGetCtx(stream.raw(), &mut owner)).map_err(invalid)?;
@@ -57,9 +66,12 @@ impl Entered<'_> {
                     self.context.facts.ordinal
                 )));
             }
+            if state != 0 {
+                return Ok((0, Some(Capture { id, graph: graph.expose_provenance() })));
+            }
             call!(driver, cuStreamGetId(stream.raw(), &mut id))?;
         }
-        Ok(id)
+        Ok((id, None))
     }
 }
 

@@ -8,6 +8,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The host learns of a replay only after posts that may follow it. So replays have channels of their own, and their
+/// sequence numbers, and their numbers as operations, count on from here.
+pub const REPLAYED: u64 = 1 << 62;
+
+/// What a sequence number, or an operation's number, counts on from.
+pub fn first_of(number: u64) -> u64 {
+    number & REPLAYED
+}
+
 /// Posts kept so that a mismatch can be described: the unfinished ones, and as many as a route buffers.
 const HISTORY: usize = 96;
 /// Finished posts with more messages than this are forgotten sooner.
@@ -25,7 +34,7 @@ pub struct Posted {
 pub struct Channel {
     pub peer: Rank,
     pub direction: Direction,
-    /// `None` if the peer is on another host.
+    /// `None` if the peer is on another host, or the channel is for replays.
     pair: Option<Pair>,
     pub posted: u64,
     last_operation: u64,
@@ -48,19 +57,23 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(peer: Rank, direction: Direction, pair: Option<Pair>, peer_has_left: bool) -> Channel {
+    pub(super) fn new(
+        (peer, direction, first): (Rank, Direction, u64),
+        pair: Option<Pair>,
+        peer_has_left: bool,
+    ) -> Channel {
         Channel {
             peer,
             direction,
             pair,
-            posted: 0,
+            posted: first,
             last_operation: 0,
-            peer_posted: 0,
+            peer_posted: first,
             peer_has_left,
             is_delivered: false,
             is_connected: [false; 2],
             is_listed: false,
-            last_announced: 0,
+            last_announced: first,
             history: VecDeque::new(),
             heard: VecDeque::new(),
             last_heard: None,

@@ -1,6 +1,8 @@
 //! The queue put into words, for reports.
 
+use super::channel::first_of;
 use super::operation::Post;
+use super::progress::Position;
 use super::queue::{Queue, Record, SHOWN_OPERATIONS};
 use crate::Rank;
 use crate::clock::Time;
@@ -24,7 +26,7 @@ impl fmt::Display for LastPost {
         let (label, ago) = (&self.label, ago(self.age));
         match self.is_queued {
             true => write!(f, "{label}, posted {ago}, is queued behind other work"),
-            false => write!(f, "its last {} was {}{}, {ago}", label.kind.noun(), label.count, label.details()),
+            false => write!(f, "its last {} was {}{}, {ago}", label.noun(), label.count, label.details()),
         }
     }
 }
@@ -66,18 +68,22 @@ impl Queue {
 
     /// The last few operations that are done, the first that is not, and how many are queued behind it.
     pub fn recent(&self, now: Time) -> Vec<String> {
-        let done = self.position.done;
+        let ordinary = self.recent_at(self.position, self.posted, now);
+        [ordinary, self.recent_at(self.replays.position, self.replays.posted, now)].concat()
+    }
+
+    fn recent_at(&self, Position { done, running }: Position, posted: u64, now: Time) -> Vec<String> {
         let line = |record: &Record| {
             let state = match record.number {
                 number if number <= done => "done",
-                number if Some(number) == self.position.running => "unfinished",
+                number if Some(number) == running => "unfinished",
                 _ => "not reached",
             };
             let [received, sent] = record.operation.bytes.map(text::bytes);
             format!("{}: {received} in, {sent} out, posted {}, {state}", record.label, ago(now - record.posted_at))
         };
-        let first = (done + 1).saturating_sub(SHOWN_OPERATIONS);
-        let queued = (self.posted > done + 1).then(|| format!("and {} more behind it", self.posted - done - 1));
+        let first = (done + 1).saturating_sub(SHOWN_OPERATIONS).max(first_of(done));
+        let queued = (posted > done + 1).then(|| format!("and {} more behind it", posted - done - 1));
         let records = Vec::from_iter((first..=done + 1).filter_map(|number| self.record(number)));
         // A call that took several operations is shown as its last.
         let calls = records.chunk_by(|earlier, later| earlier.label == later.label).filter_map(|call| call.last());
@@ -85,7 +91,8 @@ impl Queue {
     }
 
     pub fn last_post(&self, now: Time) -> Option<LastPost> {
-        let record = self.record(self.posted.min(self.position.done + 1))?;
-        Some(LastPost { label: record.label.clone(), age: now - record.posted_at, is_queued: self.has_unfinished() })
+        let is_queued = self.posted > self.position.done;
+        let record = if is_queued { self.record(self.position.done + 1) } else { self.last_record() }?;
+        Some(LastPost { label: record.label.clone(), age: now - record.posted_at, is_queued })
     }
 }

@@ -6,11 +6,13 @@ mod operation;
 mod pairs;
 mod progress;
 mod queue;
+mod replay_log;
 mod signatures;
 
-pub use channel::Channel;
+pub use channel::{Channel, REPLAYED, first_of};
 pub use description::LastPost;
 pub use operation::{Guarantees, Leg, Operation, Post, Request};
 pub use pairs::{Pair, Pairs};
 pub use progress::{Position, Progress};
 pub use queue::{MAX_UNFINISHED, Queue};
+pub use replay_log::ReplayLog;

@@ -37,10 +37,15 @@ pub struct Progress(Segment);
 
 impl Progress {
     pub fn new() -> Result<Progress> {
-        Segment::private(PAGE).map(Progress).map_err(|cause| Error::system("map a page", cause))
+        Progress::with_bytes(PAGE)
     }
 
-    fn word(&self, index: usize) -> &AtomicU64 {
+    /// With room for more behind its page.
+    pub(super) fn with_bytes(bytes: usize) -> Result<Progress> {
+        Segment::private(bytes).map(Progress).map_err(|cause| Error::system("map a page", cause))
+    }
+
+    pub(super) fn word(&self, index: usize) -> &AtomicU64 {
         self.0.at(8 * index)
     }
 

@@ -1,6 +1,6 @@
 //! The operations that this rank has posted. They are numbered from 1, and run one at a time.
 
-use super::channel::{Channel, Posted};
+use super::channel::{Channel, Posted, REPLAYED, first_of};
 use super::operation::{Leg, Operation, Post, Request};
 use super::pairs::Pair;
 use super::progress::Position;
@@ -25,10 +25,32 @@ pub struct Record {
     pub posted_at: Time,
 }
 
+/// What `Queue` has for other operations, for replays of the caller's graphs.
+pub struct Replays {
+    records: VecDeque<Record>,
+    pub posted: u64,
+    collectives: u64,
+    calls: [u64; CallKind::COUNT],
+    pub position: Position,
+}
+
+impl Default for Replays {
+    fn default() -> Replays {
+        let position = Position { done: REPLAYED, running: None };
+        Replays {
+            records: VecDeque::new(),
+            posted: REPLAYED,
+            collectives: REPLAYED,
+            calls: Default::default(),
+            position,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Queue {
     pub channels: Vec<Channel>,
-    channel_index: IntegerMap<(Rank, Direction), usize>,
+    channel_index: IntegerMap<(Rank, Direction, u64), usize>,
     departed: HashSet<Rank>,
     /// Consecutive operations: the unfinished ones, and a few before.
     records: VecDeque<Record>,
@@ -40,23 +62,52 @@ pub struct Queue {
     pub step: Option<i64>,
     /// As last read.
     pub position: Position,
+    pub replays: Replays,
 }
 
 impl Queue {
     /// The index of a channel, which is opened if it is new. `pair` is `None` for a peer on another host.
     pub fn channel(&mut self, peer: Rank, direction: Direction, pair: Option<Pair>) -> usize {
-        *self.channel_index.entry((peer, direction)).or_insert_with(|| {
-            self.channels.push(Channel::new(peer, direction, pair, self.departed.contains(&peer)));
+        self.open((peer, direction, 0), pair)
+    }
+
+    /// Like `channel` with no pair, for the channel that has a sequence number or an operation such as `number`.
+    pub fn channel_for(&mut self, peer: Rank, direction: Direction, number: u64) -> usize {
+        self.open((peer, direction, first_of(number)), None)
+    }
+
+    fn open(&mut self, key @ (peer, ..): (Rank, Direction, u64), pair: Option<Pair>) -> usize {
+        *self.channel_index.entry(key).or_insert_with(|| {
+            self.channels.push(Channel::new(key, pair, self.departed.contains(&peer)));
             self.channels.len() - 1
         })
     }
 
     pub fn find_channel(&self, peer: Rank, direction: Direction) -> Option<usize> {
-        self.channel_index.get(&(peer, direction)).copied()
+        self.find_channel_for(peer, direction, 0)
+    }
+
+    pub fn find_channel_for(&self, peer: Rank, direction: Direction, number: u64) -> Option<usize> {
+        self.channel_index.get(&(peer, direction, first_of(number))).copied()
     }
 
     pub fn channels_with(&self, peer: Rank) -> impl Iterator<Item = usize> + use<> {
-        Direction::BOTH.map(|direction| self.find_channel(peer, direction)).into_iter().flatten()
+        let find = |first| Direction::BOTH.map(|direction| self.find_channel_for(peer, direction, first));
+        [0, REPLAYED].map(find).into_iter().flatten().flatten()
+    }
+
+    /// Of the operations that `number`, which may be a sequence number, counts with.
+    pub fn position_for(&self, number: u64) -> Position {
+        if first_of(number) == 0 { self.position } else { self.replays.position }
+    }
+
+    /// There are two only if a graph runs beside other operations.
+    pub fn running(&self) -> impl Iterator<Item = u64> + use<> {
+        self.position.running.into_iter().chain(self.replays.position.running)
+    }
+
+    pub fn last_record(&self) -> Option<&Record> {
+        self.records.back().into_iter().chain(self.replays.records.back()).max_by_key(|record| record.posted_at)
     }
 
     pub fn mark_departed(&mut self, peer: Rank) {
@@ -90,11 +141,12 @@ impl Queue {
     }
 
     pub fn record(&self, number: u64) -> Option<&Record> {
-        self.records.get(number.checked_sub(self.records.front()?.number)? as usize)
+        let records = if first_of(number) == 0 { &self.records } else { &self.replays.records };
+        records.get(number.checked_sub(records.front()?.number)? as usize)
     }
 
     pub fn has_unfinished(&self) -> bool {
-        self.posted > self.position.done
+        self.posted > self.position.done || self.replays.position.running.is_some()
     }
 
     pub fn posts_of(&self, number: u64) -> Vec<Post> {
@@ -128,12 +180,16 @@ impl Queue {
         };
         let kind = operation.purpose.call_kind();
         self.calls[kind as usize] += 1;
-        Label { kind, count: self.calls(kind), group, commit: operation.commit, step: self.step }
+        Label { kind, count: self.calls(kind), group, commit: operation.commit, step: self.step, is_replayed: false }
     }
 
     /// The last post of each channel that `is_wanted` picks.
     pub fn last_posts(&self, is_wanted: impl Fn(&Channel) -> bool) -> Vec<Post> {
-        let used = self.channels.iter().enumerate().filter(|(_, channel)| channel.posted > 0 && is_wanted(channel));
+        let used = self
+            .channels
+            .iter()
+            .enumerate()
+            .filter(|(_, channel)| channel.posted > first_of(channel.posted) && is_wanted(channel));
         used.map(|(index, channel)| Post { channel: index, sequence: channel.posted }).collect()
     }
 
@@ -151,7 +207,7 @@ impl Queue {
         let (purpose, done) = (operation.purpose, self.position.done);
         let mut request = Request { came_last: true, ..Request::default() };
         let (label, listing) = (self.label(operation, origin), self.listings());
-        if purpose != Purpose::Commit {
+        if purpose.has_work() {
             self.posted += 1;
             self.collectives += u64::from(purpose.is_collective());
             let (number, collective) = (self.posted, purpose.is_collective().then_some(self.collectives));
@@ -189,6 +245,33 @@ impl Queue {
                 request.rendezvous.push(post);
             }
         }
+        request
+    }
+
+    /// Like `enter`, for a replay that has begun. No peer's post is known unless the peer has announced it.
+    pub fn enter_replay(&mut self, operation: &Arc<Operation>, group: &GroupLabel, now: Time) -> Request {
+        let Replays { records, posted, collectives, calls, position } = &mut self.replays;
+        let (kind, is_collective) = (operation.purpose.call_kind(), operation.purpose.is_collective());
+        (*posted, *collectives) = (*posted + 1, *collectives + u64::from(is_collective));
+        calls[kind as usize] += 1;
+        let (count, group, commit) = (calls[kind as usize], group.clone(), operation.commit);
+        let label = Label { kind, count, group, commit, step: self.step, is_replayed: true };
+        let mut request =
+            Request { number: *posted, collective: is_collective.then_some(*collectives), ..Request::default() };
+        for leg in &operation.legs {
+            let (channel, envelope) = (&mut self.channels[leg.channel], leg.envelope.clone());
+            channel.post(Posted { operation: *posted, envelope, label: label.clone(), listing: 0 }, position.done);
+            match channel.peer_agrees(leg.envelope.signature) {
+                Some(false) => request.mismatch = Some(Post { channel: leg.channel, sequence: channel.posted }),
+                None if channel.is_abandoned() => request.abandoned_by = Some(channel.peer),
+                _ => {}
+            }
+        }
+        while records.front().is_some_and(|oldest| oldest.number + SHOWN_OPERATIONS <= position.done) {
+            records.pop_front();
+        }
+        let (number, collective, operation) = (request.number, request.collective, operation.clone());
+        records.push_back(Record { number, collective, operation, label, posted_at: now });
         request
     }
 }

@@ -23,6 +23,10 @@ pub enum Purpose {
         host_part: Option<u64>,
     },
     Barrier,
+    /// The first capture that uses the channel, for an exchange or for a collective.
+    Capture {
+        is_pairwise: bool,
+    },
 }
 
 impl Purpose {
@@ -33,7 +37,13 @@ impl Purpose {
             Purpose::Commit => CallKind::Commit,
             Purpose::Collective { call, .. } => call.kind(),
             Purpose::Barrier => CallKind::Barrier,
+            Purpose::Capture { .. } => CallKind::Capture,
         }
+    }
+
+    /// If not, it is only matched, and has nothing to run.
+    pub fn has_work(self) -> bool {
+        !matches!(self, Purpose::Commit | Purpose::Capture { .. })
     }
 
     pub fn is_collective(self) -> bool {
@@ -61,6 +71,7 @@ impl Purpose {
                 [5, a, b, if let Some(part) = host_part { part } else { u64::MAX }]
             }
             Purpose::Barrier => [6, 0, 0, 0],
+            Purpose::Capture { is_pairwise } => [7, is_pairwise as u64, 0, 0],
         }
     }
 }
@@ -115,6 +126,10 @@ impl Envelope {
         Envelope { purpose, signature, messages }
     }
 
+    pub fn of_collective(purpose: Purpose, call: Collective) -> Envelope {
+        Envelope::new(purpose, vec![MessageSize::fixed(0, call.block_bytes())])
+    }
+
     pub fn bytes(&self) -> u64 {
         self.messages.iter().fold(0, |sum, message| sum.saturating_add(message.bytes))
     }
@@ -130,6 +145,8 @@ impl Envelope {
         let group = match self.purpose {
             Purpose::WarmUp => return "warms up".into(),
             Purpose::Barrier => return "is in a barrier".into(),
+            Purpose::Capture { is_pairwise: true } => return "captures a group in a CUDA graph".into(),
+            Purpose::Capture { is_pairwise: false } => return "captures a collective in a CUDA graph".into(),
             Purpose::Collective { call, host_part } => return format!("calls {}", call.as_called(host_part.is_some())),
             Purpose::Exchange => "posts an uncommitted group".into(),
             Purpose::Commit => "commits a group".into(),
@@ -169,6 +186,8 @@ mod tests {
             Purpose::Exchange,
             Purpose::WarmUp,
             Purpose::Commit,
+            Purpose::Capture { is_pairwise: true },
+            Purpose::Capture { is_pairwise: false },
             Purpose::Replay(1),
             Purpose::Replay(2),
             Purpose::Barrier,

@@ -41,13 +41,15 @@ pub enum CallKind {
     Allgather,
     Alltoall,
     Barrier,
+    Capture,
 }
 
 impl CallKind {
-    pub const COUNT: usize = CallKind::Barrier as usize + 1;
+    pub const COUNT: usize = CallKind::Capture as usize + 1;
 
     pub fn noun(self) -> &'static str {
-        ["exchange", "commit", "warm-up", "reduction", "broadcast", "allgather", "all-to-all", "barrier"][self as usize]
+        ["exchange", "commit", "warm-up", "reduction", "broadcast", "allgather", "all-to-all", "barrier", "capture"]
+            [self as usize]
     }
 
     /// Whether the caller lists the peers, and so can list a wrong one.
@@ -82,9 +84,16 @@ pub struct Label {
     /// For a post of a committed group, which of the rank's commits that was.
     pub commit: Option<u64>,
     pub step: Option<i64>,
+    /// It ran in a graph of the caller's. Those are counted apart.
+    pub is_replayed: bool,
 }
 
 impl Label {
+    /// Such as "exchange", or "replayed reduction".
+    pub fn noun(&self) -> String {
+        format!("{}{}", if self.is_replayed { "replayed " } else { "" }, self.kind.noun())
+    }
+
     /// What follows the count, such as ` ("halo", step 50)`, or nothing.
     pub fn details(&self) -> String {
         let name = self.group.name.iter().map(Name::to_string);
@@ -96,7 +105,7 @@ impl Label {
 /// Such as `exchange 99 ("halo", step 50)`.
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}", self.kind.noun(), self.count, self.details())
+        write!(f, "{} {}{}", self.noun(), self.count, self.details())
     }
 }
 

@@ -143,7 +143,7 @@ impl WaitForGraph {
             Answer::Unreachable => (Some((Fault::Unreachable, Evidence::Certain)), false),
             Answer::Gone => (Some((Fault::Gone, Evidence::Gone)), false),
             Answer::State(peer) => {
-                let channel = peer.channel(waiter, edge.direction.opposite());
+                let channel = peer.channel(waiter, &edge);
                 let (posted, reached, finished) =
                     channel.map_or((0, 0, 0), |channel| (channel.posted, channel.reached, channel.finished));
                 if edge.sequence <= if edge.until_finished { reached } else { posted } {
@@ -160,7 +160,9 @@ impl WaitForGraph {
                         () if posted < edge.sequence => Fault::NotPosted,
                         () => Fault::NotReached,
                     };
-                    let is_certain = edge.direction == Direction::Receive && !peer.waits_elsewhere;
+                    // The waiter may have replayed too often, which only its other peers can show.
+                    let is_certain =
+                        edge.direction == Direction::Receive && !peer.waits_elsewhere && !edge.is_replayed();
                     (Some((fault, if is_certain { Evidence::Certain } else { Evidence::Weak })), false)
                 }
             }
@@ -212,9 +214,7 @@ impl WaitForGraph {
     pub fn lacks_a_send(&self) -> bool {
         let receives = self.state(self.start).into_iter().flat_map(|own| &own.edges);
         receives.filter(|edge| edge.direction == Direction::Receive).any(|edge| match self.answers.get(&edge.peer) {
-            Some(Answer::State(peer)) => {
-                peer.channel(self.start, Direction::Send).is_none_or(|channel| channel.posted < edge.sequence)
-            }
+            Some(Answer::State(peer)) => !peer.has_posted(self.start, edge),
             _ => false,
         })
     }

@@ -4,7 +4,7 @@ use super::machine::{Action, Event, Machine, Outcome};
 use crate::clock::{self, Now, Time, Timeout};
 use crate::control::{ControlBlock, Failure};
 use crate::error::{Code, Error, Result};
-use crate::matching::{Operation, Pairs, Progress, Request};
+use crate::matching::{Operation, Pairs, Progress, ReplayLog, Request};
 use crate::model::{BadCount, Name, Origin, Topology};
 use crate::mpi::Mpi;
 use crate::os::net::Waker;
@@ -46,6 +46,8 @@ pub(super) struct Inner {
     pub actions: Vec<Action>,
     /// The control block's count when the machine was last told who has left.
     departures: u64,
+    /// After how many entries the log of replays was found to lack one, and when first.
+    pub gap_in_log: Option<(u64, Time)>,
 }
 
 pub struct Monitor {
@@ -53,6 +55,8 @@ pub struct Monitor {
     pub block: ControlBlock,
     pub pairs: Pairs,
     pub progress: Progress,
+    pub replay_log: Arc<ReplayLog>,
+    pub(super) has_captured: AtomicBool,
     /// Waits drive it.
     pub mpi: Option<Arc<Mpi>>,
     inner: Mutex<Inner>,
@@ -66,7 +70,7 @@ pub struct Monitor {
 
 /// The machine, brought up to date with what the GPU and the host's other ranks have written.
 pub(super) struct Locked<'a> {
-    monitor: &'a Monitor,
+    pub monitor: &'a Monitor,
     pub inner: MutexGuard<'a, Inner>,
     pub now: Now,
     /// Whether the monitor thread has to be woken when the lock is released.
@@ -133,9 +137,9 @@ impl Locked<'_> {
     }
 
     fn adopt_host_failure(&mut self) {
-        let Monitor { topology, block, progress, .. } = self.monitor;
+        let Monitor { topology, block, .. } = self.monitor;
         let corrupt = || Failure::own(topology.rank, &Error::new(Code::Internal, "shared memory is corrupt"));
-        progress.mark_failed();
+        self.monitor.release_kernels();
         self.step(Event::HostFailed(block.failure().unwrap_or_else(corrupt)));
     }
 
@@ -150,9 +154,13 @@ impl Locked<'_> {
             self.adopt_host_failure();
         }
         if let Some((number, label)) = progress.alarm() {
-            let bad_count = progress.bad_count(label).map(|count| Event::BadCount { number, count });
-            self.step(bad_count.unwrap_or(Event::Alarm { number, peer: label }));
+            self.hear_alarm(progress, number, label);
         }
+    }
+
+    pub fn hear_alarm(&mut self, progress: &Progress, number: u64, label: u32) {
+        let bad_count = progress.bad_count(label).map(|count| Event::BadCount { number, count });
+        self.step(bad_count.unwrap_or(Event::Alarm { number, peer: label }));
     }
 
     pub fn read_deaths(&mut self) {
@@ -193,8 +201,10 @@ impl Monitor {
             block,
             pairs,
             progress: Progress::new()?,
+            replay_log: Arc::new(ReplayLog::new()?),
+            has_captured: false.into(),
             mpi: settings.mpi,
-            inner: Mutex::new(Inner { machine, actions: Vec::new(), departures: 0 }),
+            inner: Mutex::new(Inner { machine, actions: Vec::new(), departures: 0, gap_in_log: None }),
             is_unsound: false.into(),
             timeout: settings.timeout.nanos().into(),
             uses_leases: false.into(),
@@ -208,9 +218,13 @@ impl Monitor {
         let inner = lock(&self.inner);
         // A lease vouches for a completion only if the clock is read after it.
         let position = self.progress.position();
+        let replays_done = self.has_captured.load(Relaxed).then(|| self.replay_log.progress.done());
         let mut locked = Locked { monitor: self, inner, now: Now::read(), wakes_thread: false };
         if position != locked.inner.machine.queue.position {
             locked.step(Event::Progress(position));
+        }
+        if let Some(done) = replays_done {
+            locked.read_replays(done);
         }
         if self.is_failing() || self.block.departures() != locked.inner.departures {
             locked.read_failures_and_departures();
@@ -280,7 +294,15 @@ impl Monitor {
     /// True as soon as `verdict` would give an error. It takes no lock and never waits.
     #[inline]
     pub fn is_failing(&self) -> bool {
-        self.is_unsound.load(SeqCst) || self.block.has_failure() || self.progress.alarm().is_some()
+        self.is_unsound.load(SeqCst)
+            || self.block.has_failure()
+            || self.progress.alarm().is_some()
+            || self.replay_log.progress.alarm().is_some()
+    }
+
+    /// From now on no kernel of ours waits for a peer.
+    pub fn release_kernels(&self) {
+        [&self.progress, &self.replay_log.progress].into_iter().for_each(Progress::mark_failed);
     }
 
     /// OK, or what killed the communicator. Read it after seeing a completion, and before believing one.

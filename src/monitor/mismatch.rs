@@ -86,6 +86,9 @@ impl Failure {
             both.into_iter()
                 .flat_map(|(sent, expected)| usual_causes([(sender.rank, sent), (receiver.rank, expected)])),
         );
+        if [&sender, &receiver].iter().any(|end| end.post.as_ref().is_some_and(|post| post.label.is_replayed)) {
+            lines.push("all ranks must replay the same graphs, in the same order among their other calls".into());
+        }
         let culprit = Some(stray.or(odd).map_or(sender.rank, |(end, _)| end.rank));
         let ends = Some(Box::new([sender, receiver].map(|end| (end.rank, end.post.map(|post| post.label)))));
         Failure { ends, ..Failure::new(topology.rank, Code::Mismatch, culprit, lines) }

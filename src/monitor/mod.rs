@@ -9,6 +9,7 @@ mod machine;
 mod mismatch;
 mod posting;
 mod registry;
+mod replays;
 mod report;
 mod stall;
 mod thread;
@@ -25,5 +26,6 @@ mod wire_tests;
 
 pub use handle::{EXIT_STATUS, Monitor, MonitorSettings, Supervised, await_report, exit_after_failure, print_failure};
 pub use registry::expect_delay;
+pub use replays::CapturedId;
 pub use thread::{Sockets, start};
 pub use waiting::Awaited;

@@ -2,7 +2,7 @@
 
 use super::diagnosis::{Fault, Verdict, WaitForGraph};
 use super::report::{GONE, SHOWN_RANKS, UNREACHABLE, after};
-use crate::control::{Overrun, WaitState};
+use crate::control::{Edge, Overrun, WaitState};
 use crate::model::{Direction, Topology};
 use crate::{Rank, text};
 
@@ -28,10 +28,9 @@ impl<'a> Unanswered<'a> {
     fn between(graph: &'a WaitForGraph, ranks: [Rank; 2]) -> Option<Unanswered<'a>> {
         let (waiter, peer) = (graph.state(ranks[0])?, graph.state(ranks[1])?);
         let edge = waiter.edges.iter().find(|edge| {
-            let posted = || peer.channel(ranks[0], edge.direction.opposite()).map_or(0, |channel| channel.posted);
             edge.peer == ranks[1]
                 && edge.listing.is_some_and(|listing| listing <= peer.listings)
-                && posted() < edge.sequence
+                && !peer.has_posted(ranks[0], edge)
         })?;
         let is_in_step = edge.listing == Some(peer.listings);
         Some(Unanswered { ranks, direction: edge.direction, is_two_way: waiter.is_two_way, is_in_step, peer })
@@ -52,6 +51,42 @@ impl<'a> Unanswered<'a> {
             () => format!(": its groups {verb} {}", text::ranks(&listed)),
         };
         format!("rank {waiter} {own_verb} rank {peer}, which has got as far but does not list it{instead}")
+    }
+}
+
+/// A wait in a replay, for a peer that is in none and has not begun it. One replays too often, or the other too seldom.
+struct OutOfStep {
+    ranks: [Rank; 2],
+    /// Whichever of the two differs from the waiter's other peers.
+    odd: Option<Rank>,
+}
+
+impl OutOfStep {
+    fn between(graph: &WaitForGraph, ranks @ [waiter, peer]: [Rank; 2]) -> Option<OutOfStep> {
+        let edges = || graph.state(waiter).into_iter().flat_map(|state| &state.edges).filter(|edge| edge.is_replayed());
+        let has_stopped = |edge: &Edge| {
+            graph.state(edge.peer).is_some_and(|state| !state.has_posted(waiter, edge) && !state.waits_in_replay())
+        };
+        let is_replaying = |edge: &Edge| graph.state(edge.peer).is_some() && !has_stopped(edge);
+        edges().find(|edge| edge.peer == peer && has_stopped(edge))?;
+        let others = || edges().filter(|edge| edge.peer != peer);
+        let odd = match () {
+            () if others().any(is_replaying) => Some(peer),
+            () if others().next().is_some() && others().all(has_stopped) => Some(waiter),
+            () => None,
+        };
+        Some(OutOfStep { ranks, odd })
+    }
+
+    fn line(&self, topology: &Topology) -> String {
+        let [waiter, peer] = self.ranks;
+        match self.odd.map(|odd| (odd == waiter, topology.introduce(odd))) {
+            Some((true, odd)) => {
+                format!("none of its peers has begun that replay, so {odd} probably replays too often")
+            }
+            Some((false, odd)) => format!("rank {waiter}'s other peers are still replaying, but {odd} has stopped"),
+            None => format!("rank {peer} has not begun the replay that rank {waiter} is in; all must replay in step"),
+        }
     }
 }
 
@@ -109,6 +144,12 @@ fn explain_root(path: &[Rank], fault: Fault, graph: &WaitForGraph, topology: &To
         Fault::WaitsElsewhere => "is waiting on another communicator".into(),
     };
     lines.push(format!("{} {predicate}", topology.introduce(root)));
+    let out_of_step = OutOfStep::between(graph, [waiter, root]).filter(|_| fault == Fault::NotPosted);
+    lines.extend(out_of_step.as_ref().map(|replay| replay.line(topology)));
+    if out_of_step.is_some_and(|replay| replay.odd == Some(waiter)) && state.overrun.is_none() {
+        lines.push("if they are all only slow, have them call gpuwire_expect_delay first, or raise the timeout".into());
+        return Explanation { lines, culprit: Some(waiter) };
+    }
     // One that has listed the waiter before is more likely just slow.
     let unanswered = Unanswered::between(graph, [waiter, root])
         .filter(|wait| fault == Fault::NotPosted && wait.is_between_strangers() && state.overrun.is_none());
@@ -133,6 +174,10 @@ fn explain_cycle(path: &[Rank], back_to: usize, graph: &WaitForGraph, topology: 
     let mut lines = chain(&closed, topology);
     lines.push(format!("these ranks wait for each other in a cycle: {}", ranks.join(" -> ")));
 
+    if let Some(replay) = closed[back_to..].windows(2).find_map(|pair| OutOfStep::between(graph, [pair[0], pair[1]])) {
+        lines.push(replay.line(topology));
+        return Explanation { lines, culprit: replay.odd };
+    }
     let waits = closed[back_to..].windows(2).filter_map(|pair| Unanswered::between(graph, [pair[0], pair[1]]));
     let unanswered = Vec::from_iter(waits.filter(|wait| wait.is_two_way));
     lines.extend(unanswered.iter().take(2).map(Unanswered::line));

@@ -86,7 +86,7 @@ impl MonitorThread<'_> {
     fn halt_without_machine(self, bug: &Error) {
         let MonitorThread { monitor, links, .. } = self;
         monitor.block.claim_failure(Failure::own(monitor.topology.rank, bug));
-        monitor.progress.mark_failed();
+        monitor.release_kernels();
         drop(links);
         std::thread::sleep(LEASE_GRACE);
         lock(&monitor.supervised).clone().into_iter().for_each(|executor| executor.halt());

@@ -16,6 +16,8 @@ use std::time::Duration;
 pub enum Awaited {
     Operation(u64),
     LastCommit,
+    /// It is no post, so no peer is known to be late.
+    Capture,
 }
 
 impl Monitor {
@@ -148,6 +150,7 @@ impl Monitor {
         let queue = &locked.machine().queue;
         let (what, posts) = match awaited {
             Awaited::Operation(number) => (queue.describe(number, None).unwrap_or_default(), queue.posts_of(number)),
+            Awaited::Capture => ("a capture".into(), Vec::new()),
             Awaited::LastCommit => {
                 let last_purpose = |channel: &Channel| Some(channel.envelope_at(channel.posted)?.purpose);
                 let posts = queue.last_posts(|channel| last_purpose(channel) == Some(Purpose::Commit));

@@ -1,12 +1,14 @@
 //! A route's share of an operation on device memory.
 
 use super::host_part::OwnMemory;
+use super::interface::{Planning, Retained};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::kernel::CopyTask;
 use crate::matching::Request;
 use crate::model::{Buffer, Collective, DeviceBuffer, Stage};
+use crate::monitor::Awaited;
 use std::sync::Arc;
 
 /// Sets of peers on this host, a bit for each local rank.
@@ -91,6 +93,17 @@ pub struct Submission {
     pub deadline: Time,
 }
 
+impl Submission {
+    /// For the caller's graph, whose replays number themselves.
+    pub fn captured(stream: Stream, deadline: Time) -> Submission {
+        Submission { number: 0, number_on_gpu: 0, follows_kernel: false, follows_wait: false, stream, deadline }
+    }
+
+    pub fn awaited(self) -> Awaited {
+        if self.number == 0 { Awaited::Capture } else { Awaited::Operation(self.number) }
+    }
+}
+
 /// The streams that a plan can go on.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum UsableStreams {
@@ -111,6 +124,9 @@ pub trait Transfer: Send + Sync {
 
     /// Returns when it is on the stream.
     fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()>;
+
+    /// What a graph of the caller's must hold for as long as it has this transfer.
+    fn graph_hold(&self) -> Retained;
 
     /// Whether to try `record`, in a commit.
     fn gains_from_graph(&self) -> bool;
@@ -140,6 +156,11 @@ pub trait DevicePlan: Send + Sync {
 
     /// The context is current.
     fn enqueue(&self, submission: Submission) -> Result<()>;
+
+    /// As `Transfer::graph_hold`, if another library has a part in it.
+    fn graph_hold(&self) -> Option<Retained> {
+        None
+    }
 }
 
 /// A route's own collectives, which check by themselves that no rank has aborted or posted something else.
@@ -151,5 +172,9 @@ pub trait OwnCollectives: Send + Sync {
         call: (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
         barrier: Option<Box<dyn FlaggedLaunch>>,
-    ) -> Arc<dyn DevicePlan>;
+        planning: Planning,
+    ) -> Result<Arc<dyn DevicePlan>>;
+
+    /// As `Route::retained`.
+    fn retained(&self) -> Retained;
 }

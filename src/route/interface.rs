@@ -1,7 +1,8 @@
 //! What every route is to the executor.
 
+use crate::Rank;
 use crate::clock::Time;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::{Collective, Stage};
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ pub struct Capabilities {
     pub needs_mpi: bool,
     /// Its receivers compare the sender's signature with their own before they take anything.
     pub carries_signatures: bool,
+    /// What a replay sends could meet the receive of another operation, or the other way round.
+    pub mixes_replays_with_posts: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -24,17 +27,31 @@ pub struct Planning {
     pub is_committed: bool,
     /// It takes the routes of large messages, which are those that have to connect.
     pub is_warm_up: bool,
+    /// Not 0: it is for the caller's graphs, where its replays log this id.
+    pub captured: u32,
     pub deadline: Time,
 }
 
 impl Planning {
     pub fn uncommitted(deadline: Time) -> Planning {
-        Planning { is_committed: false, is_warm_up: false, deadline }
+        Planning { is_committed: false, is_warm_up: false, captured: 0, deadline }
+    }
+
+    pub fn is_captured(self) -> bool {
+        self.captured != 0
+    }
+
+    /// Whether the plan is known to run many times.
+    pub fn is_lasting(self) -> bool {
+        self.is_committed || self.is_captured()
     }
 }
 
 /// Says that a halted route will queue nothing more, and holds no stream. It may wait for the device.
 pub type Released = Arc<dyn Fn() + Send + Sync>;
+
+/// Memory that a graph of the caller's keeps alive. It holds no thread, and may be dropped on any.
+pub type Retained = Arc<dyn Send + Sync>;
 
 pub trait Route: Send + Sync {
     type Memory;
@@ -55,6 +72,19 @@ pub trait Route: Send + Sync {
         _: Planning,
     ) -> Option<Result<Self::Part>> {
         None
+    }
+
+    /// Says why, and what to do instead, if its flows with `peer` cannot be in a graph of the caller's.
+    fn check_capture(&self, peer: Rank) -> Result<()> {
+        Err(Error::unsupported(format!(
+            "what is exchanged with rank {peer} cannot be captured, since the host moves it through MPI; end the capture \
+             before this call, or give each rank a GPU of its own, for nccl"
+        )))
+    }
+
+    /// What the captured operations that it has planned so far use of its own.
+    fn retained(&self) -> Vec<Retained> {
+        Vec::new()
     }
 
     /// Gives up for good what another library is moving for it. Says whether that has let go of the caller's memory,

@@ -18,5 +18,5 @@ pub use device_part::{
     SlotWaits, Spinning, Submission, Transfer, UsableStreams,
 };
 pub use host_part::{HostFlow, HostPart, HostStage, OwnMemory};
-pub use interface::{AddressExchange, Planning};
+pub use interface::{AddressExchange, Planning, Retained};
 pub use select::{MpiReach, RouteKind, Routes, Routing};

@@ -1,7 +1,7 @@
 //! Which route reaches which peer. Both ends derive it from what create agreed.
 
 use super::direct::flagged::FlaggedPeers;
-use super::interface::Route;
+use super::interface::{Planning, Route};
 use crate::Rank;
 use crate::gpu::kernel::MAX_SIGNALLED_RANKS;
 use crate::matching::Guarantees;
@@ -72,6 +72,10 @@ impl Routing {
             && [true, self.is_one_host].into_iter().any(|is_local| self.select(memory, is_local) == Some(kind))
     }
 
+    pub fn can_capture_collectives(self) -> bool {
+        !self.uses(MemoryKind::Device, RouteKind::Mpi)
+    }
+
     pub fn max_ranks_on_a_host(self) -> usize {
         if self.uses(MemoryKind::Device, RouteKind::Direct) { MAX_SIGNALLED_RANKS } else { 4096 }
     }
@@ -114,25 +118,32 @@ impl<M: Memory + Default, P> Routes<M, P> {
     }
 
     /// `messages` are those of a flow that may go by whichever route suits its size.
-    pub fn kind_for<N: Memory>(&self, peer: Rank, messages: Option<&[N]>) -> RouteKind {
-        match self.flagged.as_ref().zip(messages) {
-            Some((flagged, messages)) if flagged.takes_flow(peer, messages.iter().map(N::layout)) => RouteKind::Flagged,
-            _ => self.by_locality[usize::from(self.topology.is_local(peer))].expect("every peer is reached"),
-        }
+    pub fn kind_for<N: Memory>(&self, peer: Rank, messages: Option<&[N]>, is_captured: bool) -> RouteKind {
+        let usual = self.by_locality[usize::from(self.topology.is_local(peer))].expect("every peer is reached");
+        let is_flagged = self.flagged.as_ref().is_some_and(|flagged| match messages {
+            // The host has to count the slots of the rest of that route, and it sees no replay.
+            _ if is_captured && usual == RouteKind::Direct => flagged.reaches(peer),
+            Some(messages) => flagged.takes_flow(peer, messages.iter().map(N::layout)),
+            None => false,
+        });
+        if is_flagged { RouteKind::Flagged } else { usual }
     }
 
     /// The route that carries a collective's step with `peer`.
-    pub fn kind_for_collective(&self, peer: Rank, call: Collective, is_warm_up: bool) -> RouteKind {
+    pub fn kind_for_collective(&self, peer: Rank, call: Collective, planning: Planning) -> RouteKind {
+        let block = [Layout::contiguous(0, call.block_bytes())];
         match &self.flagged {
-            Some(flagged) if !is_warm_up && flagged.takes_collective(call) => RouteKind::Flagged,
-            _ => self.kind_for(peer, call.is_pairwise().then_some(&[Layout::contiguous(0, call.block_bytes())])),
+            Some(flagged) if flagged.takes_collective(call, planning) => RouteKind::Flagged,
+            _ => self.kind_for(peer, call.is_pairwise().then_some(&block), planning.is_captured()),
         }
     }
 
+    pub fn route(&self, kind: RouteKind) -> &SharedRoute<M, P> {
+        &self.all.iter().find(|(opened, _)| *opened == kind).expect("create has opened a route to every peer").1
+    }
+
     pub fn guarantees(&self, kind: RouteKind, peer: Rank, direction: Direction) -> Guarantees {
-        let is_local = self.topology.is_local(peer);
-        let route = self.all.iter().find(|(opened, _)| *opened == kind);
-        let capabilities = route.expect("create has opened a route to every peer").1.capabilities();
+        let (is_local, capabilities) = (self.topology.is_local(peer), self.route(kind).capabilities());
         // A sender on this host shows its failure in the control block before it aborts, so it needs no lease.
         let is_unseen = direction == Direction::Receive && !is_local;
         Guarantees {
@@ -147,10 +158,13 @@ impl<M: Memory + Default, P> Routes<M, P> {
     pub fn split(
         &self,
         mut stages: Vec<Stage<M>>,
-        goes_by_size: bool,
+        is_pairwise: bool,
+        planning: Planning,
     ) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
+        let (goes_by_size, is_captured) = (is_pairwise && !planning.is_warm_up, planning.is_captured());
         self.all.iter().enumerate().map(move |(index, (kind, route))| {
-            let is_taken = |flow: &Flow<M>| self.kind_for(flow.peer, goes_by_size.then_some(&flow.buffers)) == *kind;
+            let is_taken =
+                |flow: &Flow<M>| self.kind_for(flow.peer, goes_by_size.then_some(&flow.buffers), is_captured) == *kind;
             let takes_all = || stages.iter().flat_map(Stage::flows).all(|(_, flow)| is_taken(flow));
             if index + 1 == self.all.len() || *kind == RouteKind::Flagged && takes_all() {
                 return (route, std::mem::take(&mut stages));

@@ -24,7 +24,7 @@ struct Loop {
   InboxHead head{};
   Wide area[2 * frame_units]{};
   Counters counters{};
-  Progress progress{0, 0, 0, 1, 0, 0};
+  Progress progress{0, 0, 0, 1, 0, 0, 0};
   u64 out[long_units]{}, in[long_units]{};
 
   void run(u64 sequence, u32 sent_units, u32 received_units) {
@@ -36,7 +36,7 @@ struct Loop {
     const FlaggedMessage messages[] = {message(out, sent_units), message(in, received_units)};
     InlineTable table{};
     std::memcpy(table.words + 2 * sizeof(Frame) / 8, messages, sizeof messages);
-    const Status status{&counters, &progress, 1};
+    const Status status{&counters, &progress, 1, 0};
     gpuwire_flagged_exchange({&head, nullptr, status, INLINE_TABLE_WORDS, 1, frame_units, SENDS | RECEIVES, {1, 1}, {1, 1}, {1, 1}},
                              table);
   }

@@ -28,6 +28,7 @@ fn nccl_facts(version: Version, variables: &NcclVariables) -> NcclFacts {
         features: NcclFeatures {
             mixes_graphs: variables.number("NCCL_GRAPH_MIXING_SUPPORT") != Some(0),
             shares_abort_flag: variables.number("NCCL_COMM_SPLIT_SHARE_RESOURCES").is_none_or(|value| value == 1),
+            registers_in_graphs: variables.number("NCCL_GRAPH_REGISTER") != Some(0),
             registers_plain_memory: variables.number("NCCL_LEGACY_CUDA_REGISTER").is_some_and(|value| value != 0),
         },
     }

@@ -1,5 +1,6 @@
 //! Runs operations on device memory, in stream order.
 
+mod graphs;
 mod merge;
 mod plan;
 mod queue;
@@ -8,5 +9,6 @@ mod staged;
 mod streams;
 mod summing;
 
+pub use graphs::{CapturedEnd, CapturedWork};
 pub use queue::{DeviceExtras, DeviceQueue, DeviceWork};
 pub use streams::StreamOrder;

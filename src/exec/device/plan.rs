@@ -12,7 +12,8 @@ use crate::monitor::Awaited;
 use crate::route::device::batch::Batch;
 use crate::route::device::{Device, MAX_LOAD};
 use crate::route::{
-    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, Planning, SlotPeers, SlotWaits, Submission, Transfer,
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, Planning, Retained, SlotPeers, SlotWaits,
+    Submission, Transfer,
 };
 use std::ops::Range;
 use std::sync::Arc;
@@ -95,20 +96,27 @@ impl MergedPlan {
             let local_peers = device.monitor.topology.local_size() as u32 - 1;
             launches = merge::spin(launches, MAX_SPINNING_BLOCKS / local_peers.max(1));
         }
-        let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted);
+        let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted && !planning.is_captured());
         // The watchdog need not hear of the start of copies within the rank, and a flagged launch tells it if it lasts.
         let has_peers = is_interrupted || slots.is_some();
         let is_bare = transfer.is_some()
+            && !planning.is_captured()
             && slots.is_none()
             && flagged.is_none()
             && last_copies.is_empty()
             && launches.iter().all(|launch| launch.copies.is_empty());
         let mark_if = |is_marked: bool, mark: u32| if is_marked && !is_bare { mark } else { 0 };
-        let rounds_open = mark_if(has_peers && flagged.is_none(), OPEN);
+        let must_open = has_peers || planning.is_captured();
+        let flagged_is_first =
+            flagged.is_some() && (has_peers || launches.iter().all(|launch| launch.copies.is_empty()));
+        let (rounds_open, flagged_open) =
+            (mark_if(must_open && !flagged_is_first, OPEN), mark_if(must_open && flagged_is_first, OPEN));
         let rounds_close = mark_if(flagged.is_none() && last_copies.is_empty(), CLOSE);
         let flagged_close = mark_if(last_copies.is_empty(), CLOSE);
-        let flagged_marks =
-            if has_peers { [OPEN | SENDS, RECEIVES | flagged_close] } else { [0, SENDS | RECEIVES | flagged_close] };
+        let flagged_marks = match has_peers {
+            true => [flagged_open | SENDS, RECEIVES | flagged_close],
+            false => [0, flagged_open | SENDS | RECEIVES | flagged_close],
+        };
 
         let (mut rounds, last) = (Vec::with_capacity(launches.len()), launches.len() - 1);
         for (index, launch) in launches.into_iter().enumerate() {
@@ -226,5 +234,9 @@ impl DevicePlan for MergedPlan {
             Some(graph) => graph.launch(stream),
             None => self.kernels.run(0..self.rounds(), number_on_gpu, stream),
         }
+    }
+
+    fn graph_hold(&self) -> Option<Retained> {
+        self.transfer.as_ref().map(|transfer| transfer.graph_hold())
     }
 }

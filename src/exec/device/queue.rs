@@ -1,5 +1,6 @@
 //! The executor's side of a GPU: planning, making room for a launch, waiting, and the end.
 
+use super::graphs::CallersGraphs;
 use super::merge;
 use super::plan::MergedPlan;
 use super::staged::StagedPlan;
@@ -14,7 +15,7 @@ use crate::matching::Request;
 use crate::model::{Collective, DeviceBuffer, InPlace, Reduction, Schedule, Stage, exact_sum};
 use crate::os::thread::Worker;
 use crate::route::device::{Device, MAX_LOAD, ValidStream, batch, hold_exit};
-use crate::route::{DevicePart, DevicePlan, OwnCollectives, Planning, Routes};
+use crate::route::{DevicePart, DevicePlan, OwnCollectives, Planning, Retained, Routes};
 use crate::sync::lock;
 use crate::timing::{CLEANUP_PATIENCE, DEVICE_SPIN};
 use std::sync::atomic::Ordering::SeqCst;
@@ -24,7 +25,7 @@ use std::time::Duration;
 
 #[derive(Clone)]
 pub struct DeviceWork {
-    plan: Arc<dyn DevicePlan>,
+    pub plan: Arc<dyn DevicePlan>,
     /// The same plan, if the host has a share in it.
     staged: Option<Arc<StagedPlan>>,
 }
@@ -48,6 +49,7 @@ pub struct DeviceQueue {
     pub routes: Routes<DeviceBuffer, DevicePart>,
     pub own_collectives: Option<Arc<dyn OwnCollectives>>,
     pub streams: Arc<Streams>,
+    pub graphs: CallersGraphs,
     host: Option<Arc<HostQueue>>,
     /// The last operation, for as long as it has launches that wait for the caller to queue them.
     deferred: Mutex<Option<Arc<StagedPlan>>>,
@@ -79,6 +81,7 @@ impl DeviceQueue {
             routes,
             own_collectives,
             streams,
+            graphs: CallersGraphs::new(&device),
             host,
             deferred: Mutex::default(),
             has_deferred: false.into(),
@@ -102,10 +105,8 @@ impl DeviceQueue {
             self.free_deferred();
         }
         let own_copies = batch::own_copies(&stages[0].own_copies, self.device.monitor.topology.rank)?;
-        let shares = self
-            .routes
-            .split(stages, is_pairwise && !planning.is_warm_up)
-            .filter(|(_, share)| share.iter().any(Stage::has_flows));
+        let shares =
+            self.routes.split(stages, is_pairwise, planning).filter(|(_, share)| share.iter().any(Stage::has_flows));
         let parts = shares.map(|(route, share)| route.plan(share, planning));
         self.prepare(merge::merge(parts, own_copies)?, extras, planning)
     }
@@ -119,12 +120,12 @@ impl DeviceQueue {
         let Collective::ExactSum { count, element } = call else {
             return self.plan_transfers(schedule, (call, buffers, signature), None, planning);
         };
-        let reduction = (Collective::Reduction(exact_sum::REDUCTION), [self.device.wide_sum(); 2], signature);
+        let reduction = (Collective::Reduction(exact_sum::REDUCTION), [self.device.wide_sum(planning); 2], signature);
         let DeviceWork { plan, staged } = self.plan_transfers(schedule, reduction, Some(output), planning)?;
         let job = SumJob {
             input: input.layout.address,
             count,
-            counters: self.device.counters.address,
+            counters: self.device.status(planning).counters,
             element: element as u64,
         };
         Ok(DeviceWork { plan: Arc::new(SummingPlan { job, reduction: plan, device: self.device.clone() }), staged })
@@ -148,8 +149,12 @@ impl DeviceQueue {
             }
             if let Some(route) = &self.own_collectives {
                 let barrier = whole(Collective::Reduction(Reduction::BARRIER), Default::default()).transpose()?;
-                let plan =
-                    route.clone().plan((call, buffers, signature), rounded, barrier.and_then(|part| part.flagged));
+                let plan = route.clone().plan(
+                    (call, buffers, signature),
+                    rounded,
+                    barrier.and_then(|part| part.flagged),
+                    planning,
+                )?;
                 return Ok(DeviceWork { plan, staged: None });
             }
         }
@@ -171,6 +176,13 @@ impl DeviceQueue {
         let (work, device) = (host.plan_rounds(rounds, planning)?, self.device.clone());
         let staged = Arc::new(StagedPlan { launches, work, lag, host, device, latest: Mutex::default() });
         Ok(DeviceWork { plan: staged.clone(), staged: Some(staged) })
+    }
+
+    /// What the operations that have been planned for the caller's graphs use of ours.
+    pub fn retained(&self) -> Vec<Retained> {
+        let of_routes = self.routes.all.iter().flat_map(|(_, route)| route.retained());
+        let of_collectives = self.own_collectives.iter().map(|route| route.retained());
+        self.device.retained().into_iter().chain(of_routes).chain(of_collectives).collect()
     }
 
     pub fn launch(&self, work: &DeviceWork, request: &Request, order: StreamOrder, deadline: Time) -> Result<()> {
@@ -227,6 +239,7 @@ impl DeviceQueue {
 
     fn end_wait(&self) {
         self.streams.note_wait();
+        self.graphs.forget_destroyed();
         self.free_deferred();
     }
 
@@ -299,8 +312,11 @@ impl DeviceQueue {
         if self.device.teardown.resume_halt() {
             self.halt_routes();
         }
+        // A graph of the caller's may yet be replayed, with no peer to answer.
+        self.device.monitor.release_kernels();
         self.device.cleanup.clone().run_unattended(move || {
             self.streams.settle();
+            self.graphs.let_go();
             self.streams.forget_all();
             lock(&self.deferred).take();
             self.device.free_if_quiet();

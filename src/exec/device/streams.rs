@@ -118,7 +118,7 @@ impl Streams {
         let target = match (order, streams) {
             (StreamOrder::Within(callers), UsableStreams::Any) => callers,
             (StreamOrder::Within(callers), UsableStreams::NotPerThread) if !callers.stream.is_per_thread() => callers,
-            _ => ValidStream { stream: device.own.stream, id: device.own.id },
+            _ => ValidStream { stream: device.own.stream, id: device.own.id, capture: None },
         };
         let other = order.stream().filter(|callers| callers.id != target.id);
         if let Some(callers) = other {
@@ -192,7 +192,8 @@ impl Streams {
         drop(lock(&self.launched));
         // An error means that the context is dead, and then nothing runs either.
         clock::poll_until(Time::NEVER, || self.has_run_out() != Ok(false));
-        let _ = self.device.context.with(|| self.device.sync_own_stream());
+        let synced = self.device.context.with(|| self.device.sync_own_stream());
+        self.device.is_context_dead.store(synced.is_err(), SeqCst);
         self.device.has_settled.store(true, SeqCst);
     }
 

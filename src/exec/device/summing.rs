@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::gpu::kernel::SumJob;
 use crate::matching::Request;
 use crate::route::device::Device;
-use crate::route::{DevicePlan, Footprint, Submission};
+use crate::route::{DevicePlan, Footprint, Retained, Submission};
 use std::sync::Arc;
 
 pub struct SummingPlan {
@@ -26,5 +26,9 @@ impl DevicePlan for SummingPlan {
     fn enqueue(&self, submission: Submission) -> Result<()> {
         self.device.kernel.launch_sum(&self.job, submission.stream)?;
         self.reduction.enqueue(submission)
+    }
+
+    fn graph_hold(&self) -> Option<Retained> {
+        self.reduction.graph_hold()
     }
 }

@@ -57,7 +57,7 @@ impl HostWork {
         planning: Planning,
     ) -> Result<()> {
         let mut merged: Option<HostPart> = None;
-        for (route, share) in routes.split(stages, false) {
+        for (route, share) in routes.split(stages, false, planning) {
             let mut part = route.plan(share, planning)?;
             self.needs_mpi |= route.capabilities().needs_mpi && part.iter().any(HostStage::has_flows);
             // The last part has all that belongs to no route.

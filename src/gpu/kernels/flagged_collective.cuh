@@ -46,6 +46,7 @@ extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(
     if (peer != job.rank) send_unit(area + (sequence % 2 != 0 ? job.frame_units : 0) + unit, value, sequence);
     else if (unit != 0 && job.kind != BROADCAST) deliver(peer, unit - 1, value);
   }
+  if (threadIdx.x == 0 && job.marks & OPEN) mark_reached(job.status, number);
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < job.gathered.ranks * units; at += blockDim.x) {
     const u32 peer = at / units, unit = at % units;
@@ -70,7 +71,5 @@ extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(
   }
   if (threadIdx.x != 0) return;
   job.inbox->collectives = sequence;
-  if (!(job.marks & CLOSE)) return;
-  fence(job.marks & BEYOND_GPU);
-  mark_done(job.status, number);
+  if (job.marks & CLOSE) mark_done(job.status, number, job.marks);
 }

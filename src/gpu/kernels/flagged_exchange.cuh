@@ -27,7 +27,7 @@ struct FlaggedMessage {
   u8 link;
   u8 word;
   u8 is_counted;
-  u8 unused;
+  u8 is_huge;  // the whole message, of which this may be a part, has 4 GiB or more
 };
 
 // The table has the frames, then the messages, each with those that are sent first, and then the shapes.
@@ -65,19 +65,24 @@ static __device__ __forceinline__ Wide* frame_of(const FlaggedExchange& job, con
   return (IS_SEND ? link.outgoing : link.incoming) + (sequence % 2 != 0 ? job.frame_units : 0);
 }
 
+static __device__ __forceinline__ u64 address_in(const FlaggedMessage& message, const Side& side, u32 position) {
+  if (message.is_huge) return message.address + offset_of<IRREGULAR, u64>(side, position);
+  return message.address + offset_of<IRREGULAR, u32>(side, position);
+}
+
 static __device__ __noinline__ u64 load_shaped(const FlaggedMessage& message, const Side& side, u32 position) {
-  const auto locate = [&](u32 at) { return message.address + offset_of<IRREGULAR, u32>(side, position + at); };
+  const auto locate = [&](u32 at) { return address_in(message, side, position + at); };
   if (message.word >= UNIT_BYTES) return *(const u64*)locate(0);
   return load_in_parts(bytes_in_unit(message.bytes, position), message.word == 4, locate);
 }
 
 static __device__ __noinline__ void store_shaped(const FlaggedMessage& message, const Side& side, u32 position, u64 value) {
-  const auto locate = [&](u32 at) { return message.address + offset_of<IRREGULAR, u32>(side, position + at); };
+  const auto locate = [&](u32 at) { return address_in(message, side, position + at); };
   if (message.word >= UNIT_BYTES) *(u64*)locate(0) = value;
   else store_in_parts(bytes_in_unit(message.bytes, position), message.word == 4, value, locate);
 }
 
-// Passes a count on, and gives the bytes within it. A bad one travels too, so that its receiver fails.
+// Passes a count on, and gives the bytes of this part that are within it. A bad one travels too, so that its receiver fails.
 template <bool IS_SEND>
 static __device__ __noinline__ u32 counted_bytes(const FlaggedMessage& message, const Side& side, Wide* unit, u64 sequence,
                                                  bool is_first, Status status) {
@@ -87,7 +92,8 @@ static __device__ __noinline__ u32 counted_bytes(const FlaggedMessage& message, 
   if (is_first && !is_good) reject_count(count, side.extents[0], message.peer | (IS_SEND ? SENDS_BAD_COUNT : 0), status);
   if (is_first && IS_SEND) send_unit(unit, count, sequence);
   if (is_first && !IS_SEND && is_good) *const_cast<u64*>(side.list) = count;
-  return is_good ? u32(count * side.run) : 0;
+  const u64 end = is_good ? count * side.run : 0;
+  return end <= side.skip ? 0 : end - side.skip < message.bytes ? u32(end - side.skip) : message.bytes;
 }
 
 template <bool IS_SEND>
@@ -168,6 +174,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   __shared__ Link links[MAX_LOCAL_RANKS];
   __shared__ u64 shared_table[SHARED_TABLE_WORDS];
   __shared__ bool last;
+  const u64 number = threadIdx.x == 0 ? number_of(job.status) : 0;
   // The first threads fetch the links and the last the table, so that the block waits for memory only once.
   const bool is_table_shared = job.table_words <= SHARED_TABLE_WORDS;
 #pragma unroll 1
@@ -187,8 +194,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   const bool is_first_warp = threadIdx.x < WARP, moves_data = !is_first_warp || spare_warps == 0;
   const u32 warp = blockIdx.x * data_warps + threadIdx.x / WARP - spare_warps, warps = gridDim.x * data_warps;
   const bool minds_frames = is_first_warp && blockIdx.x == 0;
-  const u64 number = threadIdx.x == 0 ? number_of(job.status) : 0;
-  if (job.marks & OPEN && minds_frames && threadIdx.x == 0) job.status.progress->reached = number;
+  if (job.marks & OPEN && minds_frames && threadIdx.x == 0) mark_reached(job.status, number);
   if (job.marks & SENDS && minds_frames) open_frames(job, links, frames);
   if (job.marks & SENDS && moves_data) move_messages<true>(job, links, table, warp, warps);
   if (job.marks & RECEIVES && minds_frames) check_frames(job, links, frames);
@@ -201,7 +207,5 @@ extern "C" __global__ void __launch_bounds__(544, 2)
     if (!last) return;
   }
   if (is_first_warp) count_frames(job, links, frames);
-  if (threadIdx.x != 0 || !(job.marks & CLOSE)) return;
-  fence(job.marks & BEYOND_GPU);
-  mark_done(job.status, number);
+  if (threadIdx.x == 0 && job.marks & CLOSE) mark_done(job.status, number, job.marks);
 }

@@ -156,7 +156,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   u64 number = 0;
   if (is_leader) {
     if (launch.marks & (OPEN | CLOSE)) number = number_of(launch.status);
-    if (launch.marks & OPEN && blockIdx.x == 0) launch.status.progress->reached = number;
+    if (launch.marks & OPEN && blockIdx.x == 0) mark_reached(launch.status, number);
     while (is_late && acquire(&counters->gate) == 0) {}
   }
   if (has_signals || has_awaits) fetch_signals(launch, is_late, signals);
@@ -183,7 +183,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   if (has_awaits && !is_early) await_peers(launch, signals);
   if (!is_leader) return;
   if (early_blocks != 0) *(volatile u64*)&counters->gate = is_early;
-  if (launch.marks & CLOSE && !is_early) mark_done(launch.status, number);
+  if (launch.marks & CLOSE && !is_early) mark_done(launch.status, number, IS_FENCED);
 }
 
 #define KERNEL(name, variant)                                                                                       \

@@ -3,9 +3,11 @@
 
 #include "primitives.cuh"
 
-enum { SIGNALS = 128, WIDE_SUM_WORDS = 72, SENDS_BAD_COUNT = 1 << 23 };
+enum { SIGNALS = 128, WIDE_SUM_WORDS = 72, SENDS_BAD_COUNT = 1 << 23, OVERLAPPING_REPLAYS = (1 << 23) - 1 };
+enum { LOG_ENTRIES = 1 << 17, LOG_OFFSET = 4096 };
 
-// In host memory, where the watchdog reads it without a CUDA call.
+// In host memory, where the watchdog reads it without a CUDA call. Replays of the caller's graphs have one of their own,
+// which their log follows, and their own counters.
 struct Progress {
   u64 reached;
   u64 done;
@@ -13,6 +15,7 @@ struct Progress {
   u64 failed;
   u64 bad_count;  // these two go with an alarm that has SENDS_BAD_COUNT
   u64 capacity;
+  u64 entries_read;
 };
 
 // A channel's count of slots goes to host memory, where streams wait for it, and to the peer's GPU, where kernels do.
@@ -35,22 +38,32 @@ struct Counters {
 };
 
 // Bits of a launch's marks: it begins an operation, or ends one; the host or another GPU may read what it writes.
-enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4 };
+enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4, IS_FENCED = 32 };
 
 // Where a launch tells of its operation.
 struct Status {
   Counters* counters;
   volatile Progress* progress;
   u64 number;  // 0 in a graph, where it is the one after the last
+  u64 captured;  // not 0: the id of an operation in a graph of the caller's
 };
 
 static __device__ __forceinline__ u64 number_of(const Status& status) {
   return status.number != 0 ? status.number : status.counters->done + 1;
 }
 
-static __device__ __forceinline__ void mark_done(const Status& status, u64 number) {
-  status.progress->done = number;
-  status.counters->done = number;
+// Reading the host's memory is slow, so a replay looks for room in the log only now and then, and for many at once.
+static __device__ __forceinline__ void mark_reached(const Status& status, u64 number) {
+  constexpr u64 AT_ONCE = LOG_ENTRIES / 8;
+  volatile Progress* progress = status.progress;
+  if (status.captured == 0) {
+    progress->reached = number;
+    return;
+  }
+  while (number % AT_ONCE == 0 && number + AT_ONCE > progress->entries_read + LOG_ENTRIES && !progress->failed) {
+    __nanosleep(1000);
+  }
+  ((volatile u64*)progress)[LOG_OFFSET / 8 + number % LOG_ENTRIES] = number << 24 | status.captured;
 }
 
 static __device__ __forceinline__ bool is_last_of(u32 blocks, Counters* counters) {
@@ -65,9 +78,21 @@ static __device__ __forceinline__ bool claims_alarm(const Status& status) {
   return atomicAdd(&status.counters->alarms, 1u) == 0;
 }
 
-static __device__ __forceinline__ void raise_alarm(u32 label, const Status& status) {
+// A replay stays where it is until the host has failed the communicator. Thousands more could run before the host looks,
+// and no rank would remember what it had posted.
+static __device__ __noinline__ void raise_alarm(u32 label, Status status) {
   status.progress->alarm = number_of(status) << 24 | label;
   __threadfence_system();
+  while (status.captured != 0 && !status.progress->failed) __nanosleep(1000);
+}
+
+// It orders what the block has written before the mark, unless `marks` says that this is done.
+static __device__ __forceinline__ void mark_done(const Status& status, u64 number, u32 marks) {
+  const u64 before = status.captured != 0 ? *(volatile u64*)&status.counters->done : number - 1;
+  if (!(marks & IS_FENCED)) fence(marks & BEYOND_GPU);
+  if (before != number - 1 && claims_alarm(status)) raise_alarm(OVERLAPPING_REPLAYS, status);
+  status.progress->done = number;
+  status.counters->done = number;
 }
 
 static __device__ __forceinline__ void expect(u64* word, u64 expected, u32 label, const Status& status) {

@@ -45,7 +45,7 @@ static __device__ __forceinline__ u64 sum_over_block(u64 term) {
 
 // The other ranks' slots are zero, so a sum of integers gathers every rank's bits unchanged.
 extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
-  if (threadIdx.x == 0) job.status.progress->reached = number_of(job.status);
+  if (threadIdx.x == 0) mark_reached(job.status, number_of(job.status));
   if (!job.cell) return;
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, own_slot = job.rank * words;
   const u64 salt = salt_of(job);
@@ -82,6 +82,5 @@ extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
     expect(check, salt * job.gathered.ranks + terms, 0, job.status);
     job.status.counters->checked_collectives++;
   }
-  fence(job.marks & BEYOND_GPU);
-  mark_done(job.status, number);
+  mark_done(job.status, number, job.marks);
 }

@@ -29,7 +29,7 @@ impl Machine {
         let timeout = self.timeout.duration();
         // Until the caller looks, nobody knows whether MPI has finished: it may have buffered a send.
         let is_seen_overdue =
-            self.running_since.is_some_and(|(_, since)| self.caller_activity.last_pass - since >= timeout);
+            self.running_since[0].is_some_and(|(_, since)| self.caller_activity.last_pass - since >= timeout);
         let is_stuck = lacks_a_send || is_seen_overdue && !finding.is_all_posted;
         let excused_until = self.caller_activity.last_away.filter(|&at| !is_stuck && now - at < timeout);
         self.delays.excused_until = self.delays.excused_until.max(excused_until);

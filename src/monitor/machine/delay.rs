@@ -79,7 +79,7 @@ impl Machine {
 
     pub(super) fn overrun(&self, now: Time) -> Option<Overrun> {
         let Delay { until, length, reason } = self.announced_delay()?.clone();
-        let has_posted_since = self.queue.record(self.queue.posted).is_some_and(|last| last.posted_at > until);
+        let has_posted_since = self.queue.last_record().is_some_and(|last| last.posted_at > until);
         (until <= now && !has_posted_since).then_some(Overrun { length, reason, age: now - until })
     }
 
@@ -101,7 +101,8 @@ impl Machine {
 
     /// A call's deadline. It is not to say BUSY in a wait that the watchdog may yet find excused.
     pub fn extended(&self, deadline: Time, now: Time) -> Time {
-        let is_held = self.has_delay_news(now) && self.running_since.is_some_and(|(_, since)| now - since >= LONG_WAIT);
+        let is_held =
+            self.has_delay_news(now) && self.longest_running().is_some_and(|(_, since)| now - since >= LONG_WAIT);
         let watchdogs = if is_held { self.next_deadline() } else { None };
         self.after_excuses(watchdogs.map_or(deadline, |due| due.max(deadline)))
     }

@@ -15,7 +15,7 @@ const MAX_WITNESSES: usize = 8;
 impl Machine {
     /// This rank's post for the one that `peer` has made in `direction`, if it has made it too.
     pub(super) fn counterpart(&self, peer: Rank, direction: Direction, sequence: u64) -> Option<Post> {
-        let channel = self.queue.find_channel(peer, direction.opposite())?;
+        let channel = self.queue.find_channel_for(peer, direction.opposite(), sequence)?;
         (sequence <= self.queue.channels[channel].posted).then_some(Post { channel, sequence })
     }
 

@@ -43,6 +43,11 @@ pub enum Event {
     Tick,
     /// How far the operations have got. Read the clock after it, or a lease could vouch for a later completion.
     Progress(Position),
+    /// The captured operation with this id has begun.
+    Replayed(u32),
+    /// As `Progress`, for replays.
+    ReplaysDone(u64),
+    ReplaysOverlapped,
     /// The GPU has found a wrong check word in this operation, from this peer if it is an exchange.
     Alarm {
         number: u64,

@@ -5,14 +5,21 @@ use super::state::{Life, Machine};
 use crate::Rank;
 use crate::clock::Time;
 use crate::control::ControlMessage;
+use crate::matching::{Post, first_of};
 use crate::model::Direction;
 use crate::timing::GOODBYE_PATIENCE;
+use std::collections::BTreeSet;
 
 impl Machine {
     pub(super) fn begin_leaving(&mut self, deadline: Time, now: Time) {
-        let posts = self.queue.last_posts(|channel| channel.direction == Direction::Send);
+        // A peer must know the count of replays even in the direction in which this rank receives.
+        let posts =
+            self.queue.last_posts(|channel| channel.direction == Direction::Send || first_of(channel.posted) != 0);
         self.is_leaving = true;
-        posts.iter().for_each(|post| self.ask_for_receipt(post.channel, now));
+        let (replayed, others): (Vec<&Post>, _) = posts.iter().partition(|post| first_of(post.sequence) != 0);
+        others.into_iter().for_each(|post| self.ask_for_receipt(post.channel, now));
+        let peers = BTreeSet::from_iter(replayed.into_iter().map(|post| self.queue.channels[post.channel].peer));
+        peers.into_iter().for_each(|peer| self.ask_for_replay_receipt(peer, now));
         let what = self.queue.naming_peers("gpuwire_destroy", &posts);
         self.blocked = Some(BlockedCall { what, posts, until_finished: true, deadline });
     }
@@ -29,15 +36,19 @@ impl Machine {
         // What a leaver has sent through MPI needs nothing more of it, and this rank's caller may be long in looking.
         let (queue, is_with_mpi) = (&self.queue, self.caller_activity.passes != 0);
         let received = queue.position.running.filter(|_| is_with_mpi).unwrap_or(queue.position.done);
-        let has_received = |peer, sequence| {
-            let channel = queue.find_channel(peer, Direction::Receive);
+        let has_received = |&(peer, first): &(Rank, u64), &mut sequence: &mut u64| {
+            let received = if first == 0 { received } else { queue.replays.position.done };
+            let channel = queue.find_channel_for(peer, Direction::Receive, first);
             channel.is_some_and(|channel| queue.channels[channel].covered_by(received) >= sequence)
         };
-        let served: Vec<_> =
-            self.leavers.iter().filter(|&(&peer, &last)| has_received(peer, last)).map(|(&peer, _)| peer).collect();
-        for peer in served {
-            self.leavers.remove(&peer);
-            self.send(peer, ControlMessage::Received, now);
+        let mut served = Vec::new();
+        self.leavers.retain(|leaver, last| {
+            let is_served = has_received(leaver, last);
+            served.extend(is_served.then_some(*leaver));
+            !is_served
+        });
+        for (peer, first) in served {
+            self.send(peer, if first == 0 { ControlMessage::Received } else { ControlMessage::ReplaysReceived }, now);
         }
     }
 
@@ -61,7 +72,7 @@ impl Machine {
         self.queue.mark_departed(peer);
         self.leases.extend_for_ever(peer);
         self.losses.remove(peer);
-        self.leavers.remove(&peer);
+        self.leavers.retain(|&(leaver, _), _| leaver != peer);
         self.note_informed(peer);
         self.note_goodbye_heard(peer);
     }

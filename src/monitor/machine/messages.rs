@@ -45,7 +45,7 @@ impl Machine {
             | ControlMessage::GoodbyeHeard => {}
             ControlMessage::Exiting(earlier) => self.losses.note_exit(peer, None, earlier),
             ControlMessage::Announce { direction, sequence, signature } => {
-                let channel = self.queue.channel(peer, direction.opposite(), None);
+                let channel = self.queue.channel_for(peer, direction.opposite(), sequence);
                 if !self.queue.channels[channel].hear(sequence, signature) {
                     self.suspect(Suspicion::mismatch(Post { channel, sequence }, now), now);
                 }
@@ -96,7 +96,9 @@ impl Machine {
             ControlMessage::Warning(text) => self.pass_warning(text, now),
             ControlMessage::Created => drop(self.created.insert(peer)),
             ControlMessage::WithoutMpi(collective) => self.spread_without_mpi(collective, now),
-            ControlMessage::Leaving(sequence) => drop(self.leavers.insert(peer, sequence)),
+            ControlMessage::Leaving(sequence) => drop(self.leavers.insert((peer, 0), sequence)),
+            ControlMessage::LeavingReplays { sent, received } => self.hear_last_replays(peer, [sent, received]),
+            ControlMessage::ReplaysReceived => self.hear_replay_receipt(peer),
             ControlMessage::Received => {
                 if let Some(channel) = self.queue.find_channel(peer, Direction::Send) {
                     self.queue.channels[channel].is_delivered = true;
@@ -168,6 +170,9 @@ impl Machine {
         }
         if let Some(channel) = self.queue.find_channel(peer, Direction::Send).filter(|_| self.is_leaving) {
             self.ask_for_receipt(channel, now);
+        }
+        if self.is_leaving {
+            self.ask_for_replay_receipt(peer, now);
         }
         if let Some(post) = self.dispute_with(peer).map(|dispute| dispute.post) {
             self.ask_for_description(post, now);

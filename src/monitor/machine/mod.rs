@@ -13,10 +13,12 @@ mod leaving;
 mod links;
 mod losses;
 mod messages;
+mod replays;
 mod search;
 mod state;
 mod step;
 mod watchdog;
 
 pub use event::{Action, BlockedCall, Delay, Event, Requester};
+pub use replays::Captured;
 pub use state::{Machine, Outcome};

@@ -4,6 +4,7 @@ use super::event::{Action, BlockedCall, Delay};
 use super::lease::Leases;
 use super::links::Outbox;
 use super::losses::Losses;
+use super::replays::Captured;
 use super::search::Search;
 use crate::Rank;
 use crate::clock::{Now, Time, Timeout};
@@ -132,15 +133,17 @@ pub struct Machine {
     /// Counts the caller's posts, and the starts and ends of its blocked calls.
     pub(super) activity: u64,
 
-    /// The watchdog's clock: the running operation, and when it was first seen running.
-    pub(super) running_since: Option<(u64, Time)>,
+    /// The watchdog's clock: the running operation and the running replay, and when each was first seen running.
+    pub(super) running_since: [Option<(u64, Time)>; 2],
+    /// By id, from 1.
+    pub(super) captured: Vec<Option<Captured>>,
     pub(super) expectation: Option<(u64, Time)>,
     pub(super) blocked: Option<BlockedCall>,
     pub(super) blocked_since: Time,
     pub(super) delays: Delays,
     pub(super) caller_activity: CallerActivity,
-    /// The last operation whose signatures were announced because it was stuck.
-    pub(super) last_stuck: u64,
+    /// The last operation, and the last replay, whose signatures were announced because it was stuck.
+    pub(super) last_stuck: [u64; 2],
     pub(super) searches: Vec<Search>,
     /// When the search that has ended in a failure began.
     pub(super) trouble_began: Option<Time>,
@@ -156,8 +159,8 @@ pub struct Machine {
 
     pub(super) is_leaving: bool,
     pub(super) stop_by: Option<Time>,
-    /// Remote peers that wait to hear that this rank has received up to a sequence number.
-    pub(super) leavers: BTreeMap<Rank, u64>,
+    /// Peers that wait to hear that this rank has received up to a sequence number, by what that counts on from.
+    pub(super) leavers: BTreeMap<(Rank, u64), u64>,
     pub(super) notes: BTreeMap<Rank, VecDeque<Vec<u8>>>,
     /// The relays that have said that they are out of create's last round.
     pub(super) created: BTreeSet<Rank>,
@@ -180,13 +183,14 @@ impl Machine {
             outbox,
             last_tick: LastTick { time: now.time, ..LastTick::default() },
             activity: 0,
-            running_since: None,
+            running_since: [None; 2],
+            captured: Vec::new(),
             expectation: None,
             blocked: None,
             blocked_since: now.time,
             delays: Delays::default(),
             caller_activity: CallerActivity::default(),
-            last_stuck: 0,
+            last_stuck: [0; 2],
             searches: Vec::new(),
             trouble_began: None,
             losses: Losses::default(),
@@ -276,7 +280,7 @@ impl Machine {
 
     /// Whether this rank is waiting for a peer.
     pub fn is_waiting(&self) -> bool {
-        self.queue.position.running.is_some() || self.blocked.is_some() || self.leases.doubts().next().is_some()
+        self.queue.running().next().is_some() || self.blocked.is_some() || self.leases.doubts().next().is_some()
     }
 
     /// Strikes out the posts that the blocked call need no longer wait for, and says whether none is left.
@@ -287,10 +291,17 @@ impl Machine {
         })
     }
 
+    pub(super) fn longest_running(&self) -> Option<(u64, Time)> {
+        self.running_since.into_iter().flatten().min_by_key(|&(_, since)| since)
+    }
+
     /// When the first of this rank's waits runs out of time.
     pub fn next_deadline(&self) -> Option<Time> {
-        let began =
-            self.running_since.map(|(_, since)| since).into_iter().chain(self.leases.doubts().map(|(_, since)| since));
+        let began = self
+            .longest_running()
+            .map(|(_, since)| since)
+            .into_iter()
+            .chain(self.leases.doubts().map(|(_, since)| since));
         let expected = self.expectation.filter(|&(number, _)| self.queue.position.running == Some(number));
         let calls =
             expected.map(|(_, deadline)| deadline).into_iter().chain(self.blocked.as_ref().map(|call| call.deadline));
@@ -303,10 +314,10 @@ impl Machine {
 
     /// What this rank is in the middle of, to follow the word "in".
     pub fn doing(&self, awaited: Option<Rank>) -> Option<String> {
-        let oldest_unfinished = self.queue.describe(self.queue.position.done + 1, awaited);
-        if self.queue.position.running.is_some() {
-            return oldest_unfinished;
+        if let Some((number, _)) = self.longest_running() {
+            return self.queue.describe(number, awaited);
         }
+        let oldest_unfinished = self.queue.describe(self.queue.position.done + 1, awaited);
         let doubted = || self.leases.doubts().next().map(|(peer, _)| format!("confirming data from rank {peer}"));
         self.blocked.as_ref().map(|call| call.what.clone()).or(oldest_unfinished).or_else(doubted)
     }
@@ -329,8 +340,7 @@ impl Machine {
     }
 
     pub(super) fn wait_state(&mut self, now: Time) -> Box<WaitState> {
-        let Position { done, running } = self.queue.position;
-        let posts = running.into_iter().flat_map(|number| self.queue.posts_of(number)).map(|post| (post, true));
+        let posts = self.queue.running().flat_map(|number| self.queue.posts_of(number)).map(|post| (post, true));
         let blocked = self.blocked.iter().flat_map(|call| call.posts.iter().map(|&post| (post, call.until_finished)));
         let mut posts: Vec<_> = posts.chain(blocked).collect();
         // A search asks in this order, and a peer on this host that has not posted is the likeliest culprit.
@@ -344,8 +354,10 @@ impl Machine {
         });
         let edges = posts.into_iter().map(|(Post { channel, sequence }, until_finished)| {
             let channel = &self.queue.channels[channel];
-            let listing =
-                channel.post_at(sequence).filter(|post| post.label.kind.lists_peers()).map(|post| post.listing);
+            let listing = channel
+                .post_at(sequence)
+                .filter(|post| post.label.kind.lists_peers() && !post.label.is_replayed)
+                .map(|post| post.listing);
             Edge { peer: channel.peer, direction: channel.direction, sequence, until_finished, listing }
         });
         let doubts = self.leases.doubts();
@@ -356,13 +368,16 @@ impl Machine {
             until_finished: false,
             listing: None,
         });
-        let channels = self.queue.channels.iter().map(|channel| ChannelState {
-            peer: channel.peer,
-            direction: channel.direction,
-            posted: channel.posted,
-            reached: channel.covered_by(running.unwrap_or(done)),
-            finished: channel.covered_by(done),
-            is_listed: channel.is_listed,
+        let channels = self.queue.channels.iter().map(|channel| {
+            let Position { done, running } = self.queue.position_for(channel.posted);
+            ChannelState {
+                peer: channel.peer,
+                direction: channel.direction,
+                posted: channel.posted,
+                reached: channel.covered_by(running.unwrap_or(done)),
+                finished: channel.covered_by(done),
+                is_listed: channel.is_listed,
+            }
         });
         Box::new(WaitState {
             edges: edges.chain(doubts).collect(),
@@ -381,8 +396,9 @@ impl Machine {
     }
 
     pub(super) fn current_collective(&self) -> Option<u64> {
-        let blocked_in = self.blocked.as_ref().map(|_| self.queue.posted).filter(|_| self.queue.has_unfinished());
-        self.queue.record(self.queue.position.running.or(blocked_in)?)?.collective
+        let blocked_in =
+            self.blocked.as_ref().map(|_| self.queue.posted).filter(|&last| last > self.queue.position.done);
+        self.queue.record(self.longest_running().map(|(number, _)| number).or(blocked_in)?)?.collective
     }
 
     /// Answers a remote peer, or with `None` the peers on this host.

@@ -20,6 +20,9 @@ impl Machine {
         match event {
             Event::Tick => self.tick(moment),
             Event::Progress(position) => self.observe(position, moment),
+            Event::Replayed(id) => self.hear_replay(id, moment),
+            Event::ReplaysDone(done) => self.observe_replays(done, moment),
+            Event::ReplaysOverlapped => self.hear_overlapping_replays(),
             Event::Alarm { number, peer } => self.hear_alarm(number, peer, now),
             Event::WrongSignature { number, peer } => self.hear_wrong_signature(number, peer, now),
             Event::BadCount { number, count } => self.hear_bad_count(number, count, now),
@@ -149,7 +152,11 @@ impl Machine {
 
     /// How soon it needs a tick, if nothing happens before.
     pub fn next_tick(&self, now: Time) -> Duration {
-        let is_busy = self.queue.has_unfinished() || self.last_tick.had_activity || self.is_waiting();
+        // A graph may be launched at any time.
+        let is_busy = !self.captured.is_empty()
+            || self.queue.has_unfinished()
+            || self.last_tick.had_activity
+            || self.is_waiting();
         let usual = match self.health {
             _ if self.is_stopping() || !self.is_linked() && !self.has_failed() => ALERT_TICK,
             Health::Failed(_) if self.is_wound_up() && !matches!(self.outcome(), Outcome::Pending) => IDLE_TICK,

@@ -7,18 +7,23 @@ use crate::Rank;
 use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, Failure, Finding, Probe};
 use crate::error::{Code, Error};
-use crate::matching::{Position, Post};
+use crate::matching::{Position, Post, first_of};
 use crate::model::Direction;
 use crate::monitor::diagnosis::WaitForGraph;
 use crate::timing::{ANNOUNCE_STUCK_AFTER, LINKING_LIMIT, LOSS_HOLD, SUSPICION_HOLD};
 use std::time::Duration;
 
 impl Machine {
-    /// Starts the watchdog's clock, and asks the senders of what has arrived to vouch for it.
     pub(super) fn observe(&mut self, position: Position, now: Now) {
         let before = std::mem::replace(&mut self.queue.position, position);
-        if position.running != self.running_since.map(|(number, _)| number) {
-            let ended = std::mem::replace(&mut self.running_since, position.running.map(|number| (number, now.time)));
+        self.note_position(before, position, now);
+    }
+
+    /// Starts the watchdog's clock, and asks the senders of what has arrived to vouch for it.
+    pub(super) fn note_position(&mut self, before: Position, position: Position, now: Now) {
+        let running_since = &mut self.running_since[usize::from(first_of(position.done) != 0)];
+        if position.running != running_since.map(|(number, _)| number) {
+            let ended = std::mem::replace(running_since, position.running.map(|number| (number, now.time)));
             ended.into_iter().for_each(|(_, began)| self.end_wait(began, now.time));
         }
         let mut has_leased_data = false;
@@ -84,12 +89,14 @@ impl Machine {
     }
 
     fn watch_operations(&mut self, now: Time) {
-        if let Some((number, since)) = self.running_since
-            && number > self.last_stuck
-            && now - since >= ANNOUNCE_STUCK_AFTER
-        {
-            self.last_stuck = number;
-            self.announce_operation(number, now);
+        for which in 0..2 {
+            if let Some((number, since)) = self.running_since[which]
+                && number > self.last_stuck[which]
+                && now - since >= ANNOUNCE_STUCK_AFTER
+            {
+                self.last_stuck[which] = number;
+                self.announce_operation(number, now);
+            }
         }
         // While operations keep finishing there is nothing to look for, and looking would disturb them.
         let seen = (self.activity, self.queue.position);
@@ -115,7 +122,10 @@ impl Machine {
         match &suspicion {
             Suspicion::Mismatch(dispute) => self.ask_for_description(dispute.post, now),
             &Suspicion::BadReduction(number) => self.announce_operation(number, now),
-            Suspicion::RouteError(_) => self.announce_operation(self.queue.position.done + 1, now),
+            Suspicion::RouteError(_) => {
+                let next = [self.queue.position.done + 1].into_iter().chain(self.queue.replays.position.running);
+                next.for_each(|number| self.announce_operation(number, now));
+            }
         }
         self.health = Health::Suspect(suspicion, now);
     }
@@ -128,7 +138,7 @@ impl Machine {
     }
 
     pub(super) fn hear_wrong_signature(&mut self, number: u64, peer: Rank, now: Time) {
-        let checked = self.queue.find_channel(peer, Direction::Receive);
+        let checked = self.queue.find_channel_for(peer, Direction::Receive, number);
         let post = self.queue.posts_of(number).into_iter().find(|post| Some(post.channel) == checked);
         self.suspect(post.map_or(Suspicion::BadReduction(number), |post| Suspicion::mismatch(post, now)), now);
     }

@@ -5,7 +5,7 @@ use super::tables::Table;
 use crate::Rank;
 use crate::error::{Result, try_reserve, try_with_capacity};
 use crate::gpu::Stream;
-use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Launch, Side, THREADS, Variant};
+use crate::gpu::kernel::{BEYOND_GPU, CopyKind, CopyTask, INLINE_COPIES, Launch, Side, Status, THREADS, Variant};
 use crate::model::{Combine, DeviceBuffer, Direction, Layout, Shape};
 use crate::route::interface::Planning;
 use std::sync::atomic::Ordering::Relaxed;
@@ -153,7 +153,8 @@ impl Device {
         // A launch with no copies may still tell another GPU that a buffer is ready.
         let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
         let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
-        let mut launch = Launch { copies: copies.len() as u32, marks, ..Launch::default() };
+        let mut launch =
+            Launch { copies: copies.len() as u32, marks, status: self.status(planning), ..Launch::default() };
         launch.early_blocks = copies[..early_copies].iter().map(|copy| copy.blocks).sum();
         let (variant, blocks) = (Variant::of(&copies), blocks.max(1));
         if copies.len() <= INLINE_COPIES {
@@ -171,7 +172,7 @@ impl Device {
         let copies_bytes = size_of_val(&copies[..]) as u64;
         let bytes = copies_bytes + size_of_val(&owners[..]) as u64;
         // Device memory is quicker to read, but takes an upload.
-        let on_device = planning.is_committed || blocks > MAX_BLOCKS_READING_HOST;
+        let on_device = planning.is_lasting() || blocks > MAX_BLOCKS_READING_HOST;
         let table = self.tables.take(bytes, on_device, planning.deadline)?;
         table.write(0, &copies);
         table.write(copies_bytes, &owners);
@@ -190,13 +191,14 @@ impl Device {
 
     /// `number` is as in `Status`. The context must be current.
     pub fn run(&self, batch: &Batch, number: u64, stream: Stream) -> Result<()> {
+        self.run_marked(batch, 0, number, stream)
+    }
+
+    /// With further marks.
+    pub fn run_marked(&self, batch: &Batch, marks: u32, number: u64, stream: Stream) -> Result<()> {
         let inline = batch.inline.first_chunk().expect("a batch fills its inline copies");
-        self.kernel.launch(
-            batch.variant,
-            batch.blocks,
-            &Launch { status: self.status(number), ..batch.launch },
-            inline,
-            stream,
-        )
+        let status = Status { number, ..batch.launch.status };
+        let launch = Launch { status, marks: batch.launch.marks | marks, ..batch.launch };
+        self.kernel.launch(batch.variant, batch.blocks, &launch, inline, stream)
     }
 }

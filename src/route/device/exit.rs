@@ -8,9 +8,12 @@ use crate::error::catching;
 use crate::monitor::Monitor;
 use crate::os::fork::PerProcess;
 use crate::os::process::at_exit;
-use crate::os::thread::join_by;
+use crate::os::thread::{join_by, spawn};
 use crate::sync::lock;
 use crate::timing::{LAST_EXCHANGES, TEARDOWN_AT_EXIT};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
@@ -37,6 +40,7 @@ pub struct Teardown {
 static TEARDOWNS: PerProcess<Vec<Weak<Teardown>>> = PerProcess::new();
 /// Those that a destroy has left running.
 static THREADS: PerProcess<Vec<JoinHandle<()>>> = PerProcess::new();
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 impl Teardown {
     pub fn new(monitor: &Arc<Monitor>) -> Arc<Teardown> {
@@ -135,7 +139,20 @@ pub fn hold_exit_for(threads: Vec<JoinHandle<()>>) {
     hold_exit();
 }
 
+/// For what a graph of the caller's has kept beyond its communicator. Dropping that calls CUDA, which the calling thread
+/// may not. Once the process is exiting it is left alone.
+pub fn drop_in_background(memory: impl Send + 'static) {
+    let memory = ManuallyDrop::new(memory);
+    let mut held = THREADS.lock();
+    if !IS_EXITING.load(SeqCst) {
+        held.retain(|thread| !thread.is_finished());
+        let thread = spawn("gpuwire-cleanup", move || drop(ManuallyDrop::into_inner(memory)));
+        held.extend(thread.inspect_err(|error| log::info!("a graph's memory is not freed: {}", error.text)));
+    }
+}
+
 fn end_before_exit() {
+    IS_EXITING.store(true, SeqCst);
     let teardowns = TEARDOWNS.lock().clone();
     let living = || teardowns.iter().filter_map(Weak::upgrade);
     clock::poll_until(Time::now() + LAST_EXCHANGES, || !living().any(|teardown| teardown.is_busy()));

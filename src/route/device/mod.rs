@@ -5,13 +5,15 @@ pub mod batch;
 mod disposal;
 mod events;
 mod exit;
+mod replay_memory;
+mod replay_state;
 mod resources;
 mod start;
 mod tables;
 mod validation;
 
 pub use disposal::Disposable;
-pub use exit::{hold_exit, hold_exit_for};
+pub use exit::{drop_in_background, hold_exit, hold_exit_for};
 pub use resources::{Device, MAX_LOAD};
 pub use start::await_setup;
 pub use tables::Table;

@@ -3,6 +3,7 @@
 use super::disposal::DeferredFrees;
 use super::events::OperationEvents;
 use super::exit::Teardown;
+use super::replay_state::{ReplayMemory, SharedWithReplays};
 use super::tables::Tables;
 use crate::clock::{self, Time};
 use crate::error::Result;
@@ -13,11 +14,11 @@ use crate::model::{DeviceBuffer, Layout, exact_sum};
 use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
-use crate::route::interface::Released;
+use crate::route::interface::{Planning, Released, Retained};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// Between hosts, reductions of host memory pass through the GPU in pieces of this size.
 const BOUNCE_BYTES: u64 = 4 << 20;
@@ -31,9 +32,11 @@ pub struct Device {
     /// Makes the CUDA calls that may wait for the device.
     pub cleanup: Worker,
     pub progress: Registration,
-    pub kernel: Kernel,
+    pub kernel: Arc<Kernel>,
     pub counters: DeviceMemory,
     pub events: OperationEvents,
+    pub(super) replay_memory: OnceLock<Arc<ReplayMemory>>,
+    pub shared_with_replays: SharedWithReplays,
     pub tables: Arc<Tables>,
     pub bounce: PinnedMemory,
     pub frees: DeferredFrees,
@@ -45,6 +48,7 @@ pub struct Device {
     pub begun: AtomicU64,
     /// After a failure: the streams have run out, whatever the count of operations says.
     pub has_settled: AtomicBool,
+    pub is_context_dead: AtomicBool,
     /// Some buffer has been in host or managed memory, or some peer is on another GPU.
     pub reaches_beyond_gpu: AtomicBool,
     /// Last, so that it is dropped when all else has been.
@@ -58,9 +62,11 @@ impl Device {
             teardown: Teardown::new(&monitor),
             own: OwnStream::new(&context)?,
             progress: Registration::new(&context, monitor.progress.address(), PAGE, monitor.clone())?,
-            kernel: Kernel::load(&context)?,
+            kernel: Arc::new(Kernel::load(&context)?),
             counters: DeviceMemory::new(&context, 8 * COUNTER_WORDS as u64)?,
             events: OperationEvents::new(&context)?,
+            replay_memory: OnceLock::new(),
+            shared_with_replays: SharedWithReplays::default(),
             tables: Tables::new(&context, &monitor, &cleanup)?,
             bounce: PinnedMemory::new(&context, BOUNCE_BYTES)?,
             frees: DeferredFrees::default(),
@@ -69,6 +75,7 @@ impl Device {
             has_pending_upload: false.into(),
             begun: 0.into(),
             has_settled: false.into(),
+            is_context_dead: false.into(),
             reaches_beyond_gpu: false.into(),
             context,
             monitor,
@@ -76,8 +83,24 @@ impl Device {
         })
     }
 
-    pub fn status(&self, number: u64) -> Status {
-        Status { counters: self.counters.address, progress: self.progress.device_address, number }
+    /// With no number yet.
+    pub fn status(&self, planning: Planning) -> Status {
+        let (counters, progress) = match self.replay_memory.get().filter(|_| planning.is_captured()) {
+            Some(memory) => (&memory.counters, &memory.log),
+            None => (&self.counters, &self.progress),
+        };
+        Status {
+            counters: counters.address,
+            progress: progress.device_address,
+            number: 0,
+            captured: planning.captured.into(),
+        }
+    }
+
+    /// What every captured operation uses.
+    pub fn retained(&self) -> Vec<Retained> {
+        let replay_memory = self.replay_memory.get().map(|memory| memory.clone() as _);
+        [self.kernel.clone() as Retained].into_iter().chain(replay_memory).chain(self.tables.slabs()).collect()
     }
 
     /// The start of the bounce buffer, which both the host and the GPU can address.
@@ -87,16 +110,19 @@ impl Device {
     }
 
     /// Where the kernel adds up an exact sum. It is zero between operations.
-    pub fn wide_sum(&self) -> DeviceBuffer {
-        let address = self.counters.address + 8 * WIDE_SUM_WORD as u64;
+    pub fn wide_sum(&self, planning: Planning) -> DeviceBuffer {
+        let address = self.status(planning).counters + 8 * WIDE_SUM_WORD as u64;
         DeviceBuffer { layout: Layout::contiguous(address, exact_sum::REDUCTION.bytes()), plain: None }
     }
 
     /// Only for our threads.
     pub fn sync_own_stream(&self) -> Result<()> {
-        let state = clock::poll_for(Time::NEVER, || {
-            Some(self.context.is_idle(self.own.stream)).filter(|idle| *idle != Ok(false))
-        });
+        self.sync_stream(self.own.stream)
+    }
+
+    pub(super) fn sync_stream(&self, stream: Stream) -> Result<()> {
+        let state =
+            clock::poll_for(Time::NEVER, || Some(self.context.is_idle(stream)).filter(|idle| *idle != Ok(false)));
         state.expect("there is no deadline").map(drop)
     }
 
@@ -113,14 +139,24 @@ impl Device {
         if is_pending { self.uploaded.hold(stream) } else { Ok(()) }
     }
 
+    /// For a graph, which cannot wait for them. It may say BUSY.
+    pub fn finish_uploads(&self, deadline: Time) -> Result<()> {
+        let has_finished = || Some(self.uploaded.has_happened()).filter(|state| *state != Ok(false));
+        self.context.with(|| {
+            self.monitor.await_local("the group's tables are being uploaded", deadline, has_finished)?.map(drop)
+        })
+    }
+
     /// How many operations are done, by now. It may make a CUDA call.
     pub fn done(&self) -> Result<u64> {
         self.events.poll(&self.monitor.progress).map(|()| self.monitor.progress.done())
     }
 
-    /// Whether nothing on any stream touches the caller's buffers.
+    /// Whether nothing on any stream touches the caller's buffers, but for replays that have yet to begin.
     pub fn is_quiet(&self) -> bool {
-        self.has_settled.load(SeqCst) || self.monitor.progress.done() >= self.begun.load(SeqCst)
+        // A replay that was cut short by a fault in the context never ends.
+        let is_replaying = !self.monitor.replay_log.is_idle() && !self.is_context_dead.load(SeqCst);
+        (self.has_settled.load(SeqCst) || self.monitor.progress.done() >= self.begun.load(SeqCst)) && !is_replaying
     }
 
     /// Ends the halt of a route that has no thread of its own.

@@ -6,6 +6,7 @@ use crate::gpu::{Context, DeviceMemory, PinnedMemory, Plain, Stream};
 use crate::monitor::Monitor;
 use crate::os::bytes::RawBytes;
 use crate::os::thread::Worker;
+use crate::route::interface::Retained;
 use crate::sync::lock;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -89,6 +90,12 @@ impl Tables {
             pinned,
             device,
         }))
+    }
+
+    /// All the memory that any table has been in.
+    pub fn slabs(&self) -> Vec<Retained> {
+        let pinned = Vec::from_iter(lock(&self.pinned).uncut.iter().map(|(rest, _)| rest.slab.clone() as Retained));
+        pinned.into_iter().chain(lock(&self.device).uncut.iter().map(|(rest, _)| rest.slab.clone() as _)).collect()
     }
 
     /// An allocation can wait for the device, so the cleanup thread makes it, and this may say BUSY.

@@ -2,18 +2,20 @@
 
 use super::resources::Device;
 use crate::error::{Error, Result};
-use crate::gpu::{Driver, Residence, Stream};
+use crate::gpu::{Capture, Driver, Residence, Stream};
 use crate::model::{Allocation, DeviceBuffer, Layout};
 use crate::sync::lock;
 use std::sync::atomic::Ordering::Relaxed;
 
 const MAX_REMEMBERED: usize = 1024;
 
-/// A stream of the communicator's context that is not capturing.
+/// A stream of the communicator's context.
 #[derive(Clone, Copy, Debug)]
 pub struct ValidStream {
     pub stream: Stream,
+    /// 0 in a capture.
     pub id: u64,
+    pub capture: Option<Capture>,
 }
 
 fn residence(layout: &Layout) -> Residence {
@@ -39,7 +41,8 @@ pub fn validate_readable_by_host(layout: &Layout, remedy: &str) -> Result<()> {
 
 impl Device {
     pub fn validate_stream(&self, stream: Stream) -> Result<ValidStream> {
-        Ok(ValidStream { stream, id: self.context.enter()?.validate(stream)? })
+        let (id, capture) = self.context.enter()?.validate(stream)?;
+        Ok(ValidStream { stream, id, capture })
     }
 
     /// Gives the memory as the GPU addresses it. `note` gets an address and the id of each allocation under it.

@@ -4,8 +4,9 @@ use super::counters::SlotCounters;
 use super::inbox::{Inbox, SlotAddresses};
 use super::rounds;
 use super::single_copy::SingleCopies;
+use crate::Rank;
 use crate::clock::Time;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu::IpcHandle;
 use crate::hash;
 use crate::model::{DeviceBuffer, Stage};
@@ -89,6 +90,13 @@ impl Route for Direct {
             resources: if mappings.is_empty() { Vec::new() } else { vec![Box::new(mappings)] },
             ..DevicePart::default()
         })
+    }
+
+    fn check_capture(&self, peer: Rank) -> Result<()> {
+        Err(Error::unsupported(format!(
+            "what is exchanged with rank {peer} cannot be captured, since gpuwire_create could not share GPU memory with \
+             it in the way that replays need, and says why under GPUWIRE_LOG=info; end the capture before this call"
+        )))
     }
 
     fn halt(&self, released: Released) {

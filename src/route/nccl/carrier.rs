@@ -29,9 +29,14 @@ pub struct Carrier {
 }
 
 impl Carrier {
-    pub fn new(call: Collective, topology: &Topology, cell: u64, buffers @ [input, output]: [u64; 2]) -> Carrier {
-        let reducing =
-            |reduction| Carrier::of_reduction(reduction, topology.size(), topology.is_one_host(), cell, buffers);
+    /// `is_checked` says that it has to show by itself that the ranks agree.
+    pub fn new(
+        call: Collective,
+        (topology, is_checked): (&Topology, bool),
+        cell: u64,
+        buffers @ [input, output]: [u64; 2],
+    ) -> Carrier {
+        let reducing = |reduction| Carrier::of_reduction(reduction, topology.size(), is_checked, cell, buffers);
         let call = match call {
             Collective::Reduction(reduction) => return reducing(reduction),
             _ if call.block_bytes() == 0 => return reducing(Reduction::BARRIER),
@@ -44,7 +49,7 @@ impl Carrier {
         Carrier { call, gathered: None }
     }
 
-    fn of_reduction(reduction: Reduction, ranks: Rank, is_one_host: bool, cell: u64, buffers: [u64; 2]) -> Carrier {
+    fn of_reduction(reduction: Reduction, ranks: Rank, is_checked: bool, cell: u64, buffers: [u64; 2]) -> Carrier {
         let Reduction { count, element, operator } = reduction;
         let all_slots = reduction.bytes().next_multiple_of(8).saturating_mul(ranks.into());
         // The sum of two floats has one order. NCCL's minimum and maximum differ from ours on NaN and on zeros.
@@ -52,7 +57,7 @@ impl Carrier {
         let needs_our_order = is_float && (ranks > 2 || operator != Operator::Sum);
         let gathers = reduction.bytes() <= SMALL_BYTES
             && (needs_our_order && all_slots <= MAX_GATHERED_BYTES
-                || !is_one_host && all_slots <= MAX_GATHERED_FOR_THE_CHECKSUM);
+                || is_checked && all_slots <= MAX_GATHERED_FOR_THE_CHECKSUM);
         let call = match () {
             () if gathers => all_reduce([cell; 2], (CHECKSUM_BYTES + all_slots) / 8, Element::Uint64, Operator::Sum),
             // Even a reduction of nothing waits for every rank.
@@ -86,7 +91,7 @@ mod tests {
 
     fn is_gathered(count: u64, element: Element, ranks: Rank, is_one_host: bool) -> bool {
         let reduction = Reduction { count, element, operator: Operator::Max };
-        let Carrier { call, gathered } = Carrier::of_reduction(reduction, ranks, is_one_host, 0, [0; 2]);
+        let Carrier { call, gathered } = Carrier::of_reduction(reduction, ranks, !is_one_host, 0, [0; 2]);
         assert!(gathered.is_none() || matches!(call, Call::AllReduce { count, .. } if 8 * count <= cell_bytes(ranks)));
         gathered.is_some()
     }

@@ -1,6 +1,6 @@
 //! Reductions, broadcasts and allgathers through NCCL's own collectives.
 //!
-//! Between hosts no shared memory shows that all ranks agree and that none has aborted. A small reduction shows both
+//! Between hosts, and beside replays, no shared memory shows that all ranks agree and that none has aborted. A small reduction shows both
 //! with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank writes after
 //! the collective unless it has failed.
 
@@ -8,15 +8,17 @@ use super::carrier::{Carrier, all_reduce, cell_bytes};
 use super::route::NcclRoute;
 use super::session::Session;
 use crate::clock::Time;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu::DeviceMemory;
 use crate::gpu::kernel::{BEYOND_GPU, Gathered, Phase, ReductionJob, THREADS, WARP};
 use crate::gpu::nccl::Call;
+use crate::hash;
 use crate::matching::Request;
 use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
 use crate::monitor::Awaited;
 use crate::route::device::Disposable;
 use crate::route::device_part::{DevicePlan, FlaggedLaunch, Footprint, OwnCollectives, Submission};
+use crate::route::interface::{Planning, Retained};
 use std::sync::Arc;
 
 /// Offsets in device memory.
@@ -24,7 +26,8 @@ const CHECK_WORD: u64 = 0;
 const CELL: u64 = 256;
 
 pub struct NcclCollectives {
-    memory: Disposable<DeviceMemory>,
+    /// Its second half is for replays of the caller's graphs.
+    memory: Arc<Disposable<DeviceMemory>>,
     session: Arc<Session>,
 }
 
@@ -32,9 +35,29 @@ impl NcclCollectives {
     /// Only for our threads.
     pub fn new(route: &NcclRoute) -> Result<NcclCollectives> {
         let device = &route.session.device;
-        let bytes = CELL + cell_bytes(device.monitor.topology.size());
-        let memory = device.frees.wrap(DeviceMemory::new(&device.context, bytes)?);
+        let bytes = 2 * (CELL + cell_bytes(device.monitor.topology.size())).next_multiple_of(CELL);
+        let memory = Arc::new(device.frees.wrap(DeviceMemory::new(&device.context, bytes)?));
         Ok(NcclCollectives { memory, session: route.session.clone() })
+    }
+
+    /// `ordinary` are the calls that may have carried the same collective outside a graph. NCCL is given `buffers`.
+    fn check_capture(&self, ordinary: [Call; 2], buffers: &[DeviceBuffer]) -> Result<()> {
+        let session = &self.session;
+        if !session.is_warm() && session.unconnected(&ordinary).len() == ordinary.len() {
+            return Err(Error::argument(
+                "NCCL has yet to connect this collective, which it cannot do in a capture; first call gpuwire_warm_up_all, \
+                 or make the same call outside a capture",
+            ));
+        }
+        for buffer in buffers {
+            if !session.may_capture_in_place(buffer, session.device.monitor.topology.is_one_host())? {
+                return Err(Error::unsupported(
+                    "this collective cannot be captured: in a graph NCCL would register its buffers, and may then use freed \
+                     pages or cut a message short; set NCCL_GRAPH_REGISTER=0 on every rank",
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -44,23 +67,34 @@ impl OwnCollectives for NcclCollectives {
         (call, buffers, signature): (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
         barrier: Option<Box<dyn FlaggedLaunch>>,
-    ) -> Arc<dyn DevicePlan> {
+        planning: Planning,
+    ) -> Result<Arc<dyn DevicePlan>> {
         let ([input, output], device) = (buffers.map(|buffer| buffer.layout.address), &self.session.device);
-        let (topology, cell) = (&device.monitor.topology, self.memory.address + CELL);
-        let Carrier { call, gathered } = Carrier::new(call, topology, cell, [input, output]);
+        let (topology, is_captured) = (&device.monitor.topology, planning.is_captured());
+        let memory = self.memory.address + if is_captured { self.memory.bytes / 2 } else { 0 };
+        let (cell, is_checked) =
+            (memory + CELL, !topology.is_one_host() || device.shared_with_replays.has_collectives());
+        let carrier = |is_checked| Carrier::new(call, (topology, is_checked), cell, [input, output]);
+        let (is_checked, ordinary) = (is_checked || is_captured, carrier(is_checked).call);
+        let Carrier { call, gathered } = carrier(is_checked);
+        if is_captured {
+            // An exact sum's digits are ours, and are reduced in place, which registers nothing.
+            let given = if gathered.is_none() && rounded.is_none() { &buffers[..] } else { &[] };
+            self.check_capture([ordinary, carrier(false).call], given)?;
+        }
         // A broadcast's root could finish before the others have even posted.
         let is_broadcast = matches!(call, Call::Broadcast { .. });
-        let barrier = barrier.filter(|_| is_broadcast);
-        let has_second_sum = gathered.is_none() && (!topology.is_one_host() || is_broadcast && barrier.is_none());
+        let barrier = barrier.filter(|_| is_broadcast && !is_checked);
+        let has_second_sum = gathered.is_none() && (is_checked || is_broadcast && barrier.is_none());
         let reduction = gathered.unwrap_or(Reduction::BARRIER);
         let job = ReductionJob {
-            status: device.status(0),
+            status: device.status(planning),
             input,
             output,
             rounded: rounded.map_or(0, |sum| sum.layout.address),
             cell: gathered.map_or(0, |_| cell),
-            check_word: if has_second_sum { self.memory.address + CHECK_WORD } else { 0 },
-            signature,
+            check_word: if has_second_sum { memory + CHECK_WORD } else { 0 },
+            signature: hash::words([signature, is_captured.into()]),
             gathered: Gathered::new(topology.size(), reduction),
             bytes: reduction.bytes() as u32,
             rank: topology.rank,
@@ -68,7 +102,11 @@ impl OwnCollectives for NcclCollectives {
             unused: 0,
         };
         let job = Some(job).filter(|job| job.rounded | job.cell | job.check_word != 0);
-        Arc::new(CollectivePlan { collectives: self, call, job, barrier })
+        Ok(Arc::new(CollectivePlan { collectives: self, call, job, barrier }))
+    }
+
+    fn retained(&self) -> Retained {
+        self.memory.clone()
     }
 }
 
@@ -87,7 +125,8 @@ impl DevicePlan for CollectivePlan {
 
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
         let session = &self.collectives.session;
-        session.prepare_to_connect(&[self.call], Awaited::Operation(request.number), deadline)?;
+        let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
+        session.prepare_to_connect(&[self.call], awaited, deadline)?;
         Ok(Footprint { load: 0, streams: session.streams_for(&[self.call]), has_kernels: self.job.is_some() })
     }
 
@@ -106,5 +145,10 @@ impl DevicePlan for CollectivePlan {
             submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum))?;
         }
         run(Phase::CopyOut)
+    }
+
+    fn graph_hold(&self) -> Option<Retained> {
+        let session = &self.collectives.session;
+        Some(session.callers_graphs.hold(&session.device.context))
     }
 }

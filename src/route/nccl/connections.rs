@@ -41,9 +41,12 @@ impl Connections {
         Connections { made: IntegerMap::default(), collectives: 0, warm_up }
     }
 
+    pub fn is_warm(&self) -> bool {
+        self.warm_up.iter().all(|kind| self.made.contains_key(kind))
+    }
+
     pub fn is_new(&self, call: &Call) -> bool {
-        let is_warm = || self.warm_up.iter().all(|kind| self.made.contains_key(kind));
-        !(self.made.contains_key(&kind(call)) || matches!(call, Call::AllReduce { .. }) && is_warm())
+        !(self.made.contains_key(&kind(call)) || matches!(call, Call::AllReduce { .. }) && self.is_warm())
     }
 
     pub fn add(&mut self, call: &Call) {

@@ -32,6 +32,10 @@ impl Session {
             if session.abort_handle.is_armed() {
                 session.abort_handle.abort();
                 session.destroy_graphs();
+                if session.callers_graphs.adopt(&session.communicator) {
+                    shared();
+                    return Ok(());
+                }
             }
             session.abort(&shared)
         });
@@ -66,6 +70,13 @@ impl Session {
             session.destroy_graphs();
             if session.is_halted.load(SeqCst) || session.communicator.is_ended() {
                 return Ok(());
+            }
+            // The peers have received all that was sent, so raising the flag does them no harm.
+            if session.callers_graphs.is_held() {
+                session.abort_handle.abort();
+                if session.callers_graphs.adopt(&session.communicator) {
+                    return Ok(());
+                }
             }
             session.device.context.with(|| session.finish(deadline))
         });

@@ -21,6 +21,15 @@ const MAX_ALONE: usize = 8;
 const HEADER_BYTES: u64 = ALIGNMENT;
 const BUFFER_ALIGNMENT: u64 = 256;
 
+pub struct Rules<'a> {
+    /// All turns will share a launch.
+    pub in_one_group: bool,
+    pub is_captured: bool,
+    /// Whether replays use the channel, of which the host's check of signatures knows nothing.
+    pub meets_replays: &'a dyn Fn(Rank, Direction) -> bool,
+    pub may_travel_in_place: &'a dyn Fn(Rank, &DeviceBuffer) -> Result<bool>,
+}
+
 #[derive(Default)]
 pub struct Frames {
     pub packs: Vec<CopyTask>,
@@ -34,21 +43,15 @@ pub struct Frames {
 
 impl Frames {
     /// Frames go at `scratch`, and so does a message that travels alone but not from or to its own buffer.
-    /// With `in_one_group`, all turns will share a launch.
-    pub fn new(
-        exchange: &Stage<DeviceBuffer>,
-        topology: &Topology,
-        scratch: u64,
-        in_one_group: bool,
-    ) -> Result<Frames> {
-        let mut frames = Frames::default();
+    pub fn new(exchange: &Stage<DeviceBuffer>, topology: &Topology, scratch: u64, rules: &Rules) -> Result<Frames> {
+        let (mut frames, in_one_group) = (Frames::default(), rules.in_one_group);
         for (direction, flow) in exchange.flows() {
-            let has_header = !topology.is_local(flow.peer);
+            let has_header = !topology.is_local(flow.peer) || (rules.meets_replays)(flow.peer, direction);
             let alone = travelling_alone(flow, if has_header { 0 } else { 1 + usize::from(in_one_group) })?;
             let (frame, mut used, mut turn) = (scratch + frames.scratch_bytes, 0, 0);
             try_reserve(frames.copies(direction), 1 + flow.buffers.len())?;
             if has_header {
-                frames.add_header(direction, flow, frame, topology.rank);
+                frames.add_header(direction, flow, frame, (topology.rank, rules.is_captured));
                 used = HEADER_BYTES;
             }
             for (_, buffer) in flow.buffers.iter().enumerate().filter(|(index, _)| !alone.contains(index)) {
@@ -64,7 +67,7 @@ impl Frames {
             for buffer @ DeviceBuffer { layout, .. } in alone.into_iter().map(|index| &flow.buffers[index]) {
                 let mut address = layout.address;
                 frames.has_other_than_plain |= layout.is_contiguous() && buffer.plain.is_none();
-                if !layout.is_contiguous() {
+                if !layout.is_contiguous() || !(rules.may_travel_in_place)(flow.peer, buffer)? {
                     address = scratch + frames.scratch_bytes;
                     frames.add_copy(direction, flow.peer, layout, address);
                     frames.reserve(layout.bytes());
@@ -84,8 +87,14 @@ impl Frames {
         self.scratch_bytes += bytes.next_multiple_of(BUFFER_ALIGNMENT);
     }
 
-    fn add_header(&mut self, direction: Direction, flow: &Flow<DeviceBuffer>, frame: u64, rank: Rank) {
-        let from = |sender: Rank| hash::words([flow.signature, sender.into()]);
+    fn add_header(
+        &mut self,
+        direction: Direction,
+        flow: &Flow<DeviceBuffer>,
+        frame: u64,
+        (rank, is_captured): (Rank, bool),
+    ) {
+        let from = |sender: Rank| hash::words([flow.signature, sender.into(), is_captured.into()]);
         self.copies(direction).push(match direction {
             Direction::Send => batch::word(CopyKind::Stamp, frame, from(rank), 0),
             Direction::Receive => batch::word(CopyKind::Expect, frame, from(flow.peer), flow.peer),
@@ -137,7 +146,9 @@ mod tests {
         let members = [0, peers_host]
             .map(|host| Member { identity: Identity { host, ..Identity::default() }, ..Member::default() });
         let topology = Topology::new(0, members.into(), Token::default());
-        Frames::new(&exchange, &topology, 0, true).unwrap()
+        let may_travel_in_place = &|_, buffer: &DeviceBuffer| Ok(buffer.plain.is_some());
+        let rules = Rules { in_one_group: true, is_captured: false, meets_replays: &|_, _| false, may_travel_in_place };
+        Frames::new(&exchange, &topology, 0, &rules).unwrap()
     }
 
     fn sizes_on_the_wire(frames: &Frames) -> Vec<u64> {

@@ -1,11 +1,13 @@
 //! Device memory over NCCL, on any number of hosts.
 
 mod abort_handle;
+mod captured_memory;
 mod carrier;
 mod collectives;
 mod connections;
 mod ending;
 mod frames;
+mod graph_use;
 mod route;
 mod scratch;
 mod session;

@@ -3,11 +3,14 @@
 //! Any call may block, and up to NCCL 2.26 a pending group lives in its caller's thread-local storage. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
 
 use super::abort_handle::AbortHandle;
+use super::captured_memory::CapturedMemory;
 use super::connections::Connections;
+use super::graph_use::GraphUse;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
 use crate::gpu::{Graph, Stream};
+use crate::model::DeviceBuffer;
 use crate::monitor::Awaited;
 use crate::os::exiting_child::isolating_pipes;
 use crate::os::thread::{Pending, Worker};
@@ -42,7 +45,9 @@ fn halted() -> Error {
 pub struct Session {
     pub(super) communicator: NcclCommunicator,
     pub(super) abort_handle: AbortHandle,
-    features: NcclFeatures,
+    pub(super) features: NcclFeatures,
+    pub(super) callers_graphs: GraphUse,
+    pub(super) captured_memory: CapturedMemory,
     pub(super) worker: Worker,
     connections: Mutex<Connections>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
@@ -66,6 +71,8 @@ impl Session {
         }
         Arc::new_cyclic(|this| Session {
             connections: Mutex::new(Connections::new(device.bounce.bytes)),
+            callers_graphs: GraphUse::default(),
+            captured_memory: CapturedMemory::new(device.context.clone()),
             device,
             communicator: NcclCommunicator::new(library.clone()),
             abort_handle: AbortHandle::new(library),
@@ -99,9 +106,7 @@ impl Session {
         job: impl FnOnce(&Session) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let job = self.run(job);
-        self.device
-            .monitor
-            .await_with_peers(Awaited::Operation(submission.number), submission.deadline, || job.take())?
+        self.device.monitor.await_with_peers(submission.awaited(), submission.deadline, || job.take())?
     }
 
     /// A call that connects waits for its peers, and so is the one that its caller may give up on.
@@ -195,6 +200,14 @@ impl Session {
         self.may_record() && !self.features.registers_plain_memory && self.device.monitor.topology.is_one_host()
     }
 
+    /// Whether a graph of the caller's may give NCCL this buffer. One that it registers must be registered at both ends,
+    /// and must not lie where an earlier one did.
+    pub fn may_capture_in_place(&self, buffer: &DeviceBuffer, is_on_this_host: bool) -> Result<bool> {
+        let is_plain = is_on_this_host && buffer.plain.is_some() && !self.features.registers_plain_memory;
+        let is_harmless = !self.features.registers_in_graphs || buffer.layout.bytes() == 0;
+        Ok(is_harmless || is_plain && self.captured_memory.claim(buffer.layout.address)?)
+    }
+
     /// Returns when the group is on the stream. Only for the NCCL thread.
     pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
         self.communicator.submit(calls, stream)?;
@@ -202,6 +215,11 @@ impl Session {
         let mut connections = lock(&self.connections);
         calls.iter().for_each(|call| connections.add(call));
         Ok(())
+    }
+
+    /// Whether `gpuwire_warm_up_all` has connected the collectives.
+    pub fn is_warm(&self) -> bool {
+        lock(&self.connections).is_warm()
     }
 
     /// Those of the calls that may have to connect.
@@ -218,7 +236,7 @@ impl Session {
         let monitor = &self.device.monitor;
         let previous = match awaited {
             Awaited::Operation(number) => number - 1,
-            Awaited::LastCommit => self.device.begun.load(SeqCst),
+            Awaited::LastCommit | Awaited::Capture => self.device.begun.load(SeqCst),
         };
         monitor
             .await_with_peers(awaited, deadline, || {

@@ -7,6 +7,7 @@ use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
 use crate::route::device_part::{Enqueue, GraphLaunch, Submission, Transfer, UsableStreams};
+use crate::route::interface::Retained;
 use std::sync::Arc;
 
 /// Any graph slows all of the communicator's plain launches a little, which would show only beside shorter transfers.
@@ -34,8 +35,12 @@ impl Transfer for NcclTransfer {
 
     fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()> {
         let session = self.session.clone();
-        session.prepare_to_connect(&self.groups[0], Awaited::Operation(submission.number), submission.deadline)?;
+        session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
         session.run_for(submission, move |_| self.submit(submission.stream))
+    }
+
+    fn graph_hold(&self) -> Retained {
+        self.session.callers_graphs.hold(&self.session.device.context)
     }
 
     fn gains_from_graph(&self) -> bool {

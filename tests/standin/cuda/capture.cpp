@@ -9,6 +9,14 @@ enum CaptureStatus { status_none, status_active, status_invalidated };
 
 thread_local int thread_mode = mode_global;
 
+struct UserObject {
+  static constexpr const char *kind = "user object";
+  void *data;
+  void (*destroy)(void *);
+
+  ~UserObject() { destroy(data); }
+};
+
 std::set<Capture *> &captures() { return immortal<std::set<Capture *>>(); }
 
 }  // namespace
@@ -56,6 +64,35 @@ CUresult cuStreamIsCapturing(CUstream handle, int *status) {
     const auto stream = find_stream(handle);
     require(!capture_that_blocks(*stream), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     give(status, !stream->capture ? status_none : stream->capture->spoilt ? status_invalidated : status_active);
+  });
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream handle, int *status, uint64_t *id, void **graph, void **nodes, size_t *count) {
+  if (nodes || count) misuse("a capture's dependencies are not modelled");
+  return call(__func__, [&] {
+    const auto stream = find_stream(handle);
+    require(!capture_that_blocks(*stream), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    give(status, !stream->capture ? status_none : stream->capture->spoilt ? status_invalidated : status_active);
+    if (*status != status_active) return;
+    give(id, reinterpret_cast<uintptr_t>(stream->capture->handle));
+    give(graph, stream->capture->handle);
+  });
+}
+
+CUresult cuUserObjectCreate(void **object, void *data, void (*destroy)(void *), unsigned references, unsigned) {
+  return call(__func__, [&] {
+    require(references == 1);
+    handles<UserObject>().add(object, std::shared_ptr<UserObject>(new UserObject{data, destroy}));
+  });
+}
+
+// Only the move of a new object into a graph that is being captured is modelled.
+CUresult cuGraphRetainUserObject(void *graph, void *object, unsigned references, unsigned flags) {
+  return call(__func__, [&] {
+    const auto is_it = [&](const Capture *capture) { return capture->handle == graph; };
+    const auto found = std::find_if(captures().begin(), captures().end(), is_it);
+    require(found != captures().end() && references == 1 && flags == 1);
+    (*found)->graph.user_objects.push_back(handles<UserObject>().take(object));
   });
 }
 

@@ -86,6 +86,7 @@ struct Graph {
   std::vector<Work> nodes;  // in the order captured, which respects every dependency
   std::vector<Work> on_launch;
   bool has_host_node = false;
+  std::vector<std::shared_ptr<void>> user_objects;
 };
 
 struct ExecutableGraph : Graph {
@@ -94,6 +95,7 @@ struct ExecutableGraph : Graph {
 
 struct Capture {
   Graph graph;
+  void *handle = new_handle();  // of its graph, and its id
   Stream *origin = nullptr;
   std::thread::id thread = std::this_thread::get_id();
   int mode = 0;

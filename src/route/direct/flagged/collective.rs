@@ -4,10 +4,11 @@ use super::layout::COLLECTIVE_FRAME_UNITS;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::flagged::{CollectiveKind, FlaggedCollective, UNIT_BYTES};
-use crate::gpu::kernel::{BEYOND_GPU, Gathered, WARP};
+use crate::gpu::kernel::{BEYOND_GPU, Gathered, Status, WARP};
 use crate::model::{Collective, DeviceBuffer, Reduction};
 use crate::route::device::Device;
 use crate::route::device_part::FlaggedLaunch;
+use crate::route::interface::Planning;
 use std::sync::Arc;
 
 const MAX_THREADS: u32 = 512;
@@ -21,9 +22,8 @@ impl CollectiveLaunch {
     pub fn new(
         device: &Arc<Device>,
         inbox: u64,
-        call: Collective,
-        buffers: [DeviceBuffer; 2],
-        signature: u64,
+        (call, buffers, signature): (Collective, [DeviceBuffer; 2], u64),
+        planning: Planning,
     ) -> CollectiveLaunch {
         let (topology, [input, output]) = (&device.monitor.topology, buffers.map(|buffer| buffer.layout.address));
         let (kind, reduction, root) = match call {
@@ -36,7 +36,7 @@ impl CollectiveLaunch {
         };
         let job = FlaggedCollective {
             inbox,
-            status: device.status(0),
+            status: device.status(planning),
             input,
             output,
             signature,
@@ -54,7 +54,11 @@ impl CollectiveLaunch {
 
 impl FlaggedLaunch for CollectiveLaunch {
     fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
-        let job = FlaggedCollective { marks: self.job.marks | marks, status: self.device.status(number), ..self.job };
+        let job = FlaggedCollective {
+            marks: self.job.marks | marks,
+            status: Status { number, ..self.job.status },
+            ..self.job
+        };
         let units = job.gathered.ranks * (1 + job.bytes.div_ceil(UNIT_BYTES as u32));
         self.device.kernel.launch_flagged_collective(units.next_multiple_of(WARP).min(MAX_THREADS), &job, stream)
     }

@@ -1,7 +1,7 @@
-//! Describes an exchange's small flows to the kernel.
+//! Describes one launch's frames to the kernel.
 
 use super::layout::InboxLayout;
-use super::selection::units;
+use crate::Rank;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::flagged::{
@@ -9,9 +9,8 @@ use crate::gpu::flagged::{
     SHARED_TABLE_WORDS, UNIT_BYTES, frame_words,
 };
 use crate::gpu::kernel::{BEYOND_GPU, Status, WARP};
-use crate::model::{DeviceBuffer, Flow, Stage};
+use crate::model::{Cursor, DeviceBuffer, Flow, Layout};
 use crate::route::device::{Device, Table, batch};
-use crate::route::device_part::FlaggedLaunch;
 use crate::route::interface::Planning;
 use std::sync::Arc;
 
@@ -27,6 +26,31 @@ pub struct Placement {
     pub max_blocks: u32,
 }
 
+/// The part of a message that is in one frame.
+pub struct FramePiece {
+    pub layout: Layout,
+    pub skip: u64,
+    pub bytes: u64,
+    offset: u64,
+}
+
+pub struct FramePlan {
+    peer: Rank,
+    signature: u64,
+    pub pieces: Vec<FramePiece>,
+}
+
+impl FramePlan {
+    pub fn next(flow: &Flow<DeviceBuffer>, cursor: &mut Cursor, frame_bytes: u64) -> FramePlan {
+        let mut pieces = Vec::new();
+        cursor.take_slot(flow, frame_bytes, |piece| {
+            let (layout, offset) = (piece.buffer.layout, piece.offset_in_slot);
+            pieces.push(FramePiece { layout, skip: piece.skip, bytes: piece.bytes, offset });
+        });
+        FramePlan { peer: flow.peer, signature: flow.signature, pieces }
+    }
+}
+
 pub struct ExchangeLaunch {
     pub(super) job: FlaggedExchange,
     inline: InlineTable,
@@ -36,39 +60,37 @@ pub struct ExchangeLaunch {
 }
 
 /// Gives the kernel's table, and fills in how much of each kind it holds.
-fn lay_out(device: &Device, flows: [&[Flow<DeviceBuffer>]; 2], job: &mut FlaggedExchange) -> Vec<u64> {
-    let link = |flow: &Flow<DeviceBuffer>| {
-        device.monitor.topology.local(flow.peer).expect("this route is selected only within a host").index()
+fn lay_out(device: &Device, frames: [&[FramePlan]; 2], job: &mut FlaggedExchange) -> Vec<u64> {
+    let link = |frame: &FramePlan| {
+        device.monitor.topology.local(frame.peer).expect("this route is selected only within a host").index()
     };
-    let all_flows = || flows.into_iter().flatten();
-    let messages = all_flows().flat_map(|flow| &flow.buffers).filter(|buffer| !buffer.layout.is_empty()).count();
-    let first_side = FRAME_WORDS * all_flows().count() + MESSAGE_WORDS * messages;
-    let (mut table, mut sides) = (Vec::with_capacity(first_side.max(INLINE_TABLE_WORDS)), Vec::new());
-    table.extend(all_flows().flat_map(|flow| frame_words(flow.signature, link(flow), flow.peer)));
-    for (way, flow) in (0..2).flat_map(|way| flows[way].iter().map(move |flow| (way, flow))) {
+    let all_frames = || frames.into_iter().flatten();
+    let first_side = all_frames().map(|frame| FRAME_WORDS + MESSAGE_WORDS * frame.pieces.len()).sum();
+    let (mut table, mut sides) = (Vec::with_capacity(first_side), Vec::new());
+    table.extend(all_frames().flat_map(|frame| frame_words(frame.signature, link(frame), frame.peer)));
+    for (way, frame) in (0..2).flat_map(|way| frames[way].iter().map(move |frame| (way, frame))) {
         job.frames[way] += 1;
-        let (mut used, link) = (1, link(flow) as u8);
-        for layout in flow.buffers.iter().map(|buffer| &buffer.layout).filter(|layout| !layout.is_empty()) {
+        for &FramePiece { ref layout, skip, bytes, offset } in &frame.pieces {
             let mut message = FlaggedMessage {
-                address: layout.address,
-                bytes: layout.bytes() as u32,
+                address: layout.address + if layout.has_no_gaps() { skip } else { 0 },
+                bytes: bytes as u32,
                 first_chunk: job.chunks[way],
-                first_unit: used + u32::from(layout.is_counted()),
+                first_unit: (1 + offset / UNIT_BYTES) as u32,
                 side: 0,
-                peer: flow.peer,
-                link,
+                peer: frame.peer,
+                link: link(frame) as u8,
                 word: 0,
                 is_counted: layout.is_counted(),
+                is_huge: layout.bytes() > u32::MAX.into(),
             };
             if !layout.is_contiguous() {
-                let side = batch::side(layout, 0);
+                let side = batch::side(layout, skip);
                 (message.side, message.word) = ((first_side + sides.len()) as u32, batch::widest_word([&side]));
                 sides.extend(side.words());
             }
             table.extend(message.words());
-            used += units(layout) as u32;
             job.messages[way] += 1;
-            job.chunks[way] += layout.bytes().div_ceil(CHUNK_UNITS * UNIT_BYTES).max(1) as u32;
+            job.chunks[way] += bytes.div_ceil(CHUNK_UNITS * UNIT_BYTES).max(1) as u32;
         }
     }
     table.append(&mut sides);
@@ -76,22 +98,23 @@ fn lay_out(device: &Device, flows: [&[Flow<DeviceBuffer>]; 2], job: &mut Flagged
 }
 
 impl ExchangeLaunch {
+    /// `frames` are those to send, and those to receive.
     pub fn new(
         device: &Arc<Device>,
         placement: Placement,
-        stage: &Stage<DeviceBuffer>,
+        frames: [&[FramePlan]; 2],
         planning: Planning,
     ) -> Result<ExchangeLaunch> {
-        let mut targets = stage.receives.iter().flat_map(|flow| &flow.buffers).map(|buffer| buffer.layout.address);
+        let mut targets = frames[1].iter().flat_map(|frame| &frame.pieces).map(|piece| piece.layout.address);
         let mut job = FlaggedExchange {
             inbox: placement.inbox,
-            status: device.status(0),
+            status: device.status(planning),
             links: device.monitor.topology.local_size() as u32,
             frame_units: placement.layout.frame_units as u32,
             marks: if targets.any(|target| device.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 },
             ..FlaggedExchange::default()
         };
-        let (words, mut inline) = (lay_out(device, [&stage.sends, &stage.receives], &mut job), InlineTable::default());
+        let (words, mut inline) = (lay_out(device, frames, &mut job), InlineTable::default());
         job.table_words = words.len() as u32;
         let table = if words.len() <= INLINE_TABLE_WORDS {
             inline[..words.len()].copy_from_slice(&words);
@@ -99,7 +122,7 @@ impl ExchangeLaunch {
         } else {
             // Device memory is quicker to read, but takes an upload.
             let (bytes, on_device) =
-                (8 * words.len() as u64, planning.is_committed || words.len() > SHARED_TABLE_WORDS);
+                (8 * words.len() as u64, planning.is_lasting() || words.len() > SHARED_TABLE_WORDS);
             let table = device.tables.take(bytes, on_device, planning.deadline)?;
             table.write(0, &words);
             if on_device {
@@ -112,12 +135,11 @@ impl ExchangeLaunch {
         let grid = [chunks.div_ceil(MAX_DATA_WARPS).min(placement.max_blocks), WARP * (1 + chunks.min(MAX_DATA_WARPS))];
         Ok(ExchangeLaunch { job, inline, grid, _table: table, device: device.clone() })
     }
-}
 
-impl FlaggedLaunch for ExchangeLaunch {
-    fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
-        let job =
-            FlaggedExchange { marks: self.job.marks | marks, status: Status { number, ..self.job.status }, ..self.job };
+    /// As `FlaggedLaunch::enqueue`.
+    pub fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
+        let status = Status { number, ..self.job.status };
+        let job = FlaggedExchange { marks: self.job.marks | marks, status, ..self.job };
         self.device.kernel.launch_flagged_exchange(self.grid, &job, &self.inline, stream)
     }
 }

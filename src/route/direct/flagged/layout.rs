@@ -1,10 +1,11 @@
 //! What lies where in an inbox: its head, and then for each peer two frames for exchanges and two for collectives.
+//! A rank has two inboxes in one allocation, the second for replays of the caller's graphs.
 
 use crate::gpu::flagged::{FLAGGED_UNIT_BYTES, HEAD_WORDS, LINK_WORDS, LinkAddresses, UNIT_BYTES};
-use crate::model::LocalRank;
+use crate::model::{ALIGNMENT, LocalRank};
 
 const HEAD_BYTES: u64 = (8 * HEAD_WORDS as u64).next_multiple_of(256);
-const MAX_INBOX_BYTES: u64 = 16 << 20;
+const MAX_INBOX_BYTES: u64 = 6 << 20;
 /// The granularity of shareable memory.
 const PAGE_BYTES: u64 = 2 << 20;
 /// The kernel's scrubbing relies on an area of under 2^20 words.
@@ -36,8 +37,18 @@ impl InboxLayout {
         2 * (self.frame_units + COLLECTIVE_FRAME_UNITS) * FLAGGED_UNIT_BYTES
     }
 
+    /// What a frame holds beside its signature.
+    pub fn frame_bytes(self) -> u64 {
+        (self.frame_units - 1) * UNIT_BYTES / ALIGNMENT * ALIGNMENT
+    }
+
+    /// Of the inbox for replays, in the allocation.
+    pub fn second_offset(self) -> u64 {
+        HEAD_BYTES + self.peers * self.bytes_for_a_peer()
+    }
+
     pub fn bytes(self) -> u64 {
-        (HEAD_BYTES + self.peers * self.bytes_for_a_peer()).next_multiple_of(PAGE_BYTES)
+        (2 * self.second_offset()).next_multiple_of(PAGE_BYTES)
     }
 
     /// Each rank comes with the address at which this one sees its inbox.

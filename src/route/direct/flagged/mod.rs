@@ -7,6 +7,7 @@ mod collective;
 mod exchange;
 mod layout;
 mod probe;
+mod rounds;
 mod route;
 mod selection;
 mod setup;

@@ -1,15 +1,14 @@
 //! Tries each pair of ranks with a pattern, since a mapping can exist and yet lose or spoil stores, as behind some
 //! IOMMUs and PCI switches.
 
-use super::exchange::{ExchangeLaunch, Placement};
+use super::exchange::{ExchangeLaunch, FramePlan, Placement};
 use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::gpu::flagged::{RECEIVES, SENDS};
 use crate::gpu::kernel::{COUNTER_WORDS, FAILED_WORD, Status};
 use crate::hash;
-use crate::model::{DeviceBuffer, Flow, LocalRank, Memory, Stage};
+use crate::model::{Cursor, DeviceBuffer, Flow, LocalRank, Memory};
 use crate::route::device::Device;
-use crate::route::device_part::FlaggedLaunch;
 use crate::route::interface::Planning;
 use crate::{Rank, timing::PROBE_PATIENCE};
 use std::sync::Arc;
@@ -32,24 +31,27 @@ pub fn probe(device: &Arc<Device>, placement: Placement, peers: &[(LocalRank, Ra
         let all = device.bounce_buffer(bounce.bytes);
         [0, 1].map(|way| all.part(PATTERNS + (2 * local.index() as u64 + way) * PATTERN_BYTES, PATTERN_BYTES))
     };
-    let flow = |peer, buffer: DeviceBuffer| Flow { peer, buffers: vec![buffer], signature: 0 };
+    let frame = |peer, buffer: DeviceBuffer| {
+        FramePlan::next(&Flow { peer, buffers: vec![buffer], signature: 0 }, &mut Cursor::default(), PATTERN_BYTES)
+    };
     bounce.write(bounce.address, &[0u64; PATTERNS as usize / 8]);
     // A receive that gives up leaves the rest of its launch undone, so each has its own.
-    let mut stages = vec![(SENDS, Stage::default())];
+    let mut frames = vec![(SENDS, [Vec::new(), Vec::new()])];
     for &(local, peer) in peers {
         let [sent, received] = buffers(local);
         bounce.write(sent.layout.address, &pattern(rank, peer));
         bounce.write(received.layout.address, &[0u64; PATTERN_WORDS as usize]);
-        stages[0].1.sends.push(flow(peer, sent));
-        stages.push((RECEIVES, Stage { receives: vec![flow(peer, received)], ..Stage::default() }));
+        frames[0].1[0].push(frame(peer, sent));
+        frames.push((RECEIVES, [Vec::new(), vec![frame(peer, received)]]));
     }
-    let status = Status { counters: bounce.address + COUNTERS, progress: bounce.address + PROGRESS, number: 0 };
-    let prepare = |(marks, stage): &(u32, Stage<DeviceBuffer>)| {
-        let mut launch = ExchangeLaunch::new(device, placement, stage, Planning::uncommitted(deadline))?;
+    let status =
+        Status { counters: bounce.address + COUNTERS, progress: bounce.address + PROGRESS, ..Status::default() };
+    let prepare = |(marks, [sends, receives]): &(u32, [Vec<FramePlan>; 2])| {
+        let mut launch = ExchangeLaunch::new(device, placement, [sends, receives], Planning::uncommitted(deadline))?;
         launch.job.status = status;
         Ok((*marks, launch))
     };
-    let launches = stages.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+    let launches = frames.iter().map(prepare).collect::<Result<Vec<_>>>()?;
     device.context.with(|| {
         let queued = launches.iter().try_for_each(|(marks, launch)| launch.enqueue(*marks, 1, device.own.stream));
         // The step must end in time even if it then takes as long again.

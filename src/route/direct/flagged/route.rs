@@ -1,20 +1,22 @@
 //! The route's plans, and its end.
 
 use super::collective::CollectiveLaunch;
-use super::exchange::{ExchangeLaunch, Placement};
+use super::exchange::Placement;
+use super::rounds::Rounds;
 use super::selection::FlaggedPeers;
+use crate::Rank;
 use crate::error::Result;
 use crate::gpu::SharedMapping;
 use crate::model::{Collective, DeviceBuffer, Stage};
 use crate::route::device::{Device, Disposable};
 use crate::route::device_part::DevicePart;
-use crate::route::interface::{Capabilities, Planning, Released, Route};
+use crate::route::interface::{Capabilities, Planning, Released, Retained, Route};
 use std::sync::{Arc, OnceLock};
 
 pub(super) struct Inboxes {
     pub placement: Placement,
     /// This rank's and its peers'.
-    pub _mappings: Disposable<Vec<SharedMapping>>,
+    pub mappings: Arc<Disposable<Vec<SharedMapping>>>,
 }
 
 pub struct Flagged {
@@ -30,8 +32,12 @@ impl Flagged {
         Flagged { peers, inboxes: OnceLock::new(), device: device.clone() }
     }
 
-    pub(super) fn placement(&self) -> Placement {
-        self.inboxes.get().expect("it takes nothing unless create has connected it").placement
+    pub(super) fn placement(&self, planning: Planning) -> Placement {
+        let first = self.inboxes.get().expect("it takes nothing unless create has connected it").placement;
+        Placement {
+            inbox: first.inbox + if planning.is_captured() { first.layout.second_offset() } else { 0 },
+            ..first
+        }
     }
 }
 
@@ -45,8 +51,7 @@ impl Route for Flagged {
     }
 
     fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DevicePart> {
-        let [exchange] = &stages[..] else { unreachable!("it is offered only pairwise flows") };
-        let launch = ExchangeLaunch::new(&self.device, self.placement(), exchange, planning)?;
+        let launch = Rounds::new(&self.device, self.placement(planning), &stages, planning)?;
         Ok(DevicePart { flagged: Some(Box::new(launch)), ..DevicePart::default() })
     }
 
@@ -57,10 +62,23 @@ impl Route for Flagged {
         signature: u64,
         planning: Planning,
     ) -> Option<Result<DevicePart>> {
-        (!planning.is_warm_up && self.peers.takes_collective(call)).then(|| {
-            let launch = CollectiveLaunch::new(&self.device, self.placement().inbox, call, buffers, signature);
+        self.peers.takes_collective(call, planning).then(|| {
+            let launch = CollectiveLaunch::new(
+                &self.device,
+                self.placement(planning).inbox,
+                (call, buffers, signature),
+                planning,
+            );
             Ok(DevicePart { flagged: Some(Box::new(launch)), ..DevicePart::default() })
         })
+    }
+
+    fn check_capture(&self, _: Rank) -> Result<()> {
+        Ok(())
+    }
+
+    fn retained(&self) -> Vec<Retained> {
+        Vec::from_iter(self.inboxes.get().map(|inboxes| inboxes.mappings.clone() as _))
     }
 
     /// Its kernels see the failure by themselves.

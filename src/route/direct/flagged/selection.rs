@@ -3,7 +3,8 @@
 use super::layout::{InboxLayout, MAX_COLLECTIVE_BYTES};
 use crate::Rank;
 use crate::gpu::flagged::{MAX_GATHERED_UNITS, UNIT_BYTES};
-use crate::model::{Collective, Layout, Topology};
+use crate::model::{Collective, Layout, Topology, packed_bytes};
+use crate::route::interface::Planning;
 use std::sync::{Arc, OnceLock};
 
 /// Flags double the traffic, which from here on costs more than the other routes' latency.
@@ -12,16 +13,13 @@ const MAX_BYTES: u64 = 256 << 10;
 const USUAL_SHARE_OF_CAPACITY: u64 = 4;
 const MAX_MESSAGES: usize = 512;
 
-/// The units that a message takes in its frame.
-pub fn units(layout: &Layout) -> u64 {
-    u64::from(layout.is_counted()) + layout.bytes().div_ceil(UNIT_BYTES)
-}
-
 #[derive(Clone, Copy, Default)]
 pub(super) struct Agreed {
     /// A bit for each local rank with which this one has passed the probe.
     pub peers: u64,
     pub is_every_pair: bool,
+    /// If not, ranks take turns on a GPU, and only replays go this way, for want of another.
+    pub runs_side_by_side: bool,
 }
 
 pub struct FlaggedPeers {
@@ -39,22 +37,31 @@ impl FlaggedPeers {
         self.agreed.get().copied().unwrap_or_default()
     }
 
-    pub fn takes_flow<'a>(&self, peer: Rank, messages: impl ExactSizeIterator<Item = &'a Layout>) -> bool {
+    pub fn reaches(&self, peer: Rank) -> bool {
         let peers = self.agreed().peers;
-        let is_linked = peers != 0 && self.topology.local(peer).is_some_and(|local| peers >> local.index() & 1 != 0);
-        if !is_linked || messages.len() > MAX_MESSAGES {
-            return false;
-        }
-        let (all_units, usual_bytes) = messages.fold((1, 0), |(all_units, usual_bytes), layout| {
-            let share = if layout.is_counted() { USUAL_SHARE_OF_CAPACITY } else { 1 };
-            (all_units + units(layout), usual_bytes + layout.bytes() / share)
-        });
-        all_units <= self.layout.frame_units && usual_bytes <= crate::knob(0).map_or(MAX_BYTES, |kib| kib << 10)
+        peers != 0 && self.topology.local(peer).is_some_and(|local| peers >> local.index() & 1 != 0)
     }
 
-    pub fn takes_collective(&self, call: Collective) -> bool {
-        let (bytes, ranks) = (call.block_bytes(), u64::from(self.topology.size()));
-        self.agreed().is_every_pair
+    pub fn takes_flow<'a>(&self, peer: Rank, messages: impl ExactSizeIterator<Item = &'a Layout>) -> bool {
+        if !self.agreed().runs_side_by_side || !self.reaches(peer) || messages.len() > MAX_MESSAGES {
+            return false;
+        }
+        let (mut all_bytes, mut usual_bytes) = (0, 0);
+        for layout in messages {
+            if layout.bytes() > self.layout.frame_bytes() {
+                return false;
+            }
+            all_bytes += packed_bytes(layout);
+            usual_bytes += layout.bytes() / if layout.is_counted() { USUAL_SHARE_OF_CAPACITY } else { 1 };
+        }
+        all_bytes <= self.layout.frame_bytes() && usual_bytes <= MAX_BYTES
+    }
+
+    pub fn takes_collective(&self, call: Collective, planning: Planning) -> bool {
+        let (agreed, bytes, ranks) = (self.agreed(), call.block_bytes(), u64::from(self.topology.size()));
+        agreed.is_every_pair
+            && (agreed.runs_side_by_side || planning.is_captured())
+            && !planning.is_warm_up
             && !call.is_pairwise()
             && bytes <= MAX_COLLECTIVE_BYTES
             && ranks * bytes.div_ceil(UNIT_BYTES) <= MAX_GATHERED_UNITS

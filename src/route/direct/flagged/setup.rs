@@ -13,7 +13,7 @@ use crate::model::{LocalRank, Topology};
 use crate::os::fork::CloseOnFork;
 use crate::os::{handover, net};
 use crate::route::device::await_setup;
-use crate::route::interface::AddressExchange;
+use crate::route::interface::{AddressExchange, Planning};
 use crate::sync::lock;
 use crate::timing::PROBE_PATIENCE;
 use crate::{Rank, hash, text};
@@ -32,7 +32,7 @@ const GPU: u64 = !3;
 #[derive(Clone, Copy, PartialEq)]
 pub enum FlaggedUse {
     Never,
-    /// Unless ranks take turns on a GPU, where a kernel that spins uses up its whole turn.
+    /// Only for replays if ranks take turns on a GPU, where a kernel that spins uses up its whole turn.
     SideBySide,
     /// For when the other route's kernels spin too.
     Always,
@@ -56,6 +56,7 @@ struct State {
     offer: Option<Offer>,
     /// A bit for each local rank with which the last step has worked here.
     peers: u64,
+    runs_side_by_side: bool,
 }
 
 pub struct FlaggedSetup {
@@ -137,33 +138,31 @@ impl FlaggedSetup {
         let ranks_on_gpu_of =
             |rank| topology.local_ranks().filter(|&(_, other)| (offer_of(other) ^ offer_of(rank)) & GPU == 0).count();
         let may_spin = |(_, rank)| offer_of(rank) & SPINS_BESIDE_OTHERS != 0 || ranks_on_gpu_of(rank) == 1;
-        if !topology.local_ranks().all(may_spin) {
-            return Ok(());
-        }
+        lock(&self.state).runs_side_by_side = topology.local_ranks().all(may_spin);
         let peers = topology.local_peers().map(|(_, peer)| peer).filter(|&peer| offer_of(peer) & HAS_INBOX != 0);
-        let (mut head, mut mappings, mut mapped) = ([0; HEAD_WORDS], Vec::new(), 0);
+        let (mut heads, mut mappings, mut mapped) =
+            ([(0, [0; HEAD_WORDS]), (layout.second_offset(), [0; HEAD_WORDS])], Vec::new(), 0);
         let patience = Time::now() + (PROBE_PATIENCE * topology.local_size() as u32).min((deadline - Time::now()) / 2);
         self.swap_descriptors(&offer, peers.collect(), patience, |peer, descriptor| {
             let local = topology.local(peer).expect("only local peers are awaited");
             match SharedMapping::import(&device.context, descriptor.as_fd(), layout.bytes()) {
                 Ok(mapping) => {
-                    let link = layout.link((topology.local_rank, offer.inbox.address), (local, mapping.address));
-                    head[LINK_WORDS * local.index()..][..LINK_WORDS].copy_from_slice(&link.words());
+                    for (offset, head) in &mut heads {
+                        let own = (topology.local_rank, offer.inbox.address + *offset);
+                        let link = layout.link(own, (local, mapping.address + *offset));
+                        head[LINK_WORDS * local.index()..][..LINK_WORDS].copy_from_slice(&link.words());
+                    }
                     mappings.push(mapping);
                     mapped |= 1 << local.index();
                 }
                 Err(error) => self.do_without(&format!("rank {peer}"), &error),
             }
         });
-        device.write_now(offer.inbox.address, &head)?;
+        heads.iter().try_for_each(|(offset, head)| device.write_now(offer.inbox.address + offset, head))?;
         let share = device.context.facts.multiprocessors / ranks_on_gpu_of(topology.rank) as u32;
-        let placement = Placement {
-            inbox: offer.inbox.address,
-            layout,
-            max_blocks: share.clamp(1, crate::knob(2).map_or(MAX_BLOCKS, |n| n as u32)),
-        };
+        let placement = Placement { inbox: offer.inbox.address, layout, max_blocks: share.clamp(1, MAX_BLOCKS) };
         mappings.push(offer.inbox);
-        self.route.inboxes.get_or_init(|| Inboxes { placement, _mappings: device.frees.wrap(mappings) });
+        self.route.inboxes.get_or_init(|| Inboxes { placement, mappings: Arc::new(device.frees.wrap(mappings)) });
         lock(&self.state).peers = mapped;
         Ok(())
     }
@@ -171,7 +170,8 @@ impl FlaggedSetup {
     /// Only for our threads.
     fn probe(&self, mapped: &[u64], deadline: Time) -> Result<()> {
         let (device, peers) = (&self.route.device, mutual_peers(self.topology(), mapped));
-        let passed = if peers.is_empty() { 0 } else { probe(device, self.route.placement(), &peers, deadline)? };
+        let placement = || self.route.placement(Planning::uncommitted(deadline));
+        let passed = if peers.is_empty() { 0 } else { probe(device, placement(), &peers, deadline)? };
         let failed = peers.iter().filter(|(local, _)| passed >> local.index() & 1 == 0).map(|&(_, peer)| peer);
         let failed = Vec::from_iter(failed);
         if !failed.is_empty() && !device.monitor.is_failing() {
@@ -191,7 +191,8 @@ impl FlaggedSetup {
         let peers = mutual_peers(topology, passed).iter().fold(0, |peers, (local, _)| peers | 1 << local.index());
         let is_every_pair =
             topology.is_one_host() && passed.iter().all(|word| word.count_ones() + 1 == topology.size());
-        self.route.peers.agreed.get_or_init(|| Agreed { peers, is_every_pair });
+        let runs_side_by_side = lock(&self.state).runs_side_by_side;
+        self.route.peers.agreed.get_or_init(|| Agreed { peers, is_every_pair, runs_side_by_side });
     }
 
     fn in_background(
