@@ -4,16 +4,16 @@ add_executable(gpuwire-suite
   conformance/distributions.cpp conformance/exact_sums.cpp conformance/floating_point.cpp conformance/freed_buffers.cpp
   conformance/irregular.cpp conformance/large_groups.cpp conformance/locations.cpp conformance/matching.cpp
   conformance/memory_kinds.cpp conformance/reductions.cpp conformance/settings.cpp conformance/shapes.cpp
-  conformance/routes.cpp conformance/streams.cpp conformance/surroundings.cpp
+  conformance/graphs.cpp conformance/routes.cpp conformance/streams.cpp conformance/surroundings.cpp
   faults/bad_counts.cpp faults/broken_stderr.cpp faults/control_links.cpp faults/delays.cpp faults/endings.cpp
   faults/false_alarms.cpp faults/fixture.cpp faults/forks.cpp faults/links.cpp faults/losses.cpp faults/mismatches.cpp
   faults/printing.cpp faults/reports.cpp faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp
-  faults/suspensions.cpp
+  faults/graphs.cpp faults/suspensions.cpp
   harness/child.cpp harness/cuda.cpp harness/device.cpp harness/distribution.cpp harness/every_operation.cpp
   harness/exact_sum.cpp harness/exchange.cpp harness/expect.cpp harness/floating_point_mode.cpp harness/location.cpp
   harness/memory.cpp harness/mixed_group.cpp harness/options.cpp harness/plan.cpp harness/process.cpp
   harness/process_pool.cpp harness/rank.cpp harness/reduction.cpp harness/runner.cpp harness/traffic.cpp
-  harness/transfer.cpp harness/with_mpi.cpp harness/worker.cpp)
+  harness/graph.cpp harness/transfer.cpp harness/with_mpi.cpp harness/worker.cpp)
 target_link_libraries(gpuwire-suite PRIVATE gpuwire::gpuwire Threads::Threads ${CMAKE_DL_LIBS})
 gpuwire_warnings(gpuwire-suite)
 # Parsing the standard headers once for many files, and optimising less, cuts the build to a fraction.

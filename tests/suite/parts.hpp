@@ -8,6 +8,7 @@ namespace suite {
 void plan_matching(Plan &plan);
 void plan_shapes(Plan &plan);
 void plan_routes(Plan &plan);
+void plan_graphs(Plan &plan);
 void plan_streams(Plan &plan);
 void plan_memory(Plan &plan);
 void plan_freed_buffers(Plan &plan);
@@ -36,6 +37,7 @@ void plan_false_alarms(Plan &plan);
 void plan_suspensions(Plan &plan);
 void plan_links(Plan &plan);
 void plan_forks(Plan &plan);
+void plan_graph_faults(Plan &plan);
 void plan_printing(Plan &plan);
 
 void plan_soak(Plan &plan);

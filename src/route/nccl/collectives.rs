@@ -52,8 +52,9 @@ impl NcclCollectives {
         for buffer in buffers {
             if !session.may_capture_in_place(buffer, session.device.monitor.topology.is_one_host())? {
                 return Err(Error::unsupported(
-                    "this collective cannot be captured: in a graph NCCL would register its buffers, and may then use freed \
-                     pages or cut a message short; set NCCL_GRAPH_REGISTER=0 on every rank",
+                    "this collective cannot be captured: it spans hosts, or a buffer is not from cudaMalloc or lies where a \
+                     captured one was freed. In a graph NCCL would register it, and may then use freed pages or cut a \
+                     message short; set NCCL_GRAPH_REGISTER=0 on every rank",
                 ));
             }
         }

@@ -210,19 +210,6 @@ void expect_stream_refused(Rank &rank, const Transfer &ring, Stream stream, cons
   EXPECT_REFUSED(gpuwire_allreduce(rank.comm(), data, data, 1, GPUWIRE_INT32, GPUWIRE_SUM, stream), words);
 }
 
-void capturing_stream(Rank &rank, const Transfer &ring) {
-  const OwnStream stream(rank.device);
-  cuda::capture_begin(stream, cuda::capture_thread_local);
-  ring.out.fill(0, stream);
-  expect_stream_refused(rank, ring, stream, "captur");
-  int status = 0;
-  cuda::capture_status(stream, &status);
-  EXPECT_EQUAL(status, cuda::capture_active);
-  cuda::Handle graph = nullptr;
-  cuda::capture_end(stream, &graph);
-  cuda::graph_destroy(graph);
-}
-
 void foreign_stream(Rank &rank, const Transfer &ring) {
   cuda::Handle foreign = nullptr;
   Stream stream = nullptr;
@@ -266,7 +253,6 @@ void plan_bad_input(Plan &plan) {
   add("past-the-allocation", past_the_allocation);
   add("kinds-of-memory", wrong_kinds_of_memory);
   add("host-transport", gpu_things_on_host_transport);
-  add("capturing-stream", capturing_stream);
   add("foreign-stream", foreign_stream);
   add("another-gpu", memory_of_another_gpu);
 }

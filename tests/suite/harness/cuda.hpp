@@ -15,7 +15,7 @@ inline const Stream per_thread_stream = reinterpret_cast<Stream>(2);
 constexpr unsigned stream_blocking = 0, stream_non_blocking = 1;
 constexpr unsigned host_portable_and_mapped = 3, attach_global = 1;
 constexpr int not_ready = 600;
-constexpr int capture_thread_local = 1, capture_active = 1;
+constexpr int capture_global = 0, capture_thread_local = 1, capture_relaxed = 2;
 constexpr int attribute_pageable_memory_access = 88;
 
 struct Location {
@@ -82,9 +82,11 @@ constexpr Function<Stream> stream_destroy{"cuStreamDestroy_v2"};
 constexpr Function<Stream> stream_synchronize{"cuStreamSynchronize"};
 constexpr Function<Stream> stream_query{"cuStreamQuery"};
 constexpr Function<Stream, int> capture_begin{"cuStreamBeginCapture_v2"};
-constexpr Function<Stream, int *> capture_status{"cuStreamIsCapturing"};
 constexpr Function<Stream, Handle *> capture_end{"cuStreamEndCapture"};
 constexpr Function<Handle> graph_destroy{"cuGraphDestroy"};
+constexpr Function<Handle *, Handle, uint64_t> graph_instantiate{"cuGraphInstantiateWithFlags"};
+constexpr Function<Handle, Stream> graph_launch{"cuGraphLaunch"};
+constexpr Function<Handle> executable_destroy{"cuGraphExecDestroy"};
 
 constexpr Function<void *, const void *, size_t, Stream> copy{"cuMemcpyAsync"};
 constexpr Function<size_t *, size_t *> memory_info{"cuMemGetInfo_v2"};

@@ -46,7 +46,7 @@ OPTION
   --ranks N         4, mostly 3 on NCCL, 6 on mpi-host; some cases have a number of their own
   --jobs N          cases to run side by side
   --seed N          1
-  --count N         faults in a soak, or cycles
+  --count N         faults in a soak, cycles, or replays of graphs
   --timeout S       the communicator's timeout in cases that run into it: 1
   --slack S         seconds added to every time limit, for a busy machine
   --quick           a tenth of the rounds, and fewer and smaller cases
