@@ -51,7 +51,7 @@ const MAX_SUMMING_BLOCKS: u64 = 1024;
 const SUMMED_PER_THREAD: u64 = 16;
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
-    4 + 4 * signal
+    5 + 4 * signal
 }
 
 #[repr(u8)]

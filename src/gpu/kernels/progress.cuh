@@ -33,6 +33,7 @@ struct Counters {
   u32 finished_blocks;
   u32 alarms;
   u64 checked_collectives;
+  u64 replays_begun;
   Signal signals[SIGNALS];
   u64 wide_sum[WIDE_SUM_WORDS];  // zero between operations
 };
@@ -60,6 +61,7 @@ static __device__ __forceinline__ void mark_reached(const Status& status, u64 nu
     progress->reached = number;
     return;
   }
+  atomicAdd(&status.counters->replays_begun, 1ull);
   while (number % AT_ONCE == 0 && number + AT_ONCE > progress->entries_read + LOG_ENTRIES && !progress->failed) {
     __nanosleep(1000);
   }
@@ -88,9 +90,9 @@ static __device__ __noinline__ void raise_alarm(u32 label, Status status) {
 
 // It orders what the block has written before the mark, unless `marks` says that this is done.
 static __device__ __forceinline__ void mark_done(const Status& status, u64 number, u32 marks) {
-  const u64 before = status.captured != 0 ? *(volatile u64*)&status.counters->done : number - 1;
+  const u64 begun = status.captured != 0 ? *(volatile u64*)&status.counters->replays_begun : number;
   if (!(marks & IS_FENCED)) fence(marks & BEYOND_GPU);
-  if (before != number - 1 && claims_alarm(status)) raise_alarm(OVERLAPPING_REPLAYS, status);
+  if (begun != number && claims_alarm(status)) raise_alarm(OVERLAPPING_REPLAYS, status);
   status.progress->done = number;
   status.counters->done = number;
 }

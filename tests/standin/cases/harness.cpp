@@ -244,6 +244,7 @@ int main(int argc, char **argv) {
   add_abort_cases();
   add_cluster_cases();
   add_direct_cases();
+  add_callers_graph_cases();
   add_blocking_cases();
   add_page_table_cases();
   int ran = 0, failed = 0;

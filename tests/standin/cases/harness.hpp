@@ -68,6 +68,7 @@ void add_failure_cases();
 void add_abort_cases();
 void add_cluster_cases();
 void add_direct_cases();
+void add_callers_graph_cases();
 void add_blocking_cases();
 void add_page_table_cases();
 

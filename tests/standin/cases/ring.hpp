@@ -24,8 +24,11 @@ class Ring {
 
   void exchange_and_verify() const {
     CHECK_EQUAL(exchange(), GPUWIRE_OK);
-    CHECK_EQUAL(in_.count(value_of(left_)), bytes);
+    verify();
   }
+
+  void forget_arrival() { in_.fill(0); }
+  void verify() const { CHECK_EQUAL(in_.count(value_of(left_)), bytes); }
 
   gpuwire_group *group = nullptr;
 

@@ -1,0 +1,89 @@
+// The application's own graphs, on an NCCL that cannot be captured, and when they are misused.
+#include "job.hpp"
+
+namespace cases {
+namespace {
+
+class CallersGraph {
+ public:
+  explicit CallersGraph(const std::function<void(CUstream)> &enqueue) {
+    void *captured = nullptr;
+    CHECK_EQUAL(cuStreamCreate(&stream, 1), CUDA_SUCCESS);
+    CHECK_EQUAL(cuStreamBeginCapture_v2(stream, 0), CUDA_SUCCESS);
+    enqueue(stream);
+    CHECK_EQUAL(cuStreamEndCapture(stream, &captured), CUDA_SUCCESS);
+    CHECK_EQUAL(cuGraphInstantiateWithFlags(&executable_, captured, 0), CUDA_SUCCESS);
+    CHECK_EQUAL(cuGraphDestroy(captured), CUDA_SUCCESS);
+  }
+  CallersGraph(const CallersGraph &) = delete;
+  ~CallersGraph() { CHECK_EQUAL(cuGraphExecDestroy(executable_), CUDA_SUCCESS); }
+
+  void launch() const { CHECK_EQUAL(cuGraphLaunch(executable_, stream), CUDA_SUCCESS); }
+
+  CUstream stream = nullptr;
+
+ private:
+  void *executable_ = nullptr;
+};
+
+// The ring's messages go through NCCL, and the sum is direct.
+void only_nccl_is_refused(Job &job, const std::string &advice) {
+  double value = 1;
+  DeviceBuffer sum(sizeof value, 0);
+  sum.write(&value);
+  const CallersGraph graph([&](CUstream stream) {
+    CHECK_EQUAL(gpuwire_post(job.ring.group, stream), GPUWIRE_ERR_UNSUPPORTED);
+    check_mentions(gpuwire_last_error(), {advice, "end the capture"});
+    CHECK_EQUAL(gpuwire_allreduce(job.comm, sum.data(), sum.data(), 1, GPUWIRE_FLOAT64, GPUWIRE_SUM, stream), GPUWIRE_OK);
+  });
+  graph.launch();
+  graph.launch();
+  CHECK_EQUAL(gpuwire_wait_stream(job.comm, graph.stream), GPUWIRE_OK);
+  sum.read(&value);
+  CHECK(value == 9);
+  job.ring.exchange_and_verify();
+  job.destroy(GPUWIRE_OK);
+}
+
+// The others are late, so the first replay is still waiting when the second begins.
+void replays_overlap(Job &job) {
+  const auto post = [&](CUstream stream) { CHECK_EQUAL(gpuwire_post(job.ring.group, stream), GPUWIRE_OK); };
+  const CallersGraph first(post), second(post);
+  job.rank.barrier();
+  if (job.is_guilty()) first.launch(), second.launch();
+  else suite::sleep_for(0.5), first.launch();
+  job.check_failure(GPUWIRE_ERR_MISMATCH, {"two replays", "at once"});
+  for (const CallersGraph *graph : {&first, &second}) {
+    CHECK(soon([&] { return cuStreamQuery(graph->stream) == CUDA_SUCCESS; }));
+  }
+}
+
+// One end's registration would fail, if NCCL tried.
+void large_messages_between_hosts(Job &job) {
+  if (job.is_guilty()) script("registration-fails");
+  const CallersGraph graph([&](CUstream stream) { CHECK_EQUAL(gpuwire_post(job.ring.group, stream), GPUWIRE_OK); });
+  job.ring.forget_arrival();
+  graph.launch();
+  CHECK_EQUAL(gpuwire_wait_stream(job.comm, graph.stream), GPUWIRE_OK);
+  job.ring.verify();
+  job.destroy(GPUWIRE_OK);
+}
+
+}  // namespace
+
+void add_callers_graph_cases() {
+  const Variant committed = on_nccl.commit();
+  const std::pair<Variant, std::string> obstacles[] = {
+      {committed.release("2.25", "22501"), "use NCCL 2.26"},
+      {committed.with("without mixing", "NCCL_GRAPH_MIXING_SUPPORT", "0"), "NCCL_GRAPH_MIXING_SUPPORT"},
+      {committed.with("without sharing", "NCCL_COMM_SPLIT_SHARE_RESOURCES", "0"), "NCCL_COMM_SPLIT_SHARE_RESOURCES"}};
+  for (const auto &[variant, words] : obstacles) {
+    add_job("graphs/refused", {variant}, [advice = words](Job &job) { only_nccl_is_refused(job, advice); });
+  }
+  add_job("graphs/replays overlap", {on_ipc.commit()}, replays_overlap);
+  const Variant gpudirect = between_hosts.commit().with("with GPUDirect", "STANDIN_GPUDIRECT", "1");
+  add_job("graphs/large messages", {gpudirect.with("unregistered", "NCCL_GRAPH_REGISTER", "0")},
+          large_messages_between_hosts);
+}
+
+}  // namespace cases
