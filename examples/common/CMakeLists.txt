@@ -6,12 +6,12 @@ target_link_libraries(example_common INTERFACE gpuwire::gpuwire MPI::MPI_C)
 # Open MPI and MPICH both drag in their removed C++ bindings unless told not to.
 target_compile_definitions(example_common INTERFACE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
-add_library(backend_cpu STATIC backend_cpu.cpp)
+add_library(backend_cpu STATIC backend_cpu.cpp graph_cpu.cpp)
 target_link_libraries(backend_cpu PUBLIC example_common)
 gpuwire_warnings(backend_cpu)
 
 if(GPUWIRE_HAVE_CUDA)
-  add_library(backend_cuda STATIC backend_cuda.cu)
+  add_library(backend_cuda STATIC backend_cuda.cu graph_cuda.cu)
   target_link_libraries(backend_cuda PUBLIC example_common)
   gpuwire_warnings(backend_cuda)
 endif()
