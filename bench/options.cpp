@@ -25,6 +25,7 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
                       costs           allocations, growth with messages, device memory, CPU use in a long wait
                       quick, sweep, full: sets of the above
                       halo, cg, vary  whole time loops; loops is all three
+                      halo-graph, cg-graph  those two as replays of a CUDA graph of 20 steps; graphs is both
                       indexed, migrate  loops too: a halo given by index lists, and particles with their counts
                       broadcast-4KiB  that many bytes from rank 0; allgather-4KiB and alltoall-4KiB have parts that size
                                       with -host after the size, the call for host memory
@@ -35,7 +36,7 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
   --peers LIST      time only these; by default all that the machine has
   --skip LIST       leave these out
   --seconds S       time budget of each row; 0.5 by default
-  --steps N         of a loop's turn; 1000 by default
+  --steps N         of a loop's turn; 1000 by default, and rounded up to whole replays of a graph
   --json FILE       results, rewritten after each row
   --label TEXT      names this run in the JSON
   --progress FILE   rewritten at each turn, with the name of the contender whose turn it is
@@ -86,6 +87,8 @@ void add_rows(Options &options, const std::string &list) {
       add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
     } else if (name == "loops") {
       add_rows(options, "halo,cg,vary");
+    } else if (name == "graphs") {
+      add_rows(options, "halo-graph,cg-graph");
     } else if (name == "collectives" || name == "collectives-host") {
       for (const std::string collective : {"broadcast-", "allgather-", "alltoall-"}) {
         for (const char *size : {"8B", "1KiB", "32KiB", "1MiB", "8MiB", "64MiB"}) {
@@ -94,7 +97,8 @@ void add_rows(Options &options, const std::string &list) {
       }
     } else if (name == "sums") {
       add_rows(options, on_gpu ? "sum-1GiB,sum-1GiB-wide" : "sum-128MiB,sum-128MiB-wide");
-    } else if (parse_loop(name, options.steps)) {
+    } else if (const std::optional<Loop> loop = parse_loop(name, options.steps)) {
+      if (loop->in_graph && !on_gpu) refuse("'" + name + "' is a CUDA graph, which only gpuwire-bench-cuda can run");
       if (!holds(options.loops, name)) options.loops.push_back(name);
     } else if (name == "costs") {
       options.costs = true;
@@ -164,6 +168,9 @@ Options parse_options(int argc, char **argv) {
     if (!holds({"--json", "--progress", "--label"}, flag)) options.command += " " + flag + " " + value;
   }
   add_rows(options, rows);
+  // Graphs go last: once a communicator has been captured, its plain launches are slower too.
+  const auto is_plain = [&](const std::string &name) { return !parse_loop(name, options.steps)->in_graph; };
+  std::stable_partition(options.loops.begin(), options.loops.end(), is_plain);
   return options;
 }
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-LOOPS = ("halo", "cg", "vary")
+LOOPS = ("halo", "cg", "vary", "halo-graph", "cg-graph")
 PATTERNS = ("indexed", "migrate", "broadcast", "allgather", "alltoall", "minloc", "sum")
 
 

@@ -19,6 +19,7 @@ class Selection:
     peers: str
 
 
+DEVICE_LOOPS = "loops,graphs"
 DEVICE_PATTERNS = "indexed,migrate,collectives"
 HOST_PATTERNS = "indexed,migrate,collectives,collectives-host,minloc,sums"
 
@@ -81,20 +82,23 @@ def through_mpi(selection: Selection, on_gpu: bool) -> Setup:
 # Only the peers that a target names run the loops by default, since each takes seconds to start.
 SETUPS = {
     "nccl1": Setup("nccl", 1, "nccl", parts=("rows", "patterns"), patterns="sums"),
-    "nccl2": Setup("nccl", 2, "nccl"),
-    "nccl2-nodirect": Setup("nccl", 2, "nccl", parts=("loops",), variables=(("GPUWIRE_DIRECT", "off"),)),
+    "nccl2": Setup("nccl", 2, "nccl", loop_rows=DEVICE_LOOPS),
+    "nccl2-nodirect": Setup(
+        "nccl", 2, "nccl", parts=("loops",), loop_rows=DEVICE_LOOPS, variables=(("GPUWIRE_DIRECT", "off"),)
+    ),
     # Here MPI would use shared memory, and so is no peer for minloc.
     "net2": Setup(
         "nccl",
         2,
         "nccl",
         parts=("loops", "patterns"),
+        loop_rows=DEVICE_LOOPS,
         patterns=DEVICE_PATTERNS,
         variables=NCCL_OVER_SOCKETS,
         host_per_rank=True,
     ),
-    "ipc2": Setup("ipc", 2, "flagged,nvshmem,cuda-mpi"),
-    "ipc4": Setup("ipc", 4, "flagged,nvshmem,cuda-mpi"),
+    "ipc2": Setup("ipc", 2, "flagged,nvshmem,cuda-mpi", loop_rows=DEVICE_LOOPS),
+    "ipc4": Setup("ipc", 4, "flagged,nvshmem,cuda-mpi", loop_rows=DEVICE_LOOPS),
     "host2": Setup(
         "host", 2, "mpi,mpi-persistent", loop_rows="1x16B,allreduce,loops", patterns=HOST_PATTERNS, on_gpu=False
     ),

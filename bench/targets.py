@@ -68,19 +68,24 @@ LOOP_TARGETS = {
         *against_nccl("halo cg", [COMMITTED], 0.9, 0.6),
         *against_nccl("halo cg", [REBUILT], 0.9, 0.7),
         *against_nccl("vary", [REBUILT], 1.0, 0.8),
+        *against_nccl("halo-graph cg-graph", [COMMITTED], 0.6, 0.4),
     ],
     "nccl without direct": [
         *against_nccl("halo cg", [COMMITTED, REBUILT], 1.4, 1.05),
         *against_nccl("vary", [REBUILT], 1.4, 1.05),
+        *against_nccl("halo-graph cg-graph", [COMMITTED], 1.4, 1.25),
     ],
     "nccl between hosts": [
         *against_nccl("halo", [COMMITTED, REBUILT], 1.25, 1.05),
         *against_nccl("cg", [COMMITTED, REBUILT], 1.6, 1.1),
         *against_nccl("vary", [REBUILT], 1.25, 1.05),
+        *against_nccl("halo-graph", [COMMITTED], 1.25, 1.1),
+        *against_nccl("cg-graph", [COMMITTED], 1.6, 1.1),
     ],
     "ipc": [
         *(LaunchTarget(row, COMMITTED, ("flagged",), 1.3, None) for row in ("halo", "cg")),
         *(LaunchTarget(row, COMMITTED, ("nvshmem",), None, 1.0) for row in ("halo", "cg")),
+        *(LaunchTarget(row, COMMITTED, ("nvshmem",), 1.1, 0.8) for row in ("halo-graph", "cg-graph")),
     ],
     "host": [
         LaunchTarget("1x16B", COMMITTED, HOST_MPI, 1.2, 1.0),

@@ -90,7 +90,21 @@ class LoopVerdicts(unittest.TestCase):
     def test_ipc_has_a_peer_for_its_must_and_one_for_its_goal(self) -> None:
         rows = [row("halo", {"gpuwire": 12, "flagged": 10, "nvshmem": 11}), row("cg", {"gpuwire": 14, "flagged": 10})]
         found = [outcome.verdict for outcome in targets.loop_outcomes([launch(rows, "ipc")])]
-        self.assertEqual(found, ["must met", "**must missed**", "goal missed", "not measured"])
+        self.assertEqual(found[:4], ["must met", "**must missed**", "goal missed", "not measured"])
+
+    def test_each_graph_has_its_peer_must_and_goal(self) -> None:
+        for transport, machine, peer, halo_must, cg_must, goal in (
+            ("nccl", {}, "nccl", 0.6, 0.6, 0.4),
+            ("nccl", {"direct": "off"}, "nccl", 1.4, 1.4, 1.25),
+            ("nccl", {"hosts": "2"}, "nccl", 1.25, 1.6, 1.1),
+            ("ipc", {}, "nvshmem", 1.1, 1.1, 0.8),
+        ):
+            for name, must in (("halo-graph", halo_must), ("cg-graph", cg_must)):
+                graph = row(name, {"gpuwire": 1, "flagged": 1, "nccl": 2, "nvshmem": 2})
+                outcomes = targets.loop_outcomes([launch([graph], transport, **machine)])
+                found = [(each.peer, each.must, each.goal) for each in outcomes if each.work == name]
+                self.assertEqual(found, [(f"{peer} 2 µs", f"≤ {must}", f"≤ {goal}")])
+                self.assertTrue(graph.is_loop)
 
     def test_route_shows_where_it_was_recorded(self) -> None:
         halo = row("halo", {"gpuwire": 1, "nccl": 9})
@@ -220,6 +234,12 @@ class WholeRun(unittest.TestCase):
         done = self.bench("--rows", "1x12B")
         self.assertEqual(done.returncode, 1)
         self.assertIn("'1x12B' is not a row", done.stdout)
+
+    def test_graphs_are_loops_and_need_a_gpu(self) -> None:
+        done = self.bench("--rows", "graphs", own=["host2", "--launches", "1"])
+        self.assertEqual(done.returncode, 1)
+        self.assertIn("== host2-loops.1", done.stdout)
+        self.assertIn("'halo-graph' is a CUDA graph", (self.out / "host2-loops.1.txt").read_text("utf-8"))
 
 
 if __name__ == "__main__":

@@ -80,6 +80,8 @@ class MockMachine(unittest.TestCase):
         self.assertEqual(having("GPUWIRE_DIRECT"), {"nccl2-nodirect-loops": "off"})
         self.assertEqual(having("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"), {"ipc2-loops": "50", "ipc4-loops": "25"})
         self.assertEqual(set(having("SOURCED")), {name for name in launches if name.startswith("ipc")})
+        with_graphs = {name for name, call in launches.items() if "loops,graphs" in call.words}
+        self.assertEqual(with_graphs, {f"{name}-loops" for name in ("nccl2", "nccl2-nodirect", "net2", "ipc2", "ipc4")})
         without_mps = set(launches) - set(having("CUDA_MPS_PIPE_DIRECTORY"))
         self.assertEqual(without_mps, {*patterns_too("nccl1", "host2", "mpi2"), "host2-loops"})
         through_mpi = [*patterns_too("mpi2"), "mpi2-gpu"]

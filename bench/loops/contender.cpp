@@ -8,10 +8,19 @@ void LoopContender::run(int steps) {
       exchange(state_.messages(step));
       wait();
     }
+  } else if (graph_) {
+    for (int step = 0; step < steps; step += graph_steps) graph_->launch();
+    wait();
   } else {
     for (int step = 0; step < steps; ++step) queue_step(step % 2);
     wait();
   }
+}
+
+void LoopContender::capture() {
+  graph_.emplace(rig_.stream, [this] {
+    for (int step = 0; step < graph_steps; ++step) queue_step(step % 2);
+  });
 }
 
 void LoopContender::queue_step(int parity) {

@@ -1,6 +1,7 @@
 // The time loops, written once. A contender supplies only the communication.
 #pragma once
 
+#include "graph.hpp"
 #include "platform.hpp"
 #include "state.hpp"
 
@@ -16,6 +17,10 @@ class LoopContender {
 
   // What is timed: that many steps, until the host knows that they are done.
   void run(int steps);
+  // Collective. From now on `run` replays a graph, and takes multiples of `graph_steps`. No contender may pass a step's
+  // number from the host, since every replay would repeat it.
+  void capture();
+  void destroy_graph() { graph_.reset(); }
   const LoopState &state() const { return state_; }
 
  protected:
@@ -41,6 +46,7 @@ class LoopContender {
   const LoopState state_;
   Pinned host_counts_{nullptr, release_pinned};  // made in the warm-up, by those who need it
   std::vector<Transfer> counted_;
+  std::optional<backend::Graph> graph_;
 };
 
 struct LoopEntry {

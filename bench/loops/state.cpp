@@ -168,6 +168,9 @@ Transfer shift(const Rig &rig, int direction, Word *sent, Word *received, int64_
 std::optional<Loop> parse_loop(const std::string &name, int steps) {
   if (name == "halo") return Loop{name, LoopKind::halo, steps};
   if (name == "cg") return Loop{name, LoopKind::cg, steps};
+  const int replayed_steps = (steps + graph_steps - 1) / graph_steps * graph_steps;
+  if (name == "halo-graph") return Loop{name, LoopKind::halo, replayed_steps, /* in graph */ true};
+  if (name == "cg-graph") return Loop{name, LoopKind::cg, replayed_steps, /* in graph */ true};
   if (name == "vary") return Loop{name, LoopKind::vary, steps};
   if (name == "indexed") return Loop{name, LoopKind::indexed, steps};
   if (name == "migrate") return Loop{name, LoopKind::migrate, steps};

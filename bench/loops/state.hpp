@@ -7,10 +7,14 @@ namespace bench {
 
 enum class LoopKind { halo, cg, vary, indexed, migrate };
 
+// Even, so that each replay begins with the same one of the two fields.
+constexpr int graph_steps = 20;
+
 struct Loop {
   std::string name;
   LoopKind kind;
-  int steps;  // of one turn
+  int steps;              // of one turn
+  bool in_graph = false;  // if so, a turn is a whole number of replays
 
   bool has_fields() const { return kind == LoopKind::halo || kind == LoopKind::cg; }
 };

@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t fewest_loop_turns = 3;
 constexpr int warm_up_steps = 100;
+static_assert(warm_up_steps % graph_steps == 0);
 
 struct LoopRunner {
   std::unique_ptr<LoopContender> contender;
@@ -70,6 +71,11 @@ RowResult time_loop(const Rig &rig, const LoopCatalogue &catalogue, const Loop &
     announce(rig, entry.name);
     std::unique_ptr<LoopContender> contender = entry.make(loop);
     if (!contender) continue;
+    if (loop.in_graph) {
+      // Plain steps first make the connections and load the kernels.
+      run_from_start(rig, *contender, 2);
+      contender->capture();
+    }
     run_from_start(rig, *contender, std::min(loop.steps, warm_up_steps));
     runners.push_back({std::move(contender), {entry.name}});
   }
@@ -87,6 +93,7 @@ RowResult time_loop(const Rig &rig, const LoopCatalogue &catalogue, const Loop &
 
   for (auto &[contender, timing, samples] : runners) {
     announce(rig, timing.contender);
+    contender->destroy_graph();  // before the groups and the memory that it uses
     contender.reset();
     summarise(samples, timing);
     result.timings.push_back(timing);

@@ -112,7 +112,7 @@ void add_gpuwire_loops(LoopCatalogue &catalogue, const Rig &rig) {
   }
   if (rig.options.wants("gpuwire-rebuilt")) {
     catalogue.push_back({"gpuwire-rebuilt", [&rig](const Loop &loop) {
-                           const bool suits = loop.has_fields() || loop.kind == LoopKind::vary;
+                           const bool suits = !loop.in_graph && (loop.has_fields() || loop.kind == LoopKind::vary);
                            return suits ? std::make_unique<RebuiltLoop>(rig, loop) : nullptr;
                          }});
   }

@@ -74,6 +74,7 @@ class ReferenceLoop : public LoopContender {
 void add_mpi_loops(LoopCatalogue &catalogue, const Rig &rig, const std::string &name) {
   if (!rig.options.wants(name)) return;
   catalogue.push_back({name, [&rig](const Loop &loop) {
+                         if (loop.in_graph) return std::unique_ptr<MpiLoop>();
                          // Nobody would hand MPI the counts in device memory, when the host needs them anyway.
                          if (on_gpu && loop.kind == LoopKind::migrate) return std::unique_ptr<MpiLoop>();
                          return std::make_unique<MpiLoop>(rig, loop);
