@@ -6,12 +6,14 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "backend.hpp"
 #include "exact.hpp"
 #include "example.h"
+#include "graph.hpp"
 #include "png.hpp"
 #include "scramble.h"
 #include "stencil.hpp"
@@ -134,7 +136,7 @@ struct Result {
   uint64_t checksum;
 };
 
-Result solve(gpuwire_comm *comm, int cells, const std::string &picture = "") {
+Result solve(gpuwire_comm *comm, int cells, bool in_graph, const std::string &picture = "") {
   const bool speaks = gpuwire_rank(comm) == 0;
   const Block block({cells, cells, cells}, gpuwire_rank(comm), gpuwire_size(comm));
   const int steps = int(std::ceil(end_time * 8 * cells * cells));  // at most spacing^2 / 8 each, which is stable
@@ -150,19 +152,38 @@ Result solve(gpuwire_comm *comm, int cells, const std::string &picture = "") {
   TimeLevel *now = &even, *next = &odd;
   Result result{};
 
+  // On a GPU these calls only queue work: the host runs ahead, and the halos travel during the interior.
+  const auto queue_step = [&](const TimeLevel &from, const TimeLevel &to) {
+    check(gpuwire_start(from.halos.group(), stream.get()));
+    stencil.interior(from.u.data(), to.u.data(), stream);
+    check(gpuwire_join(from.halos.group(), stream.get()));
+    if (!stream.get()) check(gpuwire_wait(from.halos.group()));  // on the CPU there is no stream for join to hold
+    stencil.shell(from.u.data(), to.u.data(), stream);
+  };
+
+  // The same calls go into a graph. It keeps its addresses, so it holds two steps, which end where they began.
+  std::optional<backend::Graph> two_steps;
+  if (in_graph) {
+    two_steps.emplace(stream, [&] {
+      queue_step(even, odd);
+      queue_step(odd, even);
+    });
+  }
+
+  const auto ends_a_quarter = [&](int step) { return step * 4 / steps != (step - 1) * 4 / steps; };
   for (int step = 1; step <= steps; ++step) {
     check(gpuwire_set_step(comm, step));
-    // On a GPU these calls only queue work: the host runs ahead, and the halos travel during the interior.
-    check(gpuwire_start(now->halos.group(), stream.get()));
-    stencil.interior(now->u.data(), next->u.data(), stream);
-    check(gpuwire_join(now->halos.group(), stream.get()));
-    if (!stream.get()) check(gpuwire_wait(now->halos.group()));  // on the CPU there is no stream for join to hold
-    stencil.shell(now->u.data(), next->u.data(), stream);
-    std::swap(now, next);
+    // Replays and plain steps may alternate, as long as every rank makes the same choice.
+    if (two_steps && now == &even && !ends_a_quarter(step)) {
+      two_steps->launch();
+      ++step;
+    } else {
+      queue_step(*now, *next);
+      std::swap(now, next);
+    }
 
-    const bool ends_a_quarter = step * 4 / steps != (step - 1) * 4 / steps;
-    if (!ends_a_quarter) continue;
-    check(gpuwire_wait_stream(comm, stream.get()));  // bounded, and vouches for every exchange so far
+    if (!ends_a_quarter(step)) continue;
+    check(gpuwire_wait_stream(comm, stream.get()));  // bounded, and vouches for every exchange so far, replayed or not
     values = now->u.download(stream);
     result.error = relative_error(comm, block, cells, values, end_time * step / steps);
     if (speaks) std::printf("  step %4d of %d: error %.3e\n", step, steps, result.error);
@@ -180,16 +201,18 @@ struct Options {
   std::string picture;
   bool converge = false;
   bool compare = false;
+  bool graph = false;
 };
 
 Options parse_options(int argc, char **argv) {
   constexpr int most_cells = 1024;
   const char *usage =
-      "usage: heat3d [--cells N] [--picture FILE.png] [--converge] [--compare]\n"
+      "usage: heat3d [--cells N] [--picture FILE.png] [--converge] [--compare] [--graph]\n"
       "  --cells N    cells along each axis, from 8 to 1024 (512 with --converge); 64 by default\n"
       "  --picture    draw the middle slice\n"
       "  --converge   solve again with twice the cells, and require second order\n"
-      "  --compare    solve again on one rank, and require the same bits";
+      "  --compare    solve again on one rank with no graph, and require the same bits\n"
+      "  --graph      replay the steps from a CUDA graph";
   Options options;
   for (int i = 1; i < argc; ++i) {
     const std::string flag = argv[i];
@@ -197,6 +220,8 @@ Options parse_options(int argc, char **argv) {
       options.converge = true;
     } else if (flag == "--compare") {
       options.compare = true;
+    } else if (flag == "--graph") {
+      options.graph = true;
     } else if (flag == "--picture" && i + 1 < argc) {
       options.picture = argv[++i];
     } else if (flag != "--cells" || i + 1 == argc || !parse_int(argv[++i], 8, most_cells, &options.cells)) {
@@ -204,6 +229,7 @@ Options parse_options(int argc, char **argv) {
     }
   }
   if (options.converge && 2 * options.cells > most_cells) decline(EXIT_USAGE, usage);
+  if (options.graph && !backend::has_graphs) decline(EXIT_USAGE, "--graph needs a GPU: run heat3d_cuda");
 
   int ranks;
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
@@ -221,12 +247,12 @@ int main(int argc, char **argv) {
   check(gpuwire_create_mpi(MPI_COMM_WORLD, nullptr, &comm));
   const bool speaks = gpuwire_rank(comm) == 0;
 
-  const heat::Result result = heat::solve(comm, options.cells, options.picture);
+  const heat::Result result = heat::solve(comm, options.cells, options.graph, options.picture);
   const double spacing = 1.0 / options.cells;
   bool passed = result.error < 4 * spacing * spacing;  // the scheme gives 2.5 to 3.3 spacing^2
 
   if (options.converge) {
-    const double order = std::log2(result.error / heat::solve(comm, 2 * options.cells).error);
+    const double order = std::log2(result.error / heat::solve(comm, 2 * options.cells, options.graph).error);
     if (speaks) std::printf("order of convergence %.2f\n", order);
     passed = passed && std::abs(order - 2) < 0.1;
   }
@@ -234,7 +260,7 @@ int main(int argc, char **argv) {
 
   if (options.compare && speaks) {
     check(gpuwire_create_mpi(MPI_COMM_SELF, nullptr, &comm));
-    const bool same = heat::solve(comm, options.cells).checksum == result.checksum;
+    const bool same = heat::solve(comm, options.cells, /* in graph */ false).checksum == result.checksum;
     std::printf("one rank gives %s\n", same ? "the same bits" : "different bits");
     passed = passed && same;
     check(gpuwire_destroy(&comm));
