@@ -11,7 +11,7 @@ target_link_libraries(backend_cpu PUBLIC example_common)
 gpuwire_warnings(backend_cpu)
 
 if(GPUWIRE_HAVE_CUDA)
-  add_library(backend_cuda STATIC backend_cuda.cu graph_cuda.cu)
+  add_library(backend_cuda STATIC backend_cuda.cu graph_cuda.cu while_graph_cuda.cu)
   target_link_libraries(backend_cuda PUBLIC example_common)
   gpuwire_warnings(backend_cuda)
 endif()

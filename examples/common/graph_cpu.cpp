@@ -1,6 +1,6 @@
 // Lets a source that can use graphs link without CUDA.
 #include "example.h"
-#include "graph.hpp"
+#include "while_graph.hpp"
 
 namespace backend {
 
@@ -12,5 +12,8 @@ Graph::~Graph() = default;
 
 // Clang warns of private members that nothing uses.
 void Graph::launch() const { (void)stream_, (void)graph_, (void)executable_; }
+
+bool has_while_graphs() { return false; }
+Graph while_graph(const Stream &stream, const int *, const std::function<void()> &body) { return Graph(stream, body); }
 
 }  // namespace backend

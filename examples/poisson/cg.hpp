@@ -34,7 +34,8 @@ class ConjugateGradients {
     dot(r_.data(), r_.data(), &scalars_.data()->rr);
   }
 
-  // On a GPU this only queues work on one stream, and each time the same work on the same addresses.
+  // On a GPU this only queues work on one stream, and each time the same work on the same addresses. So it can be
+  // captured in a graph. NCCL cannot connect in a capture, but the constructor's sum has seen to that.
   void iterate() {
     const int64_t *row_starts = row_starts_.data(), *columns = columns_.data();
     const double *values = values_.data();
@@ -74,6 +75,8 @@ class ConjugateGradients {
   }
 
   const backend::Array<double> &x() const { return x_; }
+  // For a kernel that tests for convergence.
+  const Scalars *scalars() const { return scalars_.data(); }
 
  private:
   // The residual may reach zero between two checks, and x must then stay as it is.

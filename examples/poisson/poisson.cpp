@@ -4,16 +4,18 @@
 #include <cstdio>
 #include <cstring>
 #include <numeric>
+#include <optional>
 #include <string>
 
 #include "cg.hpp"
+#include "iteration.hpp"
 #include "scramble.h"
 
 namespace poisson {
 
 constexpr uint64_t seed = 1;
-constexpr double tolerance = 1e-10;  // of the residual, relative to the first
-constexpr int iterations_per_check = 50;
+
+enum class Mode { plain, graph, graph_while };
 
 // Depends on every bit of every iterate and on its node, but not on the partition: integer sums are exact.
 class Checksum {
@@ -61,11 +63,13 @@ struct Result {
   uint64_t checksum;
 };
 
-Result solve(MPI_Comm ranks, int cells) {
+// Gives nothing, on every rank, if the routes do not allow the mode.
+std::optional<Result> solve(MPI_Comm ranks, int cells, Mode mode) {
   gpuwire::Communicator comm(ranks);
   const bool speaks = comm.rank() == 0;
   const Mesh mesh(cells, seed, comm.size());
   const System system(mesh, comm.rank());
+  if (mode == Mode::graph_while && !is_all_direct(comm, system)) return {};
   if (speaks) {
     std::printf("poisson: %zu triangles on %d ranks over %s\n", mesh.triangles.size(), comm.size(),
                 gpuwire::name(comm.transport()));
@@ -74,18 +78,14 @@ Result solve(MPI_Comm ranks, int cells) {
   const backend::Stream stream;
   Checksum checksum(system, stream);
   ConjugateGradients cg(comm, system, stream);
-  const double first_norm = cg.residual_norm();
   const int most_iterations = 50 * cells;  // about a tenth of that is needed
-  double residual = 1;
-
-  for (int iteration = 1; residual > tolerance && iteration <= most_iterations; ++iteration) {
-    comm.set_step(iteration);
+  const QueueWork iteration = [&] {
     cg.iterate();
     checksum.add(cg.x().data());
-    if (iteration % iterations_per_check != 0) continue;
-    residual = cg.residual_norm() / first_norm;
-    if (speaks) std::printf("  iteration %4d: residual %.3e\n", iteration, residual);
-  }
+  };
+  const double residual = mode == Mode::plain   ? iterate_from_host(comm, cg, most_iterations, iteration)
+                          : mode == Mode::graph ? iterate_by_replays(comm, cg, most_iterations, iteration, stream)
+                                                : iterate_on_gpu(comm, cg, most_iterations, iteration, stream);
 
   comm.wait_stream(stream.get());
   const NodalError error = largest_error(comm, mesh, system, cg.x().download(stream));
@@ -102,18 +102,24 @@ Result solve(MPI_Comm ranks, int cells) {
 struct Options {
   int cells = 64;
   bool compare = false;
+  Mode mode = Mode::plain;
 };
 
 Options parse_options(int argc, char **argv) {
   const char *usage =
-      "usage: poisson [--cells N] [--compare]\n"
-      "  --cells N    cells along each axis, from 2 to 1024; 64 by default\n"
-      "  --compare    solve again on one rank, and require the same bits";
+      "usage: poisson [--cells N] [--compare] [--graph | --graph-while]\n"
+      "  --cells N      cells along each axis, from 2 to 1024; 64 by default\n"
+      "  --compare      solve again on one rank with no graph, and require the same bits\n"
+      "  --graph        replay the iterations from a CUDA graph\n"
+      "  --graph-while  iterate to convergence in one launch of a CUDA graph";
   Options options;
   for (int i = 1; i < argc; ++i) {
     const std::string flag = argv[i];
     if (flag == "--compare") {
       options.compare = true;
+    } else if (flag == "--graph" || flag == "--graph-while") {
+      if (!backend::has_graphs) decline(EXIT_USAGE, (flag + " needs a GPU: run poisson_cuda").c_str());
+      options.mode = flag == "--graph" ? Mode::graph : Mode::graph_while;
     } else if (flag != "--cells" || i + 1 == argc || !parse_int(argv[++i], 2, 1024, &options.cells)) {
       decline(flag == "--help" ? EXIT_SUCCESS : EXIT_USAGE, usage);
     }
@@ -130,13 +136,19 @@ int main(int argc, char **argv) try {
   int rank;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 
-  const poisson::Result result = poisson::solve(MPI_COMM_WORLD, options.cells);
+  if (options.mode == poisson::Mode::graph_while) {
+    int is_able = backend::has_while_graphs();
+    MPI_Allreduce(MPI_IN_PLACE, &is_able, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    if (!is_able) decline(EXIT_SKIPPED, "not run: --graph-while needs CUDA 12.4 or later, in the build and the driver");
+  }
+  const std::optional<poisson::Result> result = poisson::solve(MPI_COMM_WORLD, options.cells, options.mode);
+  if (!result) decline(EXIT_SKIPPED, "not run: --graph-while needs the direct route between all ranks; try --graph");
   bool same = true;
   if (options.compare && rank == 0) {
-    same = poisson::solve(MPI_COMM_SELF, options.cells).checksum == result.checksum;
+    same = poisson::solve(MPI_COMM_SELF, options.cells, poisson::Mode::plain)->checksum == result->checksum;
     std::printf("one rank gives %s\n", same ? "the same bits" : "different bits");
   }
-  return finish(result.accurate && same);
+  return finish(result->accurate && same);
 } catch (const gpuwire::Error &error) {
   fail(gpuwire::name(error.status()), error.what());
 }
