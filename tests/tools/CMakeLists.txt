@@ -96,10 +96,10 @@ foreach(size 0 -1 12Q 99999999999G)
 endforeach()
 
 set(runner "${CMAKE_CURRENT_SOURCE_DIR}/mock-stage.sh" "${PROJECT_SOURCE_DIR}" -j 2)
-expect(gpu_runner.passes 0 "^ok +poisson nccl-net 5" "^16 passed, 0 failed" -- ${runner} examples soak nccl-net)
-expect(gpu_runner.checksums_differ 1 "^FAILED one heat3d checksum .*they differ" "^14 passed, 1 failed"
+expect(gpu_runner.passes 0 "^ok +poisson nccl-net 5" "^18 passed, 0 failed" -- ${runner} examples soak nccl-net)
+expect(gpu_runner.checksums_differ 1 "^FAILED one heat3d checksum .*they differ" "^17 passed, 1 failed"
   -- env MOCK_DIGIT=3 ${runner} examples ipc)
-expect(gpu_runner.cpu_checksum_differs 1 "^FAILED one poisson checksum in 5 runs .*they differ" "^13 passed, 1 failed"
+expect(gpu_runner.cpu_checksum_differs 1 "^FAILED one poisson checksum in 6 runs .*they differ" "^15 passed, 1 failed"
   -- env MOCK_CPU_DIGIT=5 ${runner} examples nccl)
 expect(gpu_runner.skip_fails 1 "^FAILED faults ipc 8 .*skipped" "^0 passed, 3 failed"
   -- env MOCK=skips ${runner} faults ipc)
@@ -110,8 +110,13 @@ expect(gpu_runner.mpi_passes 0 "^ok +check mpi-gpu 4" "^ok +fortran mpi-gpu 4" "
 expect(gpu_runner.mpi_commands 0 "^check mpi-gpu 4: .*btl=self,tcp .*ID=host0 .*ID=host0 .*ID=host1 .*ID=host1 "
   "^soak mpi-gpu: .* --setup mpi-gpu$" "^faults mpi-gpu-multiple: .* --setup mpi-gpu --mpi-threads multiple$"
   -- ${runner} --list)
+expect(gpu_runner.only 0 "^ok +poisson-graph-while ipc 3" "^ok +one poisson checksum in 2 runs" "^4 passed, 0 failed"
+  -- ${runner} ipc --only while --only fortran)
+expect(gpu_runner.only_nothing 1 "no job has 'graph' in its name" -- ${runner} mpi-gpu --only graph)
 expect(gpu_runner.nothing_to_run 1 "none of these set-ups has" -- ${runner} cycles mpi-gpu)
 expect(gpu_runner.unknown_part 2 "'fault' is none of" -- ${runner} fault)
+
+expect(example.heat3d.graph_needs_gpu 2 "run heat3d_cuda" -- ${ranks} 1 $<TARGET_FILE:heat3d> --graph)
 
 set(need env GPUWIRE_NO_INSTALL=1 "${PROJECT_SOURCE_DIR}/scripts/need")
 expect(need.names_packages 1 "apt-get install g.. gfortran$"
