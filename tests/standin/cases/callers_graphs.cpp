@@ -52,7 +52,9 @@ void replays_overlap(Job &job) {
   job.rank.barrier();
   if (job.is_guilty()) first.launch(), second.launch();
   else suite::sleep_for(0.5), first.launch();
-  job.check_failure(GPUWIRE_ERR_MISMATCH, {"two replays", "at once"});
+  CHECK(soon([&] { return gpuwire_check(job.comm) == GPUWIRE_ERR_MISMATCH; }));
+  check_mentions(gpuwire_last_error(), {"two replays", "at once"});
+  CHECK_EQUAL(gpuwire_culprit(job.comm), guilty);
   for (const CallersGraph *graph : {&first, &second}) {
     CHECK(soon([&] { return cuStreamQuery(graph->stream) == CUDA_SUCCESS; }));
   }
