@@ -7,6 +7,7 @@ use crate::error::{Error, Result, catching};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -65,6 +66,7 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Clone)]
 pub struct Worker {
     jobs: Sender<Job>,
+    queued: Arc<AtomicUsize>,
     report: Arc<dyn Fn(Error) + Send + Sync>,
 }
 
@@ -77,12 +79,25 @@ impl Worker {
         report: impl Fn(Error) + Send + Sync + 'static,
     ) -> Result<(Worker, JoinHandle<()>)> {
         let (jobs, queue) = mpsc::channel::<Job>();
+        let queued = Arc::<AtomicUsize>::default();
+        let waiting = queued.clone();
         let thread = spawn(name, move || {
             while let Some(job) = next(&queue, linger) {
+                waiting.fetch_sub(1, Relaxed);
                 job();
             }
         })?;
-        Ok((Worker { jobs, report: Arc::new(report) }, thread))
+        Ok((Worker { jobs, queued, report: Arc::new(report) }, thread))
+    }
+
+    fn send(&self, job: Job) {
+        self.queued.fetch_add(1, Relaxed);
+        self.jobs.send(job).expect("the thread lives as long as any handle");
+    }
+
+    /// For a job that lasts for as long as there is no other.
+    pub fn has_queued_jobs(&self) -> bool {
+        self.queued.load(Relaxed) > 0
     }
 
     pub fn run<T: Send + 'static>(&self, job: impl FnOnce() -> Result<T> + Send + 'static) -> Pending<T> {
@@ -92,14 +107,14 @@ impl Worker {
                 report(error);
             }
         };
-        self.jobs.send(Box::new(job)).expect("the thread lives as long as any handle");
+        self.send(Box::new(job));
         Pending(result)
     }
 
     pub fn run_unattended(&self, job: impl FnOnce() -> Result<()> + Send + 'static) {
         let report = self.report.clone();
         let job = move || catching(job).unwrap_or_else(|error| report(error));
-        self.jobs.send(Box::new(job)).expect("the thread lives as long as any handle");
+        self.send(Box::new(job));
     }
 }
 

@@ -115,15 +115,20 @@ pub enum UsableStreams {
     OnlyOurs,
 }
 
-pub type Enqueue = Box<dyn FnOnce(Stream) -> Result<()> + Send>;
+/// Our launches on either side of a transfer. `number` is as in `Status`, and the context must be current.
+pub trait LaunchesAround: Send + Sync {
+    fn before(&self, number: u64, stream: Stream) -> Result<()>;
+    fn after(&self, number: u64, stream: Stream) -> Result<()>;
+}
+
 pub type GraphLaunch = Box<dyn Fn(Stream) -> Result<()> + Send + Sync>;
 
 /// Work that another library queues between two of our launches, from a thread of the route's.
 pub trait Transfer: Send + Sync {
     fn streams(&self) -> UsableStreams;
 
-    /// Returns when it is on the stream.
-    fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()>;
+    /// Returns when it is on the stream. Launches are quicker from the thread that has made the last one.
+    fn enqueue(self: Arc<Self>, around: Option<Arc<dyn LaunchesAround>>, submission: Submission) -> Result<()>;
 
     /// What a graph of the caller's must hold for as long as it has this transfer.
     fn graph_hold(&self) -> Retained;
@@ -131,9 +136,9 @@ pub trait Transfer: Send + Sync {
     /// Whether to try `record`, in a commit.
     fn gains_from_graph(&self) -> bool;
 
-    /// Records it, between `before` and `after`, as a graph that the route destroys if it is halted. There is none unless
+    /// Records it, with the launches around it, as a graph that the route destroys if it is halted. There is none unless
     /// it works whether or not the peers replay one too.
-    fn record(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<Option<GraphLaunch>>;
+    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>>;
 }
 
 /// What one launch of a plan takes.

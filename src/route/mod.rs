@@ -14,8 +14,8 @@ mod interface;
 mod select;
 
 pub use device_part::{
-    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, HostRounds, LaunchPlan, OwnCollectives, SlotPeers,
-    SlotWaits, Spinning, Submission, Transfer, UsableStreams,
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, HostRounds, LaunchPlan, LaunchesAround,
+    OwnCollectives, SlotPeers, SlotWaits, Spinning, Submission, Transfer, UsableStreams,
 };
 pub use host_part::{HostFlow, HostPart, HostStage, OwnMemory};
 pub use interface::{AddressExchange, Planning, Retained};

@@ -12,8 +12,8 @@ use crate::monitor::Awaited;
 use crate::route::device::batch::Batch;
 use crate::route::device::{Device, MAX_LOAD};
 use crate::route::{
-    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, Planning, Retained, SlotPeers, SlotWaits,
-    Submission, Transfer,
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, LaunchesAround, Planning, Retained, SlotPeers,
+    SlotWaits, Submission, Transfer,
 };
 use std::ops::Range;
 use std::sync::Arc;
@@ -61,6 +61,16 @@ impl Kernels {
     fn count(&self) -> usize {
         let flagged = self.flagged.iter().flat_map(|(_, marks)| marks).filter(|&&marks| marks != 0).count();
         flagged + self.rounds.iter().filter(|round| round.batch.is_some()).count() + usize::from(self.last.is_some())
+    }
+}
+
+impl LaunchesAround for Kernels {
+    fn before(&self, number: u64, stream: Stream) -> Result<()> {
+        self.run(0..1, number, stream)
+    }
+
+    fn after(&self, number: u64, stream: Stream) -> Result<()> {
+        self.run(1..self.rounds.len(), number, stream)
     }
 }
 
@@ -153,22 +163,17 @@ impl MergedPlan {
             (Method::Unbroken(_, replay), _) => plan.record(replay),
             // A stream's waits for slots change from post to post, and so cannot be in a graph.
             (_, Some(transfer)) if transfer.gains_from_graph() && plan.slots.is_none() => {
-                let (before, after) = (Box::new(plan.runner(0..1)), Box::new(plan.runner(1..plan.rounds())));
-                plan.method = Method::Stepwise(transfer.clone().record(before, after, planning.deadline)?);
+                plan.method = Method::Stepwise(transfer.clone().record(plan.kernels.clone(), planning.deadline)?);
             }
             _ => {}
         }
         Ok(plan)
     }
 
-    /// Queues some of the rounds for a graph, from any thread.
-    fn runner(&self, rounds: Range<usize>) -> impl FnOnce(Stream) -> Result<()> + Send + use<> {
-        let kernels = self.kernels.clone();
-        move |stream| kernels.run(rounds, 0, stream)
-    }
-
     fn record(&self, replay: &Replay) {
-        replay.record(&self.kernels.device, &self.capture_stream, self.runner(0..self.rounds()));
+        let kernels = self.kernels.clone();
+        let enqueue = move |stream| kernels.run(0..kernels.rounds.len(), 0, stream);
+        replay.record(&self.kernels.device, &self.capture_stream, enqueue);
     }
 
     pub fn rounds(&self) -> usize {
@@ -191,10 +196,13 @@ impl MergedPlan {
     }
 
     fn enqueue_stepwise(&self, submission: Submission) -> Result<()> {
+        if let (Some(transfer), None) = (&self.transfer, &self.slots) {
+            return transfer.clone().enqueue((self.launches > 0).then(|| self.kernels.clone() as _), submission);
+        }
         for index in 0..self.rounds() {
             self.enqueue_round(index, MAX_LOAD, submission)?;
             if let Some(transfer) = self.transfer.as_ref().filter(|_| index == 0) {
-                transfer.clone().enqueue(submission)?;
+                transfer.clone().enqueue(None, submission)?;
             }
         }
         Ok(())

@@ -23,6 +23,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+const POLLS_BETWEEN_EVENTS: u32 = 64;
+
 #[derive(Clone)]
 pub struct DeviceWork {
     pub plan: Arc<dyn DevicePlan>,
@@ -233,7 +235,15 @@ impl DeviceQueue {
 
     pub fn wait_stream(&self, stream: ValidStream, deadline: Time) -> Result<()> {
         let Device { context, monitor, .. } = &*self.device;
-        let is_idle = || context.is_idle(stream.stream).and_then(|is_idle| self.device.done().map(|_| is_idle));
+        let mut polls = 0u32;
+        let is_idle = || {
+            if context.is_idle(stream.stream)? {
+                return self.streams.note_idle(stream).map(|()| true);
+            }
+            // Asking the events too would prolong a brief wait.
+            polls = polls.wrapping_add(1);
+            if polls.is_multiple_of(POLLS_BETWEEN_EVENTS) { self.device.done().map(|_| false) } else { Ok(false) }
+        };
         context.with(|| monitor.await_own(deadline, is_idle, idle)).map(|()| self.end_wait())
     }
 

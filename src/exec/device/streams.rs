@@ -91,6 +91,15 @@ impl Streams {
         self.has_been_awaited.store(true, Relaxed);
     }
 
+    /// The stream has run out, so what was launched on it has finished.
+    pub fn note_idle(&self, stream: ValidStream) -> Result<()> {
+        let Device { events, monitor, .. } = &*self.device;
+        if events.is_any_watched() && lock(&self.launched).last_stream == stream.id {
+            events.note_finished(self.last_on_gpu.load(SeqCst), &monitor.progress);
+        }
+        events.poll(&monitor.progress)
+    }
+
     /// Lets go of the plans that have finished, and gives the load of the rest.
     pub fn queued_load(&self) -> usize {
         let mut launched = lock(&self.launched);

@@ -38,12 +38,16 @@ static __device__ __forceinline__ void deposit(double value, BlockSum* sum) {
     return;
   }
   const u64 magnitude = exponent != 0 ? fraction | LEADING_BIT : fraction, position = exponent - (exponent != 0);
-  u32 digit = u32(magnitude << position % 32);
+  u32 at = u32(position / 32), digit = u32(magnitude << position % 32);
   u64 rest = magnitude >> (32 - position % 32);
+  const auto add_digit = [&] {
+    rest += u32(atomicAdd(&sum->digits[is_negative][at++][threadIdx.x % WARP], digit) + digit) < digit;
+    digit = u32(rest), rest >>= 32;
+  };
+  // A value spans three digits, and a carry out of the last is rare.
+  add_digit(), add_digit(), add_digit();
 #pragma unroll 1
-  for (u32 at = u32(position / 32); (digit | rest) != 0; at++, digit = u32(rest), rest >>= 32) {
-    rest += u32(atomicAdd(&sum->digits[is_negative][at][threadIdx.x % WARP], digit) + digit) < digit;
-  }
+  while (digit != 0) add_digit();
 }
 
 // The signed sum of one digit over the lanes.
@@ -72,7 +76,7 @@ template <typename Value>
 static __device__ __forceinline__ void add_elements(const SumJob& job, double (&terms)[TERMS], BlockSum* block) {
   const u64 threads = u64(gridDim.x) * blockDim.x;
 #pragma unroll 1
-  for (u64 at = blockIdx.x * blockDim.x + threadIdx.x; at < job.count; at += UNROLL * threads) {
+  for (u64 at = blockIdx.x * blockDim.x + threadIdx.x; at - threadIdx.x % WARP < job.count; at += UNROLL * threads) {
     double held[UNROLL];
 #pragma unroll
     for (int k = 0; k < UNROLL; k++) {
@@ -82,6 +86,7 @@ static __device__ __forceinline__ void add_elements(const SumJob& job, double (&
     for (int k = 0; k < UNROLL; k++) {
       if ((same_bits<u64>(held[k]) & ~SIGN) < LARGE) add_exactly(terms, held[k], block);
       else deposit(held[k], block);
+      reunite_warp();
     }
   }
 }

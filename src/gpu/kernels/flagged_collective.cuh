@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(
   __shared__ u64 slots[MAX_GATHERED_UNITS];
   const u32 data_units = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, units = 1 + data_units;
   const u64 sequence = *(volatile u64*)&job.inbox->collectives + 1;
-  const u64 number = threadIdx.x == 0 ? number_of(job.status) : 0;
+  const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, job.marks & OPEN) : Numbering{};
   const auto has_data = [&](u32 rank) { return job.kind != BROADCAST || rank == job.root; };
   const auto deliver = [&](u32 rank, u32 unit, u64 value) {
     const u64 block = job.output + (job.kind == ALLGATHER ? u64(rank) * job.bytes : 0);
@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(
     if (peer != job.rank) send_unit(area + (sequence % 2 != 0 ? job.frame_units : 0) + unit, value, sequence);
     else if (unit != 0 && job.kind != BROADCAST) deliver(peer, unit - 1, value);
   }
-  if (threadIdx.x == 0 && job.marks & OPEN) mark_reached(job.status, number);
+  if (threadIdx.x == 0 && job.marks & OPEN) mark_reached(job.status, numbering);
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < job.gathered.ranks * units; at += blockDim.x) {
     const u32 peer = at / units, unit = at % units;
@@ -71,5 +71,5 @@ extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(
   }
   if (threadIdx.x != 0) return;
   job.inbox->collectives = sequence;
-  if (job.marks & CLOSE) mark_done(job.status, number, job.marks);
+  if (job.marks & CLOSE) mark_done(job.status, numbering.number, job.marks);
 }

@@ -174,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   __shared__ Link links[MAX_LOCAL_RANKS];
   __shared__ u64 shared_table[SHARED_TABLE_WORDS];
   __shared__ bool last;
-  const u64 number = threadIdx.x == 0 ? number_of(job.status) : 0;
+  const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, job.marks & OPEN && blockIdx.x == 0) : Numbering{};
   // The first threads fetch the links and the last the table, so that the block waits for memory only once.
   const bool is_table_shared = job.table_words <= SHARED_TABLE_WORDS;
 #pragma unroll 1
@@ -194,7 +194,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   const bool is_first_warp = threadIdx.x < WARP, moves_data = !is_first_warp || spare_warps == 0;
   const u32 warp = blockIdx.x * data_warps + threadIdx.x / WARP - spare_warps, warps = gridDim.x * data_warps;
   const bool minds_frames = is_first_warp && blockIdx.x == 0;
-  if (job.marks & OPEN && minds_frames && threadIdx.x == 0) mark_reached(job.status, number);
+  if (job.marks & OPEN && minds_frames && threadIdx.x == 0) mark_reached(job.status, numbering);
   if (job.marks & SENDS && minds_frames) open_frames(job, links, frames);
   if (job.marks & SENDS && moves_data) move_messages<true>(job, links, table, warp, warps);
   if (job.marks & RECEIVES && minds_frames) check_frames(job, links, frames);
@@ -207,5 +207,5 @@ extern "C" __global__ void __launch_bounds__(544, 2)
     if (!last) return;
   }
   if (is_first_warp) count_frames(job, links, frames);
-  if (threadIdx.x == 0 && job.marks & CLOSE) mark_done(job.status, number, job.marks);
+  if (threadIdx.x == 0 && job.marks & CLOSE) mark_done(job.status, numbering.number, job.marks);
 }

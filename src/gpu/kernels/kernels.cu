@@ -153,10 +153,11 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   const bool is_leader = threadIdx.x == (blockDim.x > SIGNALS ? SIGNALS : 0);
 
   if (VARIANT == ONE_STREAM) stream(own.copies[0], own.copies[0].from.address, own.copies[0].to.address);
-  u64 number = 0;
+  Numbering numbering{};
   if (is_leader) {
-    if (launch.marks & (OPEN | CLOSE)) number = number_of(launch.status);
-    if (launch.marks & OPEN && blockIdx.x == 0) mark_reached(launch.status, number);
+    const bool opens = launch.marks & OPEN && blockIdx.x == 0;
+    if (launch.marks & (OPEN | CLOSE)) numbering = take_number(launch.status, opens);
+    if (opens) mark_reached(launch.status, numbering);
     while (is_late && acquire(&counters->gate) == 0) {}
   }
   if (has_signals || has_awaits) fetch_signals(launch, is_late, signals);
@@ -176,14 +177,15 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
       if (!last) return;
     }
   }
-  // What earlier kernels wrote is already in order on this GPU.
-  const bool needs_fence = VARIANT != NOTHING || (has_signals && launch.marks & BEYOND_GPU);
+  // What earlier kernels wrote is already in order on this GPU. A replay's results are awaited only through its stream.
+  const bool is_watched = has_signals || has_awaits || launch.status.captured == 0 || launch.marks & BEYOND_GPU;
+  const bool needs_fence = (VARIANT != NOTHING && is_watched) || (has_signals && launch.marks & BEYOND_GPU);
   if (needs_fence && threadIdx.x <= SIGNALS) fence(launch.marks & BEYOND_GPU);
   if (has_signals) signal_peers(launch, is_early, signals);
   if (has_awaits && !is_early) await_peers(launch, signals);
   if (!is_leader) return;
   if (early_blocks != 0) *(volatile u64*)&counters->gate = is_early;
-  if (launch.marks & CLOSE && !is_early) mark_done(launch.status, number, IS_FENCED);
+  if (launch.marks & CLOSE && !is_early) mark_done(launch.status, numbering.number, IS_FENCED);
 }
 
 #define KERNEL(name, variant)                                                                                       \

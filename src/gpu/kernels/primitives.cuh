@@ -48,6 +48,9 @@ static __device__ __forceinline__ Wide load_shared_pair(const Wide* from) {
 static __device__ __forceinline__ void store_shared_pair(Wide* to, Wide pair) {
   asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pair.low), "l"(pair.high) : "memory");
 }
+
+// After a loop with an atomic in it, the compiler may leave the lanes to run one by one. All of them must call it.
+static __device__ __forceinline__ void reunite_warp() { __syncwarp(); }
 #else
 constexpr u32 WARP = 1;
 static u64 acquire(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
@@ -59,6 +62,8 @@ static void store_shared_pair(Wide* to, Wide pair) {
   __atomic_store_n(&to->high, pair.high, __ATOMIC_RELEASE);
   __atomic_store_n(&to->low, pair.low, __ATOMIC_RELEASE);
 }
+
+static inline void reunite_warp() {}
 #endif
 
 // Ordering writes for the host or another GPU takes a microsecond longer.

@@ -53,21 +53,6 @@ static __device__ __forceinline__ u64 number_of(const Status& status) {
   return status.number != 0 ? status.number : status.counters->done + 1;
 }
 
-// Reading the host's memory is slow, so a replay looks for room in the log only now and then, and for many at once.
-static __device__ __forceinline__ void mark_reached(const Status& status, u64 number) {
-  constexpr u64 AT_ONCE = LOG_ENTRIES / 8;
-  volatile Progress* progress = status.progress;
-  if (status.captured == 0) {
-    progress->reached = number;
-    return;
-  }
-  atomicAdd(&status.counters->replays_begun, 1ull);
-  while (number % AT_ONCE == 0 && number + AT_ONCE > progress->entries_read + LOG_ENTRIES && !progress->failed) {
-    __nanosleep(1000);
-  }
-  ((volatile u64*)progress)[LOG_OFFSET / 8 + number % LOG_ENTRIES] = number << 24 | status.captured;
-}
-
 static __device__ __forceinline__ bool is_last_of(u32 blocks, Counters* counters) {
   __threadfence();
   if (atomicAdd(&counters->finished_blocks, 1u) != blocks - 1) return false;
@@ -88,11 +73,38 @@ static __device__ __noinline__ void raise_alarm(u32 label, Status status) {
   while (status.captured != 0 && !status.progress->failed) __nanosleep(1000);
 }
 
-// It orders what the block has written before the mark, unless `marks` says that this is done.
+struct Numbering {
+  u64 number;
+  u64 replays_before;  // that have begun
+};
+
+// For one thread of the launch that begins an operation, or with `opens` false for any. Its result is best used late,
+// so that it is fetched while the thread does other work.
+static __device__ __forceinline__ Numbering take_number(const Status& status, bool opens) {
+  const bool is_counted = opens && status.captured != 0;
+  return {number_of(status), is_counted ? atomicAdd(&status.counters->replays_begun, 1ull) : 0};
+}
+
+// Reading the host's memory is slow, so a replay looks for room in the log only now and then, and for many at once.
+static __device__ __forceinline__ void mark_reached(const Status& status, Numbering numbering) {
+  constexpr u64 AT_ONCE = LOG_ENTRIES / 8;
+  const u64 number = numbering.number;
+  volatile Progress* progress = status.progress;
+  if (status.captured == 0) {
+    progress->reached = number;
+    return;
+  }
+  if (numbering.replays_before != number - 1 && claims_alarm(status)) raise_alarm(OVERLAPPING_REPLAYS, status);
+  while (number % AT_ONCE == 0 && number + AT_ONCE > progress->entries_read + LOG_ENTRIES && !progress->failed) {
+    __nanosleep(1000);
+  }
+  ((volatile u64*)progress)[LOG_OFFSET / 8 + number % LOG_ENTRIES] = number << 24 | status.captured;
+}
+
+// It orders what the block has written before the mark, unless `marks` says that this is done. What a replay writes on this
+// GPU needs no such order, since it is awaited only through its stream.
 static __device__ __forceinline__ void mark_done(const Status& status, u64 number, u32 marks) {
-  const u64 begun = status.captured != 0 ? *(volatile u64*)&status.counters->replays_begun : number;
-  if (!(marks & IS_FENCED)) fence(marks & BEYOND_GPU);
-  if (begun != number && claims_alarm(status)) raise_alarm(OVERLAPPING_REPLAYS, status);
+  if (!(marks & IS_FENCED) && (status.captured == 0 || marks & BEYOND_GPU)) fence(marks & BEYOND_GPU);
   status.progress->done = number;
   status.counters->done = number;
 }

@@ -27,8 +27,8 @@ static __device__ __forceinline__ u64 mixed(u64 word) {
 }
 
 // It differs from one checked collective to the next, so that what an earlier one has left vouches for nothing.
-static __device__ __forceinline__ u64 salt_of(const ReductionJob& job) {
-  return mixed(job.signature + job.status.counters->checked_collectives) | 1;
+static __device__ __forceinline__ u64 salt_of(const ReductionJob& job, u64 checked_before) {
+  return mixed(job.signature + checked_before) | 1;
 }
 
 // The checksum is the salt once for each rank, and this for each word of the slots.
@@ -44,34 +44,43 @@ static __device__ __forceinline__ u64 sum_over_block(u64 term) {
 }
 
 // The other ranks' slots are zero, so a sum of integers gathers every rank's bits unchanged.
+//
+// This and the last kernel take little but the latency of their loads, so each thread starts all of its first together.
 extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
-  if (threadIdx.x == 0) mark_reached(job.status, number_of(job.status));
-  if (!job.cell) return;
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, own_slot = job.rank * words;
-  const u64 salt = salt_of(job);
-  u64 terms = 0;
+  const u32 all_words = job.cell ? job.gathered.ranks * words : 0;
+  const auto word_at = [&](u32 at) {
+    return at < all_words && at - own_slot < words ? load_unit(job.input, job.bytes, (at - own_slot) * UNIT_BYTES) : 0;
+  };
+  const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, true) : Numbering{};
+  const u64 checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
+  u64 word = word_at(threadIdx.x), terms = 0;
+  if (threadIdx.x == 0) mark_reached(job.status, numbering);
+  if (!job.cell) return;
+  const u64 salt = salt_of(job, checked_before);
 #pragma unroll 1
-  for (u32 at = threadIdx.x; at < job.gathered.ranks * words; at += blockDim.x) {
-    const bool is_own = at - own_slot < words;
-    const u64 word = is_own ? load_unit(job.input, job.bytes, (at - own_slot) * UNIT_BYTES) : 0;
+  for (u32 at = threadIdx.x; at < all_words; at += blockDim.x, word = word_at(at)) {
     job.cell[1 + at] = word;
-    if (is_own) terms += term_of(salt, at, word);
+    if (at - own_slot < words) terms += term_of(salt, at, word);
   }
   terms = sum_over_block(terms);
   if (threadIdx.x == 0) job.cell[0] = salt + terms;
 }
 
 extern "C" __global__ void gpuwire_check_word(const ReductionJob job) {
-  if (threadIdx.x == 0) *job.check_word = job.status.progress->failed ? 0 : salt_of(job);
+  const u64 salt = salt_of(job, job.status.counters->checked_collectives);
+  if (threadIdx.x == 0) *job.check_word = job.status.progress->failed ? 0 : salt;
 }
 
 extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
-  const u64 number = number_of(job.status), salt = salt_of(job);
-  u64 terms = 0;
+  const u32 all_words = job.cell ? job.gathered.ranks * ((job.bytes + UNIT_BYTES - 1) / UNIT_BYTES) : 0;
+  const auto word_at = [&](u32 at) { return at < all_words ? job.cell[1 + at] : 0; };
+  const u64 number = number_of(job.status), checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
+  u64 word = word_at(threadIdx.x), terms = 0;
+  const u64 salt = salt_of(job, checked_before);
   if (job.cell) {
-    const u32 words = job.gathered.ranks * ((job.bytes + UNIT_BYTES - 1) / UNIT_BYTES);
 #pragma unroll 1
-    for (u32 at = threadIdx.x; at < words; at += blockDim.x) terms += term_of(salt, at, job.cell[1 + at]);
+    for (u32 at = threadIdx.x; at < all_words; at += blockDim.x, word = word_at(at)) terms += term_of(salt, at, word);
     terms = sum_over_block(terms);
     combine_slots(job.cell + 1, job.gathered, job.output);
   }
@@ -80,7 +89,7 @@ extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
   if (job.rounded) round_wide_sum(job.status.counters, job.rounded);
   if (u64* check = job.cell ? job.cell : job.check_word) {
     expect(check, salt * job.gathered.ranks + terms, 0, job.status);
-    job.status.counters->checked_collectives++;
+    job.status.counters->checked_collectives = checked_before + 1;
   }
   mark_done(job.status, number, job.marks);
 }

@@ -58,6 +58,14 @@ impl OperationEvents {
         watched
     }
 
+    /// For an operation that is known to have finished, which spares asking its event.
+    pub fn note_finished(&self, number: u64, progress: &Progress) {
+        if self.unfinished(progress).back() == Some(&number) {
+            progress.mark_done_by_event(number);
+            self.is_any_watched.store(!self.unfinished(progress).is_empty(), Release);
+        }
+    }
+
     /// Brings `progress` up to date. An event that has been recorded again since only makes it lag.
     pub fn poll(&self, progress: &Progress) -> Result<()> {
         if !self.is_any_watched() {

@@ -5,6 +5,7 @@
 //! the collective unless it has failed.
 
 use super::carrier::{Carrier, all_reduce, cell_bytes};
+use super::handover::Calls;
 use super::route::NcclRoute;
 use super::session::Session;
 use crate::clock::Time;
@@ -133,7 +134,7 @@ impl DevicePlan for CollectivePlan {
 
     fn enqueue(&self, submission: Submission) -> Result<()> {
         let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
-        let submit = |call| session.run_for(submission, move |session| session.submit(&[call], stream));
+        let submit = |call| session.hand_over(Calls::One(call), submission);
         self.barrier.iter().try_for_each(|barrier| barrier.enqueue(0, number_on_gpu, stream))?;
         let Some(mut job) = self.job else { return submit(self.call) };
         job.status.number = number_on_gpu;

@@ -8,6 +8,7 @@ mod connections;
 mod ending;
 mod frames;
 mod graph_use;
+mod handover;
 mod route;
 mod scratch;
 mod session;

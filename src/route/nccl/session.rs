@@ -1,11 +1,14 @@
 //! The NCCL communicator, and the one thread that calls it.
 //!
-//! Any call may block, and up to NCCL 2.26 a pending group lives in its caller's thread-local storage. So a long-lived thread makes the calls, and the application's thread only waits for it, bounded.
+//! Any call may block, and up to NCCL 2.26 a pending group lives in its caller's thread-local storage. So a long-lived
+//! thread makes the calls, and the application's thread only waits for it, bounded. The calls also stay out of any group
+//! that the application has open.
 
 use super::abort_handle::AbortHandle;
 use super::captured_memory::CapturedMemory;
 use super::connections::Connections;
 use super::graph_use::GraphUse;
+use super::handover::Handover;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
@@ -15,7 +18,7 @@ use crate::monitor::Awaited;
 use crate::os::exiting_child::isolating_pipes;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, hold_exit};
-use crate::route::device_part::{Submission, UsableStreams};
+use crate::route::device_part::UsableStreams;
 use crate::sync::lock;
 use crate::timing::NCCL_LAST_CHANCE;
 use std::sync::atomic::AtomicBool;
@@ -38,7 +41,7 @@ impl Recording {
     }
 }
 
-fn halted() -> Error {
+pub(super) fn halted() -> Error {
     Error::new(Code::Nccl, "the communicator has been aborted")
 }
 
@@ -49,7 +52,9 @@ pub struct Session {
     pub(super) callers_graphs: GraphUse,
     pub(super) captured_memory: CapturedMemory,
     pub(super) worker: Worker,
-    connections: Mutex<Connections>,
+    pub(super) handover: Handover,
+    /// Apart from what the NCCL thread reads, since each post locks it.
+    connections: Box<Mutex<Connections>>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     /// For want of an abort handle, a graph that is never launched. An abort from the cleanup thread waits for it, and
     /// so cannot free the communicator before the NCCL thread has come out of a slow call.
@@ -70,7 +75,8 @@ impl Session {
             thread.run_unattended(move || context.bind_thread());
         }
         Arc::new_cyclic(|this| Session {
-            connections: Mutex::new(Connections::new(device.bounce.bytes)),
+            connections: Box::new(Connections::new(device.bounce.bytes).into()),
+            handover: Handover::default(),
             callers_graphs: GraphUse::default(),
             captured_memory: CapturedMemory::new(device.context.clone()),
             device,
@@ -97,16 +103,6 @@ impl Session {
         self.worker.run(move || {
             if session.is_halted.load(SeqCst) { Err(halted()) } else { session.device.context.with(|| job(&session)) }
         })
-    }
-
-    /// Runs a job that queues a part of an operation, and waits for it.
-    pub fn run_for(
-        &self,
-        submission: Submission,
-        job: impl FnOnce(&Session) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
-        let job = self.run(job);
-        self.device.monitor.await_with_peers(submission.awaited(), submission.deadline, || job.take())?
     }
 
     /// A call that connects waits for its peers, and so is the one that its caller may give up on.
@@ -209,12 +205,19 @@ impl Session {
     }
 
     /// Returns when the group is on the stream. Only for the NCCL thread.
-    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
+    pub(super) fn call(&self, calls: &[Call], stream: Stream) -> Result<()> {
         self.communicator.submit(calls, stream)?;
-        self.await_ready("an NCCL group", || false)?;
+        self.await_ready("an NCCL group", || false)
+    }
+
+    pub(super) fn note_connected(&self, calls: &[Call]) {
         let mut connections = lock(&self.connections);
         calls.iter().for_each(|call| connections.add(call));
-        Ok(())
+    }
+
+    /// Both of those.
+    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
+        self.call(calls, stream).map(|()| self.note_connected(calls))
     }
 
     /// Whether `gpuwire_warm_up_all` has connected the collectives.

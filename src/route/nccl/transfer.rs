@@ -1,18 +1,20 @@
 //! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
+use super::handover::Calls;
 use super::session::Session;
 use crate::clock::Time;
 use crate::error::Result;
-use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
-use crate::route::device_part::{Enqueue, GraphLaunch, Submission, Transfer, UsableStreams};
+use crate::route::device_part::{GraphLaunch, LaunchesAround, Submission, Transfer, UsableStreams};
 use crate::route::interface::Retained;
 use std::sync::Arc;
 
 /// Any graph slows all of the communicator's plain launches a little, which would show only beside shorter transfers.
 const GRAPH_FROM_BYTES: u64 = 64 << 10;
 
+/// The alignment keeps its reference count out of the cache line that the NCCL thread reads.
+#[repr(align(64))]
 pub struct NcclTransfer {
     pub session: Arc<Session>,
     /// The first names every peer.
@@ -21,22 +23,14 @@ pub struct NcclTransfer {
     pub is_all_plain: bool,
 }
 
-impl NcclTransfer {
-    /// Only for the NCCL thread.
-    fn submit(&self, stream: Stream) -> Result<()> {
-        self.groups.iter().try_for_each(|group| self.session.submit(group, stream))
-    }
-}
-
 impl Transfer for NcclTransfer {
     fn streams(&self) -> UsableStreams {
         self.session.streams_for(&self.groups[0])
     }
 
-    fn enqueue(self: Arc<Self>, submission: Submission) -> Result<()> {
-        let session = self.session.clone();
-        session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
-        session.run_for(submission, move |_| self.submit(submission.stream))
+    fn enqueue(self: Arc<Self>, around: Option<Arc<dyn LaunchesAround>>, submission: Submission) -> Result<()> {
+        self.session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
+        self.session.hand_over(Calls::Transfer(self.clone(), around), submission)
     }
 
     fn graph_hold(&self) -> Retained {
@@ -50,13 +44,13 @@ impl Transfer for NcclTransfer {
         is_long && self.is_all_plain && self.session.may_record_messages()
     }
 
-    fn record(self: Arc<Self>, before: Enqueue, after: Enqueue, deadline: Time) -> Result<Option<GraphLaunch>> {
+    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>> {
         let session = self.session.clone();
         let job = session.run(move |session| {
             session.record(|stream| {
-                before(stream)?;
-                self.submit(stream)?;
-                after(stream)
+                around.before(0, stream)?;
+                self.groups.iter().try_for_each(|group| session.submit(group, stream))?;
+                around.after(0, stream)
             })
         });
         let recording = session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())??;

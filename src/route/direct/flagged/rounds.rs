@@ -12,7 +12,7 @@ use crate::route::interface::Planning;
 use std::sync::Arc;
 
 enum Step {
-    Exchange(ExchangeLaunch),
+    Exchange(Box<ExchangeLaunch>),
     Combine(Batch),
 }
 
@@ -58,7 +58,9 @@ impl Rounds {
                     }
                 }
                 try_reserve(&mut steps, 2)?;
-                steps.push(Step::Exchange(ExchangeLaunch::new(device, placement, [&sends, &receives], planning)?));
+                steps.push(Step::Exchange(
+                    ExchangeLaunch::new(device, placement, [&sends, &receives], planning)?.into(),
+                ));
                 if !combining.is_empty() {
                     steps.push(Step::Combine(device.batch(combining, 0, planning)?));
                 }
