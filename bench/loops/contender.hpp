@@ -37,12 +37,12 @@ class LoopContender {
   virtual void wait() { synchronize(rig_.stream); }
 
   const Rig &rig_;
+  const Loop loop_;
 
  private:
   // Of any loop but vary. Steps differ only in which of two fields, or sets of cells, they fill.
   void queue_step(int parity);
 
-  const Loop loop_;
   const LoopState state_;
   Pinned host_counts_{nullptr, release_pinned};  // made in the warm-up, by those who need it
   std::vector<Transfer> counted_;

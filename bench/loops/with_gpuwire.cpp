@@ -52,7 +52,7 @@ class Group {
 // Clears and fills one group at each step.
 class RebuiltLoop : public LoopContender {
  public:
-  RebuiltLoop(const Rig &rig, const Loop &loop) : LoopContender(rig, loop) { check(gpuwire_warm_up_all(rig.comm)); }
+  using LoopContender::LoopContender;
 
  protected:
   void post(const Group &group) {
@@ -75,7 +75,9 @@ class RebuiltLoop : public LoopContender {
   }
 
   void wait() override {
-    if (on_gpu) check(gpuwire_wait_stream(rig_.comm, rig_.stream.get()));
+    if (!on_gpu) return;
+    // In vary the exchange is all that there is to wait for.
+    check(loop_.kind == LoopKind::vary ? gpuwire_wait(group_.get()) : gpuwire_wait_stream(rig_.comm, rig_.stream.get()));
   }
 
   Group group_{rig_.comm};

@@ -26,6 +26,7 @@ pub struct DeviceFacts {
     pub bus_id: u32,
     pub driver_version: i32,
     pub multiprocessors: u32,
+    pub major_capability: u32,
     pub is_primary: bool,
     /// Whether the GPU walks the CPU's page tables, as on Grace Hopper, and so can address any host memory.
     pub shares_page_tables: bool,
@@ -181,6 +182,7 @@ impl DeviceFacts {
             bus_id,
             driver_version,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as i32)?,
+            major_capability: attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as i32)?,
             is_primary: true,
             shares_page_tables,
             is_under_mps: attribute(ATTRIBUTE_MPS_ENABLED) == Ok(1),

@@ -6,8 +6,8 @@
 use crate::error::{Code, Error, Result};
 use crate::os::library::{self, Library, c_text, function_table};
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUmemAccessDesc, CUmemAllocationProp,
-    CUmodule, CUpointer_attribute, CUresult, CUstream, CUstreamBatchMemOpParams,
+    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUlaunchConfig, CUmemAccessDesc,
+    CUmemAllocationProp, CUmodule, CUpointer_attribute, CUresult, CUstream, CUstreamBatchMemOpParams,
 };
 use serde::{Deserialize, Serialize};
 use std::ffi::{c_char, c_void};
@@ -79,6 +79,7 @@ function_table!(Driver {
     cuModuleLoadData(*mut CUmodule, *const c_void);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuModuleUnload(CUmodule);
+    cuLaunchKernelEx(*const CUlaunchConfig, CUfunction, *mut *mut c_void, *mut *mut c_void);
     cuLaunchKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, *mut *mut c_void, *mut *mut c_void);
     cuMemAlloc_v2(*mut CUdeviceptr, usize);
     cuMemFree_v2(CUdeviceptr);

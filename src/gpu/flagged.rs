@@ -122,12 +122,12 @@ impl Kernel {
         stream: Stream,
     ) -> Result<()> {
         let parameters = [ptr::from_ref(job).cast(), ptr::from_ref(inline).cast()];
-        self.start(FLAGGED_EXCHANGE, blocks_and_threads, &parameters, stream)
+        self.start(FLAGGED_EXCHANGE, blocks_and_threads, &parameters, (stream, job.status.captured != 0))
     }
 
     /// The context must be current.
     pub fn launch_flagged_collective(&self, threads: u32, job: &FlaggedCollective, stream: Stream) -> Result<()> {
-        self.start(FLAGGED_COLLECTIVE, [1, threads], &[ptr::from_ref(job).cast()], stream)
+        self.start(FLAGGED_COLLECTIVE, [1, threads], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
     }
 }
 

@@ -6,7 +6,10 @@ use super::memory::Plain;
 use super::stream::Stream;
 use crate::error::Result;
 use crate::model::{Reduction, exact_sum};
-use cudarc::driver::sys::{CUfunction, CUmodule};
+use cudarc::driver::sys::{
+    CUfunction, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchAttributeValue, CUlaunchConfig, CUmodule,
+};
+use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::Arc;
@@ -234,16 +237,29 @@ pub struct Kernel {
     context: Arc<Context>,
     module: usize,
     functions: [usize; NAMES.len()],
+    can_start_early: bool,
+}
+
+/// From compute capability 9, a kernel can be launched while the one before it ends, and wait for that itself.
+fn ptx_that_starts_early() -> String {
+    PTX.replacen(".target sm_70", ".target sm_90", 1).replace("// griddepcontrol.wait;", "griddepcontrol.wait;")
 }
 
 impl Kernel {
     pub fn load(context: &Arc<Context>) -> Result<Kernel> {
         let (mut module, mut function) = (ptr::null_mut(), ptr::null_mut());
+        // A capture records that from CUDA 12.3.
+        let can_start_early = context.facts.major_capability >= 9 && context.facts.driver_version >= 12030;
+        let ptx = if can_start_early { Cow::from(ptx_that_starts_early()) } else { PTX.into() };
         // SAFETY: the image and the names are C strings, and each result's pointer is alive for its call.
         context.with(|| unsafe {
-            call!(context.driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
-            let mut kernel =
-                Kernel { context: context.clone(), module: module.expose_provenance(), functions: [0; NAMES.len()] };
+            call!(context.driver, cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+            let mut kernel = Kernel {
+                context: context.clone(),
+                module: module.expose_provenance(),
+                functions: [0; NAMES.len()],
+                can_start_early,
+            };
             for (name, loaded) in NAMES.iter().zip(&mut kernel.functions) {
                 call!(context.driver, cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
                 *loaded = function.expose_provenance();
@@ -263,31 +279,56 @@ impl Kernel {
     ) -> Result<()> {
         let parameters = [ptr::from_ref(launch).cast(), ptr::from_ref(inline).cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        self.start(variant as usize, [blocks, threads], &parameters, stream)
+        self.start(variant as usize, [blocks, threads], &parameters, (stream, launch.status.captured != 0))
     }
 
     /// The context must be current.
     pub fn launch_phase(&self, phase: Phase, threads: u32, job: &ReductionJob, stream: Stream) -> Result<()> {
-        self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], stream)
+        self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
     }
 
     /// The context must be current.
     pub fn launch_sum(&self, job: &SumJob, stream: Stream) -> Result<()> {
         let blocks = job.count.div_ceil(SUMMED_PER_THREAD * u64::from(THREADS)).min(MAX_SUMMING_BLOCKS) as u32;
-        if blocks == 0 { Ok(()) } else { self.start(WIDE_SUM, [blocks, THREADS], &[ptr::from_ref(job).cast()], stream) }
+        if blocks == 0 {
+            Ok(())
+        } else {
+            self.start(WIDE_SUM, [blocks, THREADS], &[ptr::from_ref(job).cast()], (stream, false))
+        }
     }
 
+    /// With `starts_early`, which pays in the caller's graphs, the kernel must begin with `await_earlier_work`.
     pub(super) fn start(
         &self,
         function: usize,
         [blocks, threads]: [u32; 2],
         parameters: &[*const c_void],
-        stream: Stream,
+        (stream, starts_early): (Stream, bool),
     ) -> Result<()> {
         let function = self.functions[function] as CUfunction;
         // SAFETY: all callers pass parameters of the function's types, which the driver copies before returning.
         unsafe {
             let (parameters, extra) = (parameters.as_ptr().cast_mut().cast(), ptr::null_mut());
+            if starts_early && self.can_start_early {
+                let mut early = CUlaunchAttribute {
+                    id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                    pad: [0; 4],
+                    value: CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+                };
+                let config = CUlaunchConfig {
+                    gridDimX: blocks,
+                    gridDimY: 1,
+                    gridDimZ: 1,
+                    blockDimX: threads,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    sharedMemBytes: 0,
+                    hStream: stream.raw(),
+                    attrs: &mut early,
+                    numAttrs: 1,
+                };
+                return call!(self.context.driver, cuLaunchKernelEx(&config, function, parameters, extra));
+            }
             call!(
                 self.context.driver,
                 cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw(), parameters, extra)
@@ -328,6 +369,16 @@ mod tests {
         });
         let stamp = PTX.lines().next().unwrap();
         assert!(stamp.ends_with(&format!("{:08x}", b << 16 | a)), "run scripts/make-ptx.py");
+    }
+
+    #[test]
+    fn a_kernel_that_starts_early_waits_before_it_touches_memory() {
+        let ptx = ptx_that_starts_early();
+        assert!(ptx.contains(".target sm_90"));
+        for kernel in ptx.split(".entry ").skip(1).filter(|kernel| !kernel.starts_with("gpuwire_wide_sum")) {
+            let (before, _) = kernel.split_once("\tgriddepcontrol.wait;").expect("it waits");
+            assert!(![".global", "ld.volatile", "atom.", "bra"].iter().any(|word| before.contains(word)), "{before}");
+        }
     }
 
     #[test]

@@ -21,4 +21,4 @@ pub use memory::{DeviceMemory, Import, PinnedMemory, Plain, Registration};
 pub use nccl_variables::NcclVariables;
 pub use pointer::Residence;
 pub use shareable::SharedMapping;
-pub use stream::{CudaEvent, Graph, MemoryOperation, OwnStream, Stream};
+pub use stream::{CudaEvent, Graph, MemoryOperation, OwnStream, Recorded, Stream};

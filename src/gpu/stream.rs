@@ -135,29 +135,46 @@ impl OwnStream {
 
     /// Makes a graph of what `enqueue` queues. The capture is relaxed, because NCCL adds its work from its own thread.
     pub fn capture(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Graph> {
-        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as i32;
+        self.record(enqueue)?.instantiate()
+    }
+
+    /// The part of `capture` that never waits for the device.
+    pub fn record(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Recorded> {
+        let (driver, mode) = (self.context.driver, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as i32);
         // SAFETY: the stream is ours.
-        unsafe { call!(self.context.driver, cuStreamBeginCapture_v2(self.stream.raw(), mode)) }?;
-        enqueue(self.stream).and(self.end_capture())
+        unsafe { call!(driver, cuStreamBeginCapture_v2(self.stream.raw(), mode)) }?;
+        let (enqueued, mut handle) = (enqueue(self.stream), ptr::null_mut());
+        // SAFETY: the stream is ours, and the pointer is alive for the call.
+        let ended = unsafe { call!(driver, cuStreamEndCapture(self.stream.raw(), &mut handle)) };
+        enqueued.and(ended.map(|()| Recorded { context: self.context.clone(), handle: handle.expose_provenance() }))
+    }
+}
+
+/// A graph that has yet to be made executable.
+pub struct Recorded {
+    context: Arc<Context>,
+    handle: usize,
+}
+
+impl Drop for Recorded {
+    fn drop(&mut self) {
+        // SAFETY: the graph is ours.
+        self.context.release("cuGraphDestroy", |driver| unsafe { (driver.cuGraphDestroy)(self.handle as CUgraph) });
+    }
+}
+
+impl Recorded {
+    /// The context must be current.
+    pub fn instantiate(self) -> Result<Graph> {
+        let mut handle: CUgraphExec = ptr::null_mut();
+        // SAFETY: the graph is ours, and the pointer is alive for the call.
+        unsafe { call!(self.context.driver, cuGraphInstantiateWithFlags(&mut handle, self.handle as CUgraph, 0)) }?;
+        Ok(Graph { context: self.context.clone(), handle: handle.expose_provenance() })
     }
 
-    fn end_capture(&self) -> Result<Graph> {
-        let driver = self.context.driver;
-        let (mut recorded, mut handle): (CUgraph, CUgraphExec) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the stream is ours, and the recording is destroyed once, after its last use.
-        unsafe {
-            call!(driver, cuStreamEndCapture(self.stream.raw(), &mut recorded))?;
-            let made = self.calls_host(recorded).and_then(|calls_host| {
-                call!(driver, cuGraphInstantiateWithFlags(&mut handle, recorded, 0))?;
-                Ok(Graph { context: self.context.clone(), handle: handle.expose_provenance(), calls_host })
-            });
-            (driver.cuGraphDestroy)(recorded);
-            made
-        }
-    }
-
-    fn calls_host(&self, graph: CUgraph) -> Result<bool> {
-        let (driver, mut count, mut kind) = (self.context.driver, 0, 0);
+    /// Whether it has a node that runs on the CPU.
+    pub fn calls_host(&self) -> Result<bool> {
+        let (driver, graph, mut count, mut kind) = (self.context.driver, self.handle as CUgraph, 0, 0);
         // SAFETY: the graph is alive, and the list has the length that the driver asked for.
         unsafe {
             call!(driver, cuGraphGetNodes(graph, ptr::null_mut(), &mut count))?;
@@ -221,8 +238,6 @@ impl Drop for CudaEvent {
 pub struct Graph {
     context: Arc<Context>,
     handle: usize,
-    /// Whether it has a node that runs on the CPU.
-    pub calls_host: bool,
 }
 
 impl Graph {

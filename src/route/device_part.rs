@@ -87,8 +87,6 @@ pub struct Submission {
     pub number_on_gpu: u64,
     /// A kernel of ours ends the one before, and so leaves its number for a graph to find.
     pub follows_kernel: bool,
-    /// The caller has waited for the one before, and will probably wait for this one.
-    pub follows_wait: bool,
     pub stream: Stream,
     pub deadline: Time,
 }
@@ -96,7 +94,7 @@ pub struct Submission {
 impl Submission {
     /// For the caller's graph, whose replays number themselves.
     pub fn captured(stream: Stream, deadline: Time) -> Submission {
-        Submission { number: 0, number_on_gpu: 0, follows_kernel: false, follows_wait: false, stream, deadline }
+        Submission { number: 0, number_on_gpu: 0, follows_kernel: false, stream, deadline }
     }
 
     pub fn awaited(self) -> Awaited {
@@ -121,7 +119,8 @@ pub trait LaunchesAround: Send + Sync {
     fn after(&self, number: u64, stream: Stream) -> Result<()>;
 }
 
-pub type GraphLaunch = Box<dyn Fn(Stream) -> Result<()> + Send + Sync>;
+/// Says whether there was a graph to launch.
+pub type GraphLaunch = Box<dyn Fn(Stream) -> Result<bool> + Send + Sync>;
 
 /// Work that another library queues between two of our launches, from a thread of the route's.
 pub trait Transfer: Send + Sync {
@@ -133,12 +132,16 @@ pub trait Transfer: Send + Sync {
     /// What a graph of the caller's must hold for as long as it has this transfer.
     fn graph_hold(&self) -> Retained;
 
-    /// Whether to try `record`, in a commit.
-    fn gains_from_graph(&self) -> bool;
+    fn can_be_recorded(&self) -> bool;
 
     /// Records it, with the launches around it, as a graph that the route destroys if it is halted. There is none unless
     /// it works whether or not the peers replay one too.
-    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>>;
+    fn record(
+        self: Arc<Self>,
+        around: Arc<dyn LaunchesAround>,
+        awaited: Awaited,
+        deadline: Time,
+    ) -> Result<GraphLaunch>;
 }
 
 /// What one launch of a plan takes.

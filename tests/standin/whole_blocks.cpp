@@ -26,6 +26,7 @@ std::vector<Thread> threads;
 
 #define __shared__ static
 #define __syncthreads() swapcontext(&threads[threadIdx.x].context, &scheduler)
+#define __nanosleep(nanoseconds) static_cast<void>(0)
 
 #include "exact_sum.cuh"
 

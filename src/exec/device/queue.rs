@@ -248,7 +248,6 @@ impl DeviceQueue {
     }
 
     fn end_wait(&self) {
-        self.streams.note_wait();
         self.graphs.forget_destroyed();
         self.free_deferred();
     }

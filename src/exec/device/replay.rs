@@ -5,26 +5,14 @@ use crate::error::Result;
 use crate::gpu::{Graph, OwnStream, Stream};
 use crate::route::device::Device;
 use crate::timing::CLEANUP_PATIENCE;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-
-/// What is posted only a few times is spared the cost of a recording.
-const LAUNCHES_BEFORE_RECORDING: u32 = 16;
 
 #[derive(Default)]
 pub struct Replay {
-    launches: AtomicU32,
     graph: Arc<OnceLock<Graph>>,
 }
 
 impl Replay {
-    /// Counts a launch, and says whether it is the one at which to record.
-    pub fn is_due(&self) -> bool {
-        self.launches.load(Relaxed) <= LAUNCHES_BEFORE_RECORDING
-            && self.launches.fetch_add(1, Relaxed) == LAUNCHES_BEFORE_RECORDING
-    }
-
     /// Making a graph can wait for the device, so the cleanup thread does it, on a stream that nothing else uses.
     /// Until there is a graph, or if the driver makes none, plain launches do as well, only slower.
     pub fn record(
@@ -33,7 +21,6 @@ impl Replay {
         stream: &Arc<OwnStream>,
         enqueue: impl FnOnce(Stream) -> Result<()> + Send + 'static,
     ) {
-        self.launches.store(LAUNCHES_BEFORE_RECORDING + 1, Relaxed);
         let (context, stream, slot) = (device.context.clone(), stream.clone(), self.graph.clone());
         let job = device.cleanup.run(move || {
             match context.with(|| stream.capture(enqueue)) {

@@ -8,8 +8,8 @@ use crate::route::device::{Device, ValidStream};
 use crate::route::{DevicePlan, Footprint, Submission, UsableStreams};
 use crate::sync::lock;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 /// How an operation is ordered with the caller's work.
@@ -60,7 +60,6 @@ pub struct Streams {
     launched: Mutex<Launched>,
     /// How many operations have been launched. It changes only under the lock.
     last_on_gpu: AtomicU64,
-    has_been_awaited: AtomicBool,
     device: Arc<Device>,
 }
 
@@ -77,18 +76,12 @@ impl Streams {
                 load: 0,
             }),
             last_on_gpu: 0.into(),
-            has_been_awaited: false.into(),
             device: device.clone(),
         })
     }
 
     fn last_ending(&self) -> &CudaEvent {
         self.device.events.end(self.last_on_gpu.load(SeqCst))
-    }
-
-    /// The caller has waited for some operation.
-    pub fn note_wait(&self) {
-        self.has_been_awaited.store(true, Relaxed);
     }
 
     /// The stream has run out, so what was launched on it has finished.
@@ -149,11 +142,9 @@ impl Streams {
             number,
             number_on_gpu,
             follows_kernel: std::mem::replace(&mut launched.last_has_kernels, has_kernels),
-            follows_wait: self.has_been_awaited.load(Relaxed) && progress.done() >= previous,
             stream: target.stream,
             deadline,
         };
-        self.has_been_awaited.store(false, Relaxed);
         let enqueued = plan.enqueue(submission);
         launched.in_flight.push_back(InFlight { number, number_on_gpu, load, _plan: plan.clone() });
         launched.load += load;

@@ -174,6 +174,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   __shared__ Link links[MAX_LOCAL_RANKS];
   __shared__ u64 shared_table[SHARED_TABLE_WORDS];
   __shared__ bool last;
+  await_earlier_work();
   const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, job.marks & OPEN && blockIdx.x == 0) : Numbering{};
   // The first threads fetch the links and the last the table, so that the block waits for memory only once.
   const bool is_table_shared = job.table_words <= SHARED_TABLE_WORDS;

@@ -143,6 +143,7 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   __shared__ CopyTask copy;
   __shared__ Signal signals[SIGNALS];
   __shared__ bool last;
+  await_earlier_work();
   constexpr bool HAS_TABLE = VARIANT == CONTIGUOUS || VARIANT >= ANYTHING;
   Counters* counters = launch.status.counters;
   const u32 early_blocks = HAS_TABLE ? launch.early_blocks : 0;

@@ -49,6 +49,10 @@ static __device__ __forceinline__ void store_shared_pair(Wide* to, Wide pair) {
   asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" : : "l"(to), "l"(pair.low), "l"(pair.high) : "memory");
 }
 
+// A kernel that is launched early calls it before it touches memory. The host puts the instruction in place of this
+// comment on a GPU that has it.
+static __device__ __forceinline__ void await_earlier_work() { asm volatile("// griddepcontrol.wait;" ::: "memory"); }
+
 // After a loop with an atomic in it, the compiler may leave the lanes to run one by one. All of them must call it.
 static __device__ __forceinline__ void reunite_warp() { __syncwarp(); }
 #else
@@ -63,6 +67,7 @@ static void store_shared_pair(Wide* to, Wide pair) {
   __atomic_store_n(&to->low, pair.low, __ATOMIC_RELEASE);
 }
 
+static inline void await_earlier_work() {}
 static inline void reunite_warp() {}
 #endif
 

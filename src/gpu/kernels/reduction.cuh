@@ -47,6 +47,7 @@ static __device__ __forceinline__ u64 sum_over_block(u64 term) {
 //
 // This and the last kernel take little but the latency of their loads, so each thread starts all of its first together.
 extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
+  await_earlier_work();
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, own_slot = job.rank * words;
   const u32 all_words = job.cell ? job.gathered.ranks * words : 0;
   const auto word_at = [&](u32 at) {
@@ -68,11 +69,13 @@ extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
 }
 
 extern "C" __global__ void gpuwire_check_word(const ReductionJob job) {
+  await_earlier_work();
   const u64 salt = salt_of(job, job.status.counters->checked_collectives);
   if (threadIdx.x == 0) *job.check_word = job.status.progress->failed ? 0 : salt;
 }
 
 extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
+  await_earlier_work();
   const u32 all_words = job.cell ? job.gathered.ranks * ((job.bytes + UNIT_BYTES - 1) / UNIT_BYTES) : 0;
   const auto word_at = [&](u32 at) { return at < all_words ? job.cell[1 + at] : 0; };
   const u64 number = number_of(job.status), checked_before = *(volatile u64*)&job.status.counters->checked_collectives;

@@ -69,7 +69,7 @@ impl NcclRoute {
         }
         session.prepare_to_connect(&calls, Awaited::LastCommit, deadline)?;
         let job =
-            session.run(move |session| session.device.own.capture(|stream| session.submit(&calls, stream)).map(drop));
+            session.run(move |session| session.device.own.record(|stream| session.submit(&calls, stream)).map(drop));
         session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())?
     }
 }

@@ -12,7 +12,7 @@ use super::handover::Handover;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
-use crate::gpu::{Graph, Stream};
+use crate::gpu::{Graph, Recorded, Stream};
 use crate::model::DeviceBuffer;
 use crate::monitor::Awaited;
 use crate::os::exiting_child::isolating_pipes;
@@ -26,18 +26,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 
 /// Emptied before the communicator ends, which waits for every graph that captured it.
-type GraphSlot = Mutex<Option<Graph>>;
+pub type GraphSlot = Mutex<Option<Graph>>;
 
 pub struct Recording(Disposable<Arc<GraphSlot>>);
 
 impl Recording {
-    /// The context must be current.
-    pub fn launch(&self, stream: Stream) -> Result<()> {
-        lock(&self.0).as_ref().ok_or_else(halted)?.launch(stream)
-    }
-
-    pub fn calls_host(&self) -> bool {
-        lock(&self.0).as_ref().is_some_and(|graph| graph.calls_host)
+    /// Says whether there was a graph to launch. The context must be current.
+    pub fn launch(&self, stream: Stream) -> Result<bool> {
+        lock(&self.0).as_ref().map(|graph| graph.launch(stream)).transpose().map(|launched| launched.is_some())
     }
 }
 
@@ -56,6 +52,7 @@ pub struct Session {
     /// Apart from what the NCCL thread reads, since each post locks it.
     connections: Box<Mutex<Connections>>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
+    are_graphs_destroyed: AtomicBool,
     /// For want of an abort handle, a graph that is never launched. An abort from the cleanup thread waits for it, and
     /// so cannot free the communicator before the NCCL thread has come out of a slow call.
     anchor: OnceLock<Recording>,
@@ -85,6 +82,7 @@ impl Session {
             features,
             worker,
             graphs: Mutex::default(),
+            are_graphs_destroyed: false.into(),
             anchor: OnceLock::new(),
             this: this.clone(),
             is_halted: false.into(),
@@ -169,7 +167,8 @@ impl Session {
     fn record_anchor(&self) -> Result<()> {
         let (address, bytes, peer) = (self.device.bounce.address, 16, self.device.monitor.topology.rank);
         let to_self = [Call::Send { address, bytes, peer }, Call::Receive { address: address + bytes, bytes, peer }];
-        let anchor = self.record(|stream| self.submit(&to_self, stream))?;
+        let (anchor, slot) = self.new_recording();
+        self.fill(&slot, self.device.own.record(|stream| self.submit(&to_self, stream))?)?;
         self.anchor.get_or_init(|| anchor);
         Ok(())
     }
@@ -248,16 +247,26 @@ impl Session {
             .map(drop)
     }
 
-    /// Captures what `enqueue` queues. Only for the NCCL thread.
-    pub fn record(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<Recording> {
-        let slot = Arc::new(Mutex::new(Some(self.device.own.capture(enqueue)?)));
-        let mut graphs = lock(&self.graphs);
+    /// It is empty until it is filled, and again once the communicator is ending.
+    pub fn new_recording(&self) -> (Recording, Weak<GraphSlot>) {
+        let (slot, mut graphs) = (Arc::<GraphSlot>::default(), lock(&self.graphs));
+        let filled_through = Arc::downgrade(&slot);
         graphs.retain(|slot| slot.strong_count() > 0);
-        graphs.push(Arc::downgrade(&slot));
-        Ok(Recording(self.device.frees.wrap(slot)))
+        graphs.push(filled_through.clone());
+        (Recording(self.device.frees.wrap(slot)), filled_through)
+    }
+
+    /// It can wait for the device. Only for our threads.
+    pub fn fill(&self, slot: &Weak<GraphSlot>, recorded: Recorded) -> Result<()> {
+        let (graph, slot) = (self.device.context.with(|| recorded.instantiate())?, slot.upgrade());
+        if let Some(mut slot) = slot.as_deref().map(lock).filter(|_| !self.are_graphs_destroyed.load(SeqCst)) {
+            *slot = Some(graph);
+        }
+        Ok(())
     }
 
     pub(super) fn destroy_graphs(&self) {
+        self.are_graphs_destroyed.store(true, SeqCst);
         let slots: Vec<_> = lock(&self.graphs).iter().filter_map(Weak::upgrade).collect();
         slots.iter().for_each(|slot| drop(lock(slot).take()));
     }

@@ -2,16 +2,14 @@
 
 use super::handover::Calls;
 use super::session::Session;
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
 use crate::route::device_part::{GraphLaunch, LaunchesAround, Submission, Transfer, UsableStreams};
 use crate::route::interface::Retained;
+use crate::timing::CLEANUP_PATIENCE;
 use std::sync::Arc;
-
-/// Any graph slows all of the communicator's plain launches a little, which would show only beside shorter transfers.
-const GRAPH_FROM_BYTES: u64 = 64 << 10;
 
 /// The alignment keeps its reference count out of the cache line that the NCCL thread reads.
 #[repr(align(64))]
@@ -37,29 +35,37 @@ impl Transfer for NcclTransfer {
         self.session.callers_graphs.hold(&self.session.device.context)
     }
 
-    fn gains_from_graph(&self) -> bool {
-        let bytes =
-            |call: &Call| if let Call::Send { bytes, .. } | Call::Receive { bytes, .. } = *call { bytes } else { 0 };
-        let is_long = self.groups.iter().flatten().any(|call| bytes(call) >= GRAPH_FROM_BYTES);
-        is_long && self.is_all_plain && self.session.may_record_messages()
+    fn can_be_recorded(&self) -> bool {
+        self.is_all_plain && self.session.may_record_messages()
     }
 
-    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>> {
+    fn record(
+        self: Arc<Self>,
+        around: Arc<dyn LaunchesAround>,
+        awaited: Awaited,
+        deadline: Time,
+    ) -> Result<GraphLaunch> {
         let session = self.session.clone();
         let job = session.run(move |session| {
-            session.record(|stream| {
+            let recorded = session.device.own.record(|stream| {
                 around.before(0, stream)?;
                 self.groups.iter().try_for_each(|group| session.submit(group, stream))?;
                 around.after(0, stream)
-            })
+            })?;
+            // A host node drives the network, which NCCL may use within a host too. There a graph registers its buffers,
+            // and a message hangs or is cut short if only one end does so.
+            Ok((!recorded.calls_host()?).then_some(recorded))
         });
-        let recording = session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())??;
-        // A host node drives the network, which NCCL may use within a host too. There a graph registers its buffers, and
-        // a message hangs or is cut short if only one end does so.
-        if recording.calls_host() {
+        let Some(recorded) = session.device.monitor.await_with_peers(awaited, deadline, || job.take())?? else {
             log::debug!("no graph is replayed: NCCL uses its proxy for this exchange");
-            return Ok(None);
-        }
-        Ok(Some(Box::new(move |stream| recording.launch(stream))))
+            return Ok(Box::new(|_| Ok(false)));
+        };
+        let ((recording, slot), cleanup) = (session.new_recording(), session.device.cleanup.clone());
+        let job = cleanup.run(move || {
+            session.fill(&slot, recorded).unwrap_or_else(|error| log::info!("no graph is replayed: {}", error.text));
+            Ok(())
+        });
+        clock::poll_for(Time::now() + CLEANUP_PATIENCE, || job.take());
+        Ok(Box::new(move |stream| recording.launch(stream)))
     }
 }

@@ -61,6 +61,8 @@ int device_attribute(int attribute, int device) {
     case 34:  // PCI device
     case 50:  // PCI domain
       return 0;
+    case 75:  // major compute capability
+      return 9;
     case 88:  // pageable memory access
     case attribute_host_page_tables:
       return shares_page_tables();

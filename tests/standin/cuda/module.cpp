@@ -65,4 +65,15 @@ CUresult cuLaunchKernel(void *handle, unsigned grid_x, unsigned grid_y, unsigned
   });
 }
 
+// The config is as CUlaunchConfig. Its attributes change only how soon a kernel starts.
+CUresult cuLaunchKernelEx(const void *config, void *handle, void **arguments, void **extra) {
+  struct Config {
+    unsigned grid[3], block[3], shared_bytes;
+    CUstream stream;
+  };
+  const auto &[grid, block, shared_bytes, stream] = *static_cast<const Config *>(config);
+  return cuLaunchKernel(handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, stream, arguments,
+                        extra);
+}
+
 }  // extern "C"

@@ -116,7 +116,8 @@ std::vector<std::string> Setup::environment(int rank, int ranks) const {
   std::vector<std::string> variables = {text("GPUWIRE_TRANSPORT=", automatic() ? "auto" : gpuwire_transport_name(transport)),
                                         "GPUWIRE_SOCKET_IFNAME=lo", "NCCL_SOCKET_IFNAME=lo"};
   if (nccl_network) variables.push_back(text("NCCL_HOSTID=suite-host-", host_of(rank, ranks)));
-  if (nccl_shares) variables.push_back("NCCL_MULTI_RANK_GPU_ENABLE=1");
+  // Under MPS, two ranks' blocks would otherwise fill the GPU while they wait for a third's.
+  if (nccl_shares) variables.insert(variables.end(), {"NCCL_MULTI_RANK_GPU_ENABLE=1", "NCCL_MAX_CTAS=8"});
   variables.push_back(direct_is_off ? "GPUWIRE_DIRECT=off" : "GPUWIRE_DIRECT=on");
   if (several_hosts()) variables.push_back(text("GPUWIRE_HOST_ID=suite-host-", host_of(rank, ranks)));
   return variables;
