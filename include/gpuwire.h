@@ -11,6 +11,10 @@
  * - A posted buffer stays allocated, and is not written (nor read, if it receives) outside stream order, until a
  *   wait, gpuwire_drain or gpuwire_destroy has returned GPUWIRE_OK.
  * - A stream is a cudaStream_t or CUstream of the communicator's context, and NULL where groups hold host memory.
+ *   After a call has failed, its stream too must last until gpuwire_drain or gpuwire_destroy has returned GPUWIRE_OK.
+ * - gpuwire_start, gpuwire_join and gpuwire_post of a committed group, and the collectives that take a stream, can be
+ *   captured in a CUDA graph, unless they go through MPI. All ranks capture and replay alike, and a communicator's
+ *   graphs run one at a time. A refusal leaves the capture unharmed, and its text says what to do.
  * - On the MPI transport a call counts as an MPI call, for MPI's thread level and its MPI_Finalize.
  * - The caller's current context, device, signal handlers and floating-point environment are left as they were.
  * - In a forked child, an inherited handle can only be destroyed, which does nothing, or asked what it is.
@@ -40,7 +44,7 @@
 // of those can start, it is MPI.
 #define GPUWIRE_TRANSPORT_AUTO 0
 
-// Device memory, a GPU for each rank, any number of hosts.
+// Device memory, a GPU for each rank, any number of hosts. Within a host, what is small goes by gpuwire's own kernels.
 #define GPUWIRE_TRANSPORT_NCCL 1
 
 // Device memory, one host; ranks may share a GPU.
@@ -260,10 +264,12 @@ gpuwire_status gpuwire_create(int32_t rank,
 // Waits for and connects the peers named, each of which must name this rank in turn.
 //
 // Duplicates, this rank itself and `GPUWIRE_NO_PEER` are fine. It is optional: over NCCL a first post connects
-// too, but then blocks until the peer posts.
+// too, but then blocks until the peer posts. So does a commit, but then NCCL's later launches are a little slower.
 gpuwire_status gpuwire_warm_up(struct gpuwire_comm *comm, const int32_t *peers, size_t count);
 
 // Connects every pair of ranks, and the reductions. Collective. Over NCCL each peer costs device memory.
+//
+// A collective that goes through NCCL can be captured only after this, or after the same call outside a capture.
 gpuwire_status gpuwire_warm_up_all(struct gpuwire_comm *comm);
 
 // Sets this rank's timeout, also for what is in flight. Zero means the default.
@@ -273,6 +279,7 @@ gpuwire_status gpuwire_set_timeout(struct gpuwire_comm *comm, double timeout_s);
 //
 // A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
 // `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
+// It waits only for those replays of CUDA graphs that have begun. Later ones finish, with undefined data.
 gpuwire_status gpuwire_destroy(struct gpuwire_comm **comm);
 
 // This rank, or -1 for a null handle.
@@ -286,7 +293,7 @@ int32_t gpuwire_transport(const struct gpuwire_comm *comm);
 
 // How a group's only message of `bytes` bytes would travel between this rank and `peer`: "direct", "nccl", "shm", "mpi",
 // or "copy" if `peer` is this rank. Static, and never NULL: it is "" for a null handle, or if `peer` is no rank.
-// Later releases may add names.
+// Several messages for a peer go by their total size. Later releases may add names.
 const char *gpuwire_route(const struct gpuwire_comm *comm,
                           int32_t peer,
                           size_t bytes);
@@ -337,7 +344,7 @@ gpuwire_status gpuwire_group_recv_strided(struct gpuwire_group *group,
                                           int32_t peer,
                                           int32_t tag);
 
-// Freezes the group, with its addresses, for fast replay. Optional.
+// Freezes the group, with its addresses, for fast posts. Optional, unless it is to be captured in a CUDA graph.
 //
 // It waits for the peers that the group names, which must commit theirs, and checks the match. The groups so paired
 // stay partners: posting one against any other group is a mismatch. Committing again does nothing.
@@ -358,29 +365,34 @@ gpuwire_status gpuwire_group_destroy(struct gpuwire_group **group);
 // Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
 // moves during later gpuwire and MPI calls.
 //
+// A committed group can be captured in a CUDA graph, and each replay is then a post. An uncommitted one gets
+// `GPUWIRE_ERR_ARGUMENT`. `GPUWIRE_ERR_UNSUPPORTED` is for a peer reached through MPI, an NCCL before 2.26, over
+// 32 KiB for a peer on another host without NCCL_GRAPH_REGISTER=0, and the rarer cases in docs/api.md.
+//
 GPUWIRE_MUST_USE gpuwire_status gpuwire_start(struct gpuwire_group *group, void *stream);
 
 // Holds the stream's later work until the group's last start is done. For host memory it does nothing: only
 // `gpuwire_wait` says that the data is there. It blocks only until device memory has come through MPI, and not
-// under MPI_THREAD_MULTIPLE.
+// under MPI_THREAD_MULTIPLE. A start and its join are in the same capture of a CUDA graph, or neither is in any.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_join(struct gpuwire_group *group, void *stream);
 
-// `gpuwire_start`, then `gpuwire_join`; and faster than the two.
+// `gpuwire_start`, then `gpuwire_join`; and faster than the two. It can be captured as they can.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_post(struct gpuwire_group *group, void *stream);
 
 // Waits for every start of this group so far. `GPUWIRE_OK` means that each receive holds exactly the bytes of
-// the send that it matches.
+// the send that it matches. If the last start was captured, it is refused: use `gpuwire_wait_stream`.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_wait(struct gpuwire_group *group);
 
-// Sets `*done` to 1 if `gpuwire_wait` would return `GPUWIRE_OK` at once, and else to 0.
+// Sets `*done` to 1 if `gpuwire_wait` would return `GPUWIRE_OK` at once, and else to 0. It is refused where that is.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_test(struct gpuwire_group *group, int32_t *done);
 
 // A bounded cudaStreamSynchronize that also vouches for every exchange and collective that has completed.
-// For host memory it waits for all that has been posted.
+// That includes replays of CUDA graphs; a stream that is still capturing is refused. For host memory it waits for
+// all that has been posted.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_wait_stream(struct gpuwire_comm *comm, void *stream);
 
@@ -584,7 +596,7 @@ gpuwire_status gpuwire_abort(struct gpuwire_comm *comm, const char *reason);
 
 // `GPUWIRE_OK`, or what killed the communicator. Any thread.
 //
-// After the caller's own synchronisation, OK vouches for every post that has completed.
+// After the caller's own synchronisation, OK vouches for every post and replay that has completed.
 //
 GPUWIRE_MUST_USE gpuwire_status gpuwire_check(const struct gpuwire_comm *comm);
 
@@ -598,7 +610,7 @@ size_t gpuwire_report(const struct gpuwire_comm *comm, char *text, size_t capaci
 
 // `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
 // out first. Zero polls. It does not vouch for the data. Any thread; but to get buffers back from MPI, one that may
-// call MPI.
+// call MPI. Of the replays of CUDA graphs, it covers only those that have begun.
 gpuwire_status gpuwire_drain(struct gpuwire_comm *comm, double timeout_s);
 
 // The text of this thread's last error. Never NULL, and valid until the thread's next error.

@@ -82,7 +82,7 @@ pub unsafe extern "C" fn gpuwire_create(
 /// Waits for and connects the peers named, each of which must name this rank in turn.
 ///
 /// Duplicates, this rank itself and `GPUWIRE_NO_PEER` are fine. It is optional: over NCCL a first post connects
-/// too, but then blocks until the peer posts.
+/// too, but then blocks until the peer posts. So does a commit, but then NCCL's later launches are a little slower.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_warm_up(comm: *mut gpuwire_comm, peers: *const i32, count: usize) -> gpuwire_status {
     // SAFETY: the header's contract.
@@ -90,6 +90,8 @@ pub unsafe extern "C" fn gpuwire_warm_up(comm: *mut gpuwire_comm, peers: *const 
 }
 
 /// Connects every pair of ranks, and the reductions. Collective. Over NCCL each peer costs device memory.
+///
+/// A collective that goes through NCCL can be captured only after this, or after the same call outside a capture.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_warm_up_all(comm: *mut gpuwire_comm) -> gpuwire_status {
     // SAFETY: the header's contract.
@@ -107,6 +109,7 @@ pub unsafe extern "C" fn gpuwire_set_timeout(comm: *mut gpuwire_comm, timeout_s:
 ///
 /// A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
 /// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
+/// It waits only for those replays of CUDA graphs that have begun. Later ones finish, with undefined data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_destroy(comm: *mut *mut gpuwire_comm) -> gpuwire_status {
     // SAFETY: the header's contract.
@@ -136,7 +139,7 @@ pub unsafe extern "C" fn gpuwire_transport(comm: *const gpuwire_comm) -> i32 {
 
 /// How a group's only message of `bytes` bytes would travel between this rank and `peer`: "direct", "nccl", "shm", "mpi",
 /// or "copy" if `peer` is this rank. Static, and never NULL: it is "" for a null handle, or if `peer` is no rank.
-/// Later releases may add names.
+/// Several messages for a peer go by their total size. Later releases may add names.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_route(comm: *const gpuwire_comm, peer: i32, bytes: usize) -> *const c_char {
     // SAFETY: the header's contract.

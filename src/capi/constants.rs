@@ -37,7 +37,7 @@ pub const GPUWIRE_ERR_BUSY: gpuwire_status = 12;
 /// HOST if no rank has selected a GPU, NCCL if each has its own, IPC if ranks on one host share one. Where none
 /// of those can start, it is MPI.
 pub const GPUWIRE_TRANSPORT_AUTO: i32 = 0;
-/// Device memory, a GPU for each rank, any number of hosts.
+/// Device memory, a GPU for each rank, any number of hosts. Within a host, what is small goes by gpuwire's own kernels.
 pub const GPUWIRE_TRANSPORT_NCCL: i32 = 1;
 /// Device memory, one host; ranks may share a GPU.
 pub const GPUWIRE_TRANSPORT_IPC: i32 = 2;

@@ -21,7 +21,7 @@ pub unsafe extern "C" fn gpuwire_abort(comm: *mut gpuwire_comm, reason: *const c
 
 /// `GPUWIRE_OK`, or what killed the communicator. Any thread.
 ///
-/// After the caller's own synchronisation, OK vouches for every post that has completed.
+/// After the caller's own synchronisation, OK vouches for every post and replay that has completed.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -48,7 +48,7 @@ pub unsafe extern "C" fn gpuwire_report(comm: *const gpuwire_comm, text: *mut c_
 
 /// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers; `GPUWIRE_ERR_BUSY` if `timeout_s` runs
 /// out first. Zero polls. It does not vouch for the data. Any thread; but to get buffers back from MPI, one that may
-/// call MPI.
+/// call MPI. Of the replays of CUDA graphs, it covers only those that have begun.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_drain(comm: *mut gpuwire_comm, timeout_s: f64) -> gpuwire_status {
     // SAFETY: the header's contract.

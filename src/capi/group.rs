@@ -142,7 +142,7 @@ pub unsafe extern "C" fn gpuwire_group_recv_strided(
     })
 }
 
-/// Freezes the group, with its addresses, for fast replay. Optional.
+/// Freezes the group, with its addresses, for fast posts. Optional, unless it is to be captured in a CUDA graph.
 ///
 /// It waits for the peers that the group names, which must commit theirs, and checks the match. The groups so paired
 /// stay partners: posting one against any other group is a mismatch. Committing again does nothing.
@@ -178,6 +178,10 @@ pub unsafe extern "C" fn gpuwire_group_destroy(group: *mut *mut gpuwire_group) -
 /// Through MPI, below MPI_THREAD_MULTIPLE, it first waits for the stream and for the post before it, and its data
 /// moves during later gpuwire and MPI calls.
 ///
+/// A committed group can be captured in a CUDA graph, and each replay is then a post. An uncommitted one gets
+/// `GPUWIRE_ERR_ARGUMENT`. `GPUWIRE_ERR_UNSUPPORTED` is for a peer reached through MPI, an NCCL before 2.26, over
+/// 32 KiB for a peer on another host without NCCL_GRAPH_REGISTER=0, and the rarer cases in docs/api.md.
+///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_start(group: *mut gpuwire_group, stream: *mut c_void) -> gpuwire_status {
@@ -187,7 +191,7 @@ pub unsafe extern "C" fn gpuwire_start(group: *mut gpuwire_group, stream: *mut c
 
 /// Holds the stream's later work until the group's last start is done. For host memory it does nothing: only
 /// `gpuwire_wait` says that the data is there. It blocks only until device memory has come through MPI, and not
-/// under MPI_THREAD_MULTIPLE.
+/// under MPI_THREAD_MULTIPLE. A start and its join are in the same capture of a CUDA graph, or neither is in any.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -196,7 +200,7 @@ pub unsafe extern "C" fn gpuwire_join(group: *mut gpuwire_group, stream: *mut c_
     guard("gpuwire_join", || unsafe { group_of(group) }?.join(stream_of(stream)))
 }
 
-/// `gpuwire_start`, then `gpuwire_join`; and faster than the two.
+/// `gpuwire_start`, then `gpuwire_join`; and faster than the two. It can be captured as they can.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -206,7 +210,7 @@ pub unsafe extern "C" fn gpuwire_post(group: *mut gpuwire_group, stream: *mut c_
 }
 
 /// Waits for every start of this group so far. `GPUWIRE_OK` means that each receive holds exactly the bytes of
-/// the send that it matches.
+/// the send that it matches. If the last start was captured, it is refused: use `gpuwire_wait_stream`.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -215,7 +219,7 @@ pub unsafe extern "C" fn gpuwire_wait(group: *mut gpuwire_group) -> gpuwire_stat
     guard("gpuwire_wait", || unsafe { group_of(group) }?.wait())
 }
 
-/// Sets `*done` to 1 if `gpuwire_wait` would return `GPUWIRE_OK` at once, and else to 0.
+/// Sets `*done` to 1 if `gpuwire_wait` would return `GPUWIRE_OK` at once, and else to 0. It is refused where that is.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
@@ -229,7 +233,8 @@ pub unsafe extern "C" fn gpuwire_test(group: *mut gpuwire_group, done: *mut i32)
 }
 
 /// A bounded cudaStreamSynchronize that also vouches for every exchange and collective that has completed.
-/// For host memory it waits for all that has been posted.
+/// That includes replays of CUDA graphs; a stream that is still capturing is refused. For host memory it waits for
+/// all that has been posted.
 ///
 /// cbindgen:prefix=GPUWIRE_MUST_USE
 #[unsafe(no_mangle)]
