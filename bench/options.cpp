@@ -86,7 +86,8 @@ void add_rows(Options &options, const std::string &list) {
     } else if (name == "full") {
       add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
     } else if (name == "loops") {
-      add_rows(options, "halo,cg,vary");
+      // A graph slows the later plain launches of its NCCL communicator, and a code like vary never makes one.
+      add_rows(options, "vary,halo,cg");
     } else if (name == "graphs") {
       add_rows(options, "halo-graph,cg-graph");
     } else if (name == "collectives" || name == "collectives-host") {

@@ -263,7 +263,7 @@ impl Group {
         if let Ok(Some(state)) = self.shared.lock().as_deref_mut() {
             let contents = &mut state.groups[self.slot];
             (contents.preparation, contents.has_posted, contents.label.has_grown) = (Preparation::None, false, false);
-            contents.captured = None;
+            (contents.captured, contents.last_captured) = (None, None);
             match Arc::get_mut(&mut contents.messages) {
                 Some(messages) => messages.clear(),
                 None => contents.messages = Arc::default(),

@@ -7,7 +7,7 @@ use super::executor::Executor;
 use super::messages::Messages;
 use super::planning::Plan;
 use crate::Rank;
-use crate::clock::Time;
+use crate::clock::{self, Time};
 use crate::error::{Error, Result};
 use crate::gpu::{Capture, Stream};
 use crate::matching::{Guarantees, Operation};
@@ -131,6 +131,16 @@ impl Executor {
         // Part of the operation may be in the graph by now, so no error can leave the communicator usable.
         let added = queue.graphs.add((&plan.work, queue.retained()), (capture, order), deadline);
         added.map_err(|error| self.monitor().fail(error))
+    }
+
+    /// Waits for the replays that have been launched. Nothing tells in which streams, so that is for all of the GPU's work.
+    pub(super) fn await_replays(&mut self, deadline: Time) -> Result<()> {
+        if self.backends.device.as_ref().is_some_and(|queue| queue.graphs.is_any_alive()) {
+            let job = self.plan_in_background(|backends| backends.device_queue().device.context.synchronize())?;
+            // It is refused during a capture, and the monitor finds a fault in the context by itself.
+            self.monitor().await_own(deadline, || Ok(job.take().is_some()), clock::pause)?;
+        }
+        self.monitor().await_own(deadline, || Ok(self.monitor().replay_log.is_idle()), clock::pause)
     }
 
     pub fn join_captured(&self, end: &CapturedEnd, stream: Stream) -> Result<()> {

@@ -81,7 +81,8 @@ impl Executor {
             .find_or_plan(messages, self.backends.plan_changes(), || self.backends.plan_exchange(messages, deadline))
     }
 
-    /// Plans on a thread of its own, for a group so large that its caller may have to return before that is done.
+    /// Runs a job on a thread of its own, since its caller may have to return before that is done, as from planning a very
+    /// large group.
     pub fn plan_in_background<T: Send + 'static>(
         &mut self,
         job: impl FnOnce(&Backends) -> Result<T> + Send + 'static,
@@ -298,9 +299,7 @@ impl Executor {
         let finished = self
             .await_planners(deadline)
             .and_then(|()| self.await_done(self.backends.routing.memory, self.last_posted, None, deadline))
-            .and_then(|()| {
-                self.monitor().await_own(deadline, || Ok(self.monitor().replay_log.is_idle()), clock::pause)
-            });
+            .and_then(|()| self.await_replays(deadline));
         finished.map_err(|error| match error.code {
             Code::Busy => {
                 Error::new(Code::Timeout, "gpuwire_destroy ran out of time with exchanges queued behind other work")

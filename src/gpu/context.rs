@@ -113,6 +113,12 @@ impl Context {
         unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }.and(result)
     }
 
+    /// Waits for all work in the context. Only for our threads.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: it takes no arguments.
+        self.with(|| unsafe { call!(self.driver, cuCtxSynchronize()) })
+    }
+
     /// Releases a resource. Errors are only logged: after a fault on the GPU, every call fails.
     pub(super) fn release(&self, function: &str, release: impl FnOnce(&Driver) -> i32) {
         if let Err(error) = self.with(|| self.driver.checked(function, release(self.driver))) {

@@ -57,6 +57,7 @@ function_table!(Driver {
     cuStreamDestroy_v2(CUstream);
     cuStreamQuery(CUstream);
     cuStreamGetCtx(CUstream, *mut CUcontext);
+    cuCtxSynchronize();
     cuStreamGetId(CUstream, *mut u64);
     cuStreamGetCaptureInfo_v2(CUstream, *mut i32, *mut u64, *mut CUgraph, *mut *const c_void, *mut usize);
     cuStreamWaitEvent(CUstream, CUevent, u32);

@@ -54,7 +54,7 @@ const MAX_SUMMING_BLOCKS: u64 = 1024;
 const SUMMED_PER_THREAD: u64 = 16;
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
-    5 + 4 * signal
+    6 + 4 * signal
 }
 
 #[repr(u8)]

@@ -167,7 +167,8 @@ impl Monitor {
 
     /// Whether all that had completed by `moment` is vouched for. If not, the senders have been asked.
     pub fn is_confirmed(&self, moment: &mut Option<Now>) -> bool {
-        !self.uses_leases.load(Relaxed) || {
+        // Taking the lock reads the log of replays, and so finds any that a rank which has left had no part in.
+        !(self.uses_leases.load(Relaxed) || self.has_captured.load(Relaxed)) || {
             let locked = self.lock();
             locked.inner.machine.is_confirmed(*moment.get_or_insert(locked.now))
         }

@@ -113,6 +113,11 @@ impl CallersGraphs {
         self.device.context.with(|| end.event.hold(stream))
     }
 
+    /// Whether there is any that could yet be replayed. One that is destroyed lives on until its launches have run.
+    pub fn is_any_alive(&self) -> bool {
+        !lock(&self.graphs).iter().all(CallersGraph::is_destroyed)
+    }
+
     /// Frees nothing itself: the communicator still holds all that they have retained, or has it freed later.
     pub fn forget_destroyed(&self) {
         if self.has_any.load(Relaxed) {
@@ -127,7 +132,7 @@ impl CallersGraphs {
     /// Leaves to each graph that lives on what it has retained. Only for our threads.
     pub fn let_go(&self) {
         // The driver tells of a graph's end a little late.
-        clock::poll_until(Time::now() + CLEANUP_PATIENCE, || lock(&self.graphs).iter().all(CallersGraph::is_destroyed));
+        clock::poll_until(Time::now() + CLEANUP_PATIENCE, || !self.is_any_alive());
         let graphs = std::mem::take(&mut *lock(&self.graphs));
         drop(graphs);
     }

@@ -30,7 +30,9 @@ struct InboxHead {
 static __device__ __noinline__ bool keeps_waiting(Status status) {
   status.progress->reached = number_of(status);
   __nanosleep(20);
-  return !status.progress->failed;
+  if (!status.progress->failed) return true;
+  if (status.captured != 0) status.counters->has_given_up = 1;
+  return false;
 }
 
 static __device__ __forceinline__ void send_unit(Wide* to, u64 value, u64 sequence) {

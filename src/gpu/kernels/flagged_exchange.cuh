@@ -52,6 +52,11 @@ struct InlineTable {
 static __device__ __forceinline__ bool await_room(const FlaggedExchange& job, const Link* links, u32 link) {
   const u64 sent = links[link].sent;
   if (links[link].taken + 1 >= sent) return true;
+  // A rank otherwise tells what it has taken only when it next receives, and its senders may be waiting just as it is.
+#pragma unroll 1
+  for (u32 other = 0; other < job.links && threadIdx.x < WARP; other++) {
+    if (links[other].received != 0) *(volatile u64*)links[other].peers_taken = links[other].received;
+  }
 #pragma unroll 1
   for (u32 tries = 1; *(volatile u64*)&job.inbox->links[link].taken + 1 < sent; tries++) {
     if (tries % TRIES_BETWEEN_CHECKS == 0 && !keeps_waiting(job.status)) return false;
@@ -173,7 +178,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
     gpuwire_flagged_exchange(const FlaggedExchange job, const __grid_constant__ InlineTable own) {
   __shared__ Link links[MAX_LOCAL_RANKS];
   __shared__ u64 shared_table[SHARED_TABLE_WORDS];
-  __shared__ bool last;
+  __shared__ bool last, has_given_up;
   await_earlier_work();
   const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, job.marks & OPEN && blockIdx.x == 0) : Numbering{};
   // The first threads fetch the links and the last the table, so that the block waits for memory only once.
@@ -186,6 +191,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   for (u32 at = threadIdx.x; at < job.links * sizeof(Link) / 8; at += blockDim.x) {
     ((u64*)links)[at] = ((volatile u64*)job.inbox->links)[at];
   }
+  if (threadIdx.x == blockDim.x / 2) has_given_up = *(volatile u64*)&job.status.counters->has_given_up != 0;
   __syncthreads();
 
   const u64* table = is_table_shared ? shared_table : job.table;
@@ -196,10 +202,12 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   const u32 warp = blockIdx.x * data_warps + threadIdx.x / WARP - spare_warps, warps = gridDim.x * data_warps;
   const bool minds_frames = is_first_warp && blockIdx.x == 0;
   if (job.marks & OPEN && minds_frames && threadIdx.x == 0) mark_reached(job.status, numbering);
-  if (job.marks & SENDS && minds_frames) open_frames(job, links, frames);
-  if (job.marks & SENDS && moves_data) move_messages<true>(job, links, table, warp, warps);
-  if (job.marks & RECEIVES && minds_frames) check_frames(job, links, frames);
-  if (job.marks & RECEIVES && moves_data) move_messages<false>(job, links, table, warp, warps);
+  // A replay after a healthy destroy must not pass on a partial result, for nothing tells the peers of a failure.
+  const bool sends = job.marks & SENDS && !has_given_up, receives = job.marks & RECEIVES && !has_given_up;
+  if (sends && minds_frames) open_frames(job, links, frames);
+  if (sends && moves_data) move_messages<true>(job, links, table, warp, warps);
+  if (receives && minds_frames) check_frames(job, links, frames);
+  if (receives && moves_data) move_messages<false>(job, links, table, warp, warps);
 
   __syncthreads();
   if (gridDim.x > 1) {

@@ -34,6 +34,7 @@ struct Counters {
   u32 alarms;
   u64 checked_collectives;
   u64 replays_begun;
+  u64 has_given_up;  // a replay has, on a wait
   Signal signals[SIGNALS];
   u64 wide_sum[WIDE_SUM_WORDS];  // zero between operations
 };

@@ -92,6 +92,12 @@ impl Machine {
         let theirs = End { rank: channel.peer, post: description.flatten(), witnesses: theirs };
         let are_alike = ours.post.as_ref().zip(theirs.post.as_ref()).is_some_and(|(a, b)| a.envelope == b.envelope);
         self.fail(match channel.direction {
+            // A replay's check word differs from a post's.
+            _ if are_alike && !self.captured.is_empty() => Failure::peer(
+                topology,
+                channel.peer,
+                "has replayed a graph where this rank has posted, or the reverse; or else sent data that arrived damaged",
+            ),
             // Only the check word was wrong, as after an abort that the notice has not caught up with.
             _ if are_alike => Failure::peer(topology, channel.peer, "sent data that arrived damaged"),
             Direction::Send => Failure::mismatch(topology, [ours, theirs]),

@@ -136,6 +136,9 @@ void refused_captures(Rank &rank) {
   EXPECT_REFUSED(gpuwire_test(small.group, &is_done), "gpuwire_wait_stream");
   EXPECT_REFUSED(gpuwire_join(small.group, rank.stream), "same capture");
   small.run(1);
+  const Graph again(rank.stream, [&] { EXPECT_OK(gpuwire_post(small.group, rank.stream)); });
+  EXPECT_OK(gpuwire_group_clear(small.group));
+  EXPECT_OK(gpuwire_wait(small.group));
 }
 
 void outlives_its_group(Rank &rank) {
@@ -187,6 +190,22 @@ void outlives_its_communicator(Rank &rank, bool is_dead) {
   EXPECT(count_mappings() <= static_cast<int>(mappings) + 64, count_mappings(), " mappings, after ", mappings);
 }
 
+// The ranks queue their replays behind work of different lengths, and wait for nothing.
+void destroy_finishes_replays(Rank &rank) {
+  Comm comm = rank.create();
+  Transfer ring(rank, comm, 3000);
+  ring.group.commit_if(true);
+  const Graph graph(rank.stream, [&] { EXPECT_OK(gpuwire_post(ring.group, rank.stream)); });
+  rank.device.spin(rank.index == 0 ? 0.3 : 0.1, rank.stream);
+  for (int round = 0; round < 3; ++round) {
+    ring.out.fill(ring.key_out(round), rank.stream);
+    graph.launch(rank.stream);
+  }
+  comm.destroy();
+  EXPECT(rank.device.idle(rank.stream), "destroy has left replays in the stream");
+  ring.expect_arrived(2);
+}
+
 void captures_leak_nothing(Rank &rank) {
   constexpr int rounds = 100;
   GrowthMeter meter(rank.device, rounds);
@@ -220,6 +239,7 @@ void plan_graphs(Plan &plan) {
   plan.add("graphs/outlives/group", outlives_its_group);
   plan.add("graphs/outlives/healthy-communicator", [](Rank &rank) { outlives_its_communicator(rank, false); });
   plan.add("graphs/outlives/dead-communicator", [](Rank &rank) { outlives_its_communicator(rank, true); });
+  plan.add("graphs/destroy-finishes-replays", destroy_finishes_replays);
   plan.add("graphs/no-leak", captures_leak_nothing).lasting(90);
 }
 

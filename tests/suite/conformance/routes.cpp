@@ -57,6 +57,15 @@ void one_way_to_a_late_receiver(Rank &rank) {
   for (int step = 0; step < 24; ++step) EXPECT_OK(steps[step].finish(step));
 }
 
+// It works over NCCL's buffers and through slots, so programs written for those may rely on it.
+void two_sends_before_their_receives(Rank &rank) {
+  const Transfer send(rank, rank.comm(), End{rank.right, 64}, End{}), receive(rank, rank.comm(), End{}, End{rank.left, 64});
+  for (int step = 0; step < 4; ++step) {
+    for (const Transfer *transfer : {&send, &send, &receive, &receive}) EXPECT_OK(transfer->post(step));
+    EXPECT_OK(receive.finish(step));
+  }
+}
+
 // Each of its peers gets a small flow or a large one, so one group uses every route at once.
 void small_and_large_flows(Rank &rank, bool committed) {
   const auto layout = [&](int from, int to) {
@@ -89,6 +98,7 @@ void plan_routes(Plan &plan) {
   if (plan.options.setup.host()) return;
   plan.add_both("routes/sizes-round-the-limit", sizes_round_the_limit);
   plan.add("routes/one-way", one_way_to_a_late_receiver);
+  if (!plan.options.setup.mpi()) plan.add("routes/two-sends-ahead", two_sends_before_their_receives);
   plan.add_both("routes/small-and-large", small_and_large_flows);
   plan.add("routes/side-by-side/large-send", [](Rank &rank) { halves_move_side_by_side(rank, MiB, 100); });
   plan.add("routes/side-by-side/large-receive", [](Rank &rank) { halves_move_side_by_side(rank, 100, MiB); });

@@ -1,5 +1,6 @@
 // Faults while the application replays its own graphs, and is in no call of the library's.
 #include "../harness/graph.hpp"
+#include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
 
@@ -97,6 +98,22 @@ void leaves_while_others_replay(Rank &rank) {
   fixture.expect(gpuwire_wait_stream(fixture.comm, rank.stream), {GPUWIRE_ERR_PEER, fixture.victim}, 2 * one_second);
 }
 
+// Its kernels no longer wait for anything, so what they pass on is wrong.
+void replays_after_leaving(Rank &rank, size_t elements) {
+  Fixture fixture(rank, long_timeout);
+  EXPECT_OK(gpuwire_warm_up_all(fixture.comm));
+  Reducer reducer(rank, fixture.comm, {elements});
+  const Graph graph(rank.stream, [&] { EXPECT_OK(reducer.post(rank.stream)); });
+  if (fixture.is_victim) fixture.comm.destroy();
+  reducer.prepare(0);
+  rank.barrier();
+  if (!fixture.is_victim) sleep_for(0.1);
+  graph.launch(rank.stream);
+  rank.device.synchronize(rank.stream);
+  if (!fixture.is_victim && gpuwire_check(fixture.comm) == GPUWIRE_OK) reducer.expect_result(0);
+  if (!fixture.is_victim) EXPECT_STATUS(fixture.await_failure(), GPUWIRE_ERR_PEER);
+}
+
 // The watchdog times each replayed operation, and not the graph, or the work between them.
 void long_graph_is_no_fault(Rank &rank) {
   Fixture fixture(rank, rank.options.timeout);
@@ -154,6 +171,10 @@ void plan_graph_faults(Plan &plan) {
     }
   }
   plan.add("graphs/leaves", leaves_while_others_replay).with_at_least(3);
+  plan.add("graphs/replays-after-leaving/small", [](Rank &rank) { replays_after_leaving(rank, 8); });
+  if (!plan.options.setup.nccl()) {
+    plan.add("graphs/replays-after-leaving/large", [](Rank &rank) { replays_after_leaving(rank, 2000); }).with_at_least(8);
+  }
   plan.add("graphs/not-captured-everywhere", one_rank_does_not_capture);
   plan.add("graphs/long-graph", long_graph_is_no_fault).with_reports(0);
 }
