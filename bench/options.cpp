@@ -86,8 +86,7 @@ void add_rows(Options &options, const std::string &list) {
     } else if (name == "full") {
       add_rows(options, "quick,allreduce-host,faces128,sweep,costs");
     } else if (name == "loops") {
-      // A graph slows the later plain launches of its NCCL communicator, and a code like vary never makes one.
-      add_rows(options, "vary,halo,cg");
+      add_rows(options, "halo,cg,vary");
     } else if (name == "graphs") {
       add_rows(options, "halo-graph,cg-graph");
     } else if (name == "collectives" || name == "collectives-host") {

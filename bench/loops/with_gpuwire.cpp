@@ -52,7 +52,7 @@ class Group {
 // Clears and fills one group at each step.
 class RebuiltLoop : public LoopContender {
  public:
-  using LoopContender::LoopContender;
+  RebuiltLoop(const Rig &rig, const Loop &loop) : LoopContender(rig, loop) { check(gpuwire_warm_up_all(rig.comm)); }
 
  protected:
   void post(const Group &group) {

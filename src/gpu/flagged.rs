@@ -116,18 +116,30 @@ impl Kernel {
     /// The context must be current.
     pub fn launch_flagged_exchange(
         &self,
-        blocks_and_threads: [u32; 2],
+        [blocks, threads]: [u32; 2],
         job: &FlaggedExchange,
         inline: &InlineTable,
         stream: Stream,
     ) -> Result<()> {
         let parameters = [ptr::from_ref(job).cast(), ptr::from_ref(inline).cast()];
-        self.start(FLAGGED_EXCHANGE, blocks_and_threads, &parameters, (stream, job.status.captured != 0))
+        let shared_table = if job.table_words <= SHARED_TABLE_WORDS as u32 { job.table_words } else { 0 };
+        self.start(
+            FLAGGED_EXCHANGE,
+            [blocks, threads, 8 * (job.links * LINK_WORDS as u32 + shared_table)],
+            &parameters,
+            (stream, job.status.captured != 0),
+        )
     }
 
     /// The context must be current.
     pub fn launch_flagged_collective(&self, threads: u32, job: &FlaggedCollective, stream: Stream) -> Result<()> {
-        self.start(FLAGGED_COLLECTIVE, [1, threads], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
+        let slots = job.gathered.ranks * job.bytes.next_multiple_of(8);
+        self.start(
+            FLAGGED_COLLECTIVE,
+            [1, threads, slots],
+            &[ptr::from_ref(job).cast()],
+            (stream, job.status.captured != 0),
+        )
     }
 }
 

@@ -279,12 +279,12 @@ impl Kernel {
     ) -> Result<()> {
         let parameters = [ptr::from_ref(launch).cast(), ptr::from_ref(inline).cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        self.start(variant as usize, [blocks, threads], &parameters, (stream, launch.status.captured != 0))
+        self.start(variant as usize, [blocks, threads, 0], &parameters, (stream, launch.status.captured != 0))
     }
 
     /// The context must be current.
     pub fn launch_phase(&self, phase: Phase, threads: u32, job: &ReductionJob, stream: Stream) -> Result<()> {
-        self.start(phase as usize, [1, threads], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
+        self.start(phase as usize, [1, threads, 0], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
     }
 
     /// The context must be current.
@@ -293,7 +293,7 @@ impl Kernel {
         if blocks == 0 {
             Ok(())
         } else {
-            self.start(WIDE_SUM, [blocks, THREADS], &[ptr::from_ref(job).cast()], (stream, false))
+            self.start(WIDE_SUM, [blocks, THREADS, 0], &[ptr::from_ref(job).cast()], (stream, false))
         }
     }
 
@@ -301,7 +301,7 @@ impl Kernel {
     pub(super) fn start(
         &self,
         function: usize,
-        [blocks, threads]: [u32; 2],
+        [blocks, threads, shared_bytes]: [u32; 3],
         parameters: &[*const c_void],
         (stream, starts_early): (Stream, bool),
     ) -> Result<()> {
@@ -322,7 +322,7 @@ impl Kernel {
                     blockDimX: threads,
                     blockDimY: 1,
                     blockDimZ: 1,
-                    sharedMemBytes: 0,
+                    sharedMemBytes: shared_bytes,
                     hStream: stream.raw(),
                     attrs: &mut early,
                     numAttrs: 1,
@@ -331,7 +331,7 @@ impl Kernel {
             }
             call!(
                 self.context.driver,
-                cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.raw(), parameters, extra)
+                cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream.raw(), parameters, extra)
             )
         }
     }

@@ -132,16 +132,12 @@ pub trait Transfer: Send + Sync {
     /// What a graph of the caller's must hold for as long as it has this transfer.
     fn graph_hold(&self) -> Retained;
 
-    fn can_be_recorded(&self) -> bool;
+    /// Whether to try `record`, in a commit.
+    fn gains_from_graph(&self) -> bool;
 
     /// Records it, with the launches around it, as a graph that the route destroys if it is halted. There is none unless
     /// it works whether or not the peers replay one too.
-    fn record(
-        self: Arc<Self>,
-        around: Arc<dyn LaunchesAround>,
-        awaited: Awaited,
-        deadline: Time,
-    ) -> Result<GraphLaunch>;
+    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>>;
 }
 
 /// What one launch of a plan takes.

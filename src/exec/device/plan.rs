@@ -16,15 +16,13 @@ use crate::route::{
     SlotWaits, Submission, Transfer,
 };
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
 const MAX_SPINNING_BLOCKS: u32 = 32;
 /// What is posted only a few times is spared the cost of a recording.
 const LAUNCHES_BEFORE_RECORDING: u32 = 16;
-/// A graph with a transfer is quicker for the host but slower for the GPU, and CUDA's queue has room for only about ten.
-const MAX_QUEUED_BEFORE_TRANSFER_GRAPH: u64 = 4;
 
 #[derive(Default)]
 struct Round {
@@ -81,7 +79,7 @@ impl LaunchesAround for Kernels {
 
 enum Method {
     /// One round after another, with the waits and the transfer between them. It may have all that as a graph too.
-    Stepwise(OnceLock<GraphLaunch>),
+    Stepwise(Option<GraphLaunch>),
     /// The stream does all its waiting first, and the launches then follow unbroken.
     Unbroken(SlotPeers, Replay),
 }
@@ -155,37 +153,33 @@ impl MergedPlan {
         let mut last = (!last_copies.is_empty()).then(|| device.batch(last_copies, 0, planning)).transpose()?;
         last.iter_mut().for_each(|batch| batch.launch.marks |= CLOSE);
         let kernels = Kernels { rounds, flagged: flagged.zip(Some(flagged_marks)), last, device: device.clone() };
-        let plan = MergedPlan {
+        let mut plan = MergedPlan {
             launches: kernels.count(),
             kernels: Arc::new(kernels),
-            method: unbroken
-                .map_or(Method::Stepwise(OnceLock::new()), |waits| Method::Unbroken(waits, Replay::default())),
+            method: unbroken.map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::default())),
             launches_until_recording: if planning.is_lasting() { 0 } else { LAUNCHES_BEFORE_RECORDING }.into(),
             transfer,
             slots,
             _resources: resources,
             capture_stream: capture_stream.clone(),
         };
-        if planning.is_committed {
-            plan.record(Awaited::LastCommit, planning.deadline)?;
+        match (&plan.method, &plan.transfer) {
+            _ if !planning.is_committed => {}
+            // A stream's waits for slots change from post to post, and so cannot be in a graph.
+            (_, Some(transfer)) if transfer.gains_from_graph() && plan.slots.is_none() => {
+                plan.method = Method::Stepwise(transfer.clone().record(plan.kernels.clone(), planning.deadline)?);
+            }
+            _ => plan.record_launches(),
         }
         Ok(plan)
     }
 
-    fn record(&self, awaited: Awaited, deadline: Time) -> Result<()> {
-        let kernels = self.kernels.clone();
-        match (&self.method, &self.transfer) {
-            (Method::Unbroken(_, replay), _) => {
-                let enqueue = move |stream| kernels.run(0..kernels.rounds.len(), 0, stream);
-                replay.record(&self.kernels.device, &self.capture_stream, enqueue);
-            }
-            // A stream's waits for slots change from post to post, and so cannot be in a graph.
-            (Method::Stepwise(graph), Some(transfer)) if transfer.can_be_recorded() && self.slots.is_none() => {
-                drop(graph.set(transfer.clone().record(kernels, awaited, deadline)?));
-            }
-            _ => {}
+    fn record_launches(&self) {
+        if let Method::Unbroken(_, replay) = &self.method {
+            let kernels = self.kernels.clone();
+            let enqueue = move |stream| kernels.run(0..kernels.rounds.len(), 0, stream);
+            replay.record(&self.kernels.device, &self.capture_stream, enqueue);
         }
-        Ok(())
     }
 
     pub fn rounds(&self) -> usize {
@@ -226,28 +220,24 @@ impl DevicePlan for MergedPlan {
         self.slots.as_ref().map_or(0, |_| self.launches)
     }
 
-    fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
+    fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
         if self.launches_until_recording.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
-            self.record(Awaited::Operation(request.number), deadline)?;
+            self.record_launches();
         }
         let streams = self.transfer.as_ref().map(|transfer| transfer.streams()).unwrap_or_default();
         Ok(Footprint { load: self.load(), streams, has_kernels: self.launches > 0 })
     }
 
-    /// A graph costs the host less than even one launch, and reaches the GPU sooner.
+    /// A graph costs the host less than even one launch, and reaches the GPU sooner. But one that holds a
+    /// transfer takes the GPU longer, and CUDA's queue has room for only about ten.
     fn enqueue(&self, submission: Submission) -> Result<()> {
         let Submission { number, number_on_gpu, stream, .. } = submission;
         let is_numbered_right = submission.follows_kernel || self.launches == 0;
         let (waits, replay) = match &self.method {
             Method::Stepwise(graph) => {
-                let (device, is_short) =
-                    (&self.kernels.device, |done| number <= done + MAX_QUEUED_BEFORE_TRANSFER_GRAPH);
-                let is_launched = match graph.get().filter(|_| is_numbered_right) {
-                    Some(launch) => {
-                        (is_short(device.monitor.progress.done()) || is_short(device.done()?)) && launch(stream)?
-                    }
-                    None => false,
-                };
+                let is_first_in_queue = number == self.kernels.device.monitor.progress.done() + 1;
+                let launch = graph.as_ref().filter(|_| is_numbered_right && is_first_in_queue);
+                let is_launched = launch.map_or(Ok(false), |launch| launch(stream))?;
                 return if is_launched { Ok(()) } else { self.enqueue_stepwise(submission) };
             }
             Method::Unbroken(waits, replay) => (waits, replay),

@@ -26,7 +26,7 @@ struct FlaggedCollective {
 
 // One block. A thread takes one unit of one rank's frame at a time.
 extern "C" __global__ void __launch_bounds__(512, 2) gpuwire_flagged_collective(const FlaggedCollective job) {
-  __shared__ u64 slots[MAX_GATHERED_UNITS];
+  SHARED_WORDS(slots, MAX_GATHERED_UNITS);
   await_earlier_work();
   const u32 data_units = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, units = 1 + data_units;
   const u64 sequence = *(volatile u64*)&job.inbox->collectives + 1;

@@ -21,6 +21,9 @@ static __device__ __forceinline__ To same_bits(From from) {
 #ifdef __CUDA_ARCH__
 constexpr u32 WARP = 32;
 
+// Shared memory of a size that the launch gives. The less a kernel has, the sooner it starts.
+#define SHARED_WORDS(name, most) extern __shared__ u64 name[]
+
 static __device__ __forceinline__ u64 acquire(const u64* word) {
   u64 value;
   asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
@@ -57,6 +60,7 @@ static __device__ __forceinline__ void await_earlier_work() { asm volatile("// g
 static __device__ __forceinline__ void reunite_warp() { __syncwarp(); }
 #else
 constexpr u32 WARP = 1;
+#define SHARED_WORDS(name, most) __shared__ u64 name[most]
 static u64 acquire(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 static Wide load_once(const Wide* from) { return *from; }
 static void store_once(Wide* to, Wide word) { *to = word; }

@@ -18,7 +18,7 @@ use crate::matching::Request;
 use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
 use crate::monitor::Awaited;
 use crate::route::device::Disposable;
-use crate::route::device_part::{DevicePlan, FlaggedLaunch, Footprint, OwnCollectives, Submission};
+use crate::route::device_part::{DevicePlan, FlaggedLaunch, Footprint, OwnCollectives, Submission, UsableStreams};
 use crate::route::interface::{Planning, Retained};
 use std::sync::Arc;
 
@@ -129,7 +129,10 @@ impl DevicePlan for CollectivePlan {
         let session = &self.collectives.session;
         let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
         session.prepare_to_connect(&[self.call], awaited, deadline)?;
-        Ok(Footprint { load: 0, streams: session.streams_for(&[self.call]), has_kernels: self.job.is_some() })
+        // A capture has been refused unless it is connected. Another stream would give the graph a branch, which slows
+        // all of its nodes.
+        let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&[self.call]) };
+        Ok(Footprint { load: 0, streams, has_kernels: self.job.is_some() })
     }
 
     fn enqueue(&self, submission: Submission) -> Result<()> {

@@ -11,6 +11,9 @@ use crate::route::interface::Retained;
 use crate::timing::CLEANUP_PATIENCE;
 use std::sync::Arc;
 
+/// A graph saves 5 µs. But any slows all of the communicator's plain launches by 1 µs, and those that follow it by 7.
+const GRAPH_FROM_BYTES: u64 = 64 << 10;
+
 /// The alignment keeps its reference count out of the cache line that the NCCL thread reads.
 #[repr(align(64))]
 pub struct NcclTransfer {
@@ -35,16 +38,14 @@ impl Transfer for NcclTransfer {
         self.session.callers_graphs.hold(&self.session.device.context)
     }
 
-    fn can_be_recorded(&self) -> bool {
-        self.is_all_plain && self.session.may_record_messages()
+    fn gains_from_graph(&self) -> bool {
+        let bytes =
+            |call: &Call| if let Call::Send { bytes, .. } | Call::Receive { bytes, .. } = *call { bytes } else { 0 };
+        let is_long = self.groups.iter().flatten().any(|call| bytes(call) >= GRAPH_FROM_BYTES);
+        is_long && self.is_all_plain && self.session.may_record_messages()
     }
 
-    fn record(
-        self: Arc<Self>,
-        around: Arc<dyn LaunchesAround>,
-        awaited: Awaited,
-        deadline: Time,
-    ) -> Result<GraphLaunch> {
+    fn record(self: Arc<Self>, around: Arc<dyn LaunchesAround>, deadline: Time) -> Result<Option<GraphLaunch>> {
         let session = self.session.clone();
         let job = session.run(move |session| {
             let recorded = session.device.own.record(|stream| {
@@ -56,9 +57,11 @@ impl Transfer for NcclTransfer {
             // and a message hangs or is cut short if only one end does so.
             Ok((!recorded.calls_host()?).then_some(recorded))
         });
-        let Some(recorded) = session.device.monitor.await_with_peers(awaited, deadline, || job.take())?? else {
+        let Some(recorded) =
+            session.device.monitor.await_with_peers(Awaited::LastCommit, deadline, || job.take())??
+        else {
             log::debug!("no graph is replayed: NCCL uses its proxy for this exchange");
-            return Ok(Box::new(|_| Ok(false)));
+            return Ok(None);
         };
         let ((recording, slot), cleanup) = (session.new_recording(), session.device.cleanup.clone());
         let job = cleanup.run(move || {
@@ -66,6 +69,6 @@ impl Transfer for NcclTransfer {
             Ok(())
         });
         clock::poll_for(Time::now() + CLEANUP_PATIENCE, || job.take());
-        Ok(Box::new(move |stream| recording.launch(stream)))
+        Ok(Some(Box::new(move |stream| recording.launch(stream))))
     }
 }
