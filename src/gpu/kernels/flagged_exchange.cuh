@@ -177,12 +177,13 @@ static __device__ __forceinline__ void count_frames(const FlaggedExchange& job, 
 extern "C" __global__ void __launch_bounds__(544, 2)
     gpuwire_flagged_exchange(const FlaggedExchange job, const __grid_constant__ InlineTable own) {
   SHARED_WORDS(shared, MAX_LOCAL_RANKS * sizeof(Link) / 8 + SHARED_TABLE_WORDS);
+  __shared__ Numbering numbering;
   __shared__ bool last, has_given_up;
   await_earlier_work();
   const Link* links = (const Link*)shared;
   u64* shared_table = shared + job.links * sizeof(Link) / 8;
-  const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, job.marks & OPEN && blockIdx.x == 0) : Numbering{};
-  // The first threads fetch the links and the last the table, so that the block waits for memory only once.
+  // The first threads fetch the links, the last the table and one between them the number, so that the block waits for
+  // memory only once.
   const bool is_table_shared = job.table_words <= SHARED_TABLE_WORDS;
 #pragma unroll 1
   for (u32 at = blockDim.x - 1 - threadIdx.x; is_table_shared && at < job.table_words; at += blockDim.x) {
@@ -192,7 +193,11 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   for (u32 at = threadIdx.x; at < job.links * sizeof(Link) / 8; at += blockDim.x) {
     shared[at] = ((volatile u64*)job.inbox->links)[at];
   }
-  if (threadIdx.x == blockDim.x / 2) has_given_up = *(volatile u64*)&job.status.counters->has_given_up != 0;
+  if (threadIdx.x == blockDim.x / 2) {
+    const u64 given_up = *(volatile u64*)&job.status.counters->has_given_up;
+    numbering = take_number(job.status, job.marks & OPEN && blockIdx.x == 0);
+    has_given_up = given_up != 0;
+  }
   __syncthreads();
 
   const u64* table = is_table_shared ? shared_table : job.table;

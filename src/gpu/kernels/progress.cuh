@@ -79,11 +79,11 @@ struct Numbering {
   u64 replays_before;  // that have begun
 };
 
-// For one thread of the launch that begins an operation, or with `opens` false for any. Its result is best used late,
-// so that it is fetched while the thread does other work.
+// For one thread of the launch that begins an operation, or with `opens` false for any.
 static __device__ __forceinline__ Numbering take_number(const Status& status, bool opens) {
   const bool is_counted = opens && status.captured != 0;
-  return {number_of(status), is_counted ? atomicAdd(&status.counters->replays_begun, 1ull) : 0};
+  const u64 replays_before = is_counted ? atomicAdd(&status.counters->replays_begun, 1ull) : 0;
+  return {number_of(status), replays_before};
 }
 
 // Reading the host's memory is slow, so a replay looks for room in the log only now and then, and for many at once.

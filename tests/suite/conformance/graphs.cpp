@@ -207,7 +207,7 @@ void destroy_finishes_replays(Rank &rank) {
 }
 
 void captures_leak_nothing(Rank &rank) {
-  constexpr int rounds = 100;
+  const int rounds = rank.options.count > 0 ? std::min(rank.options.count, 5000) : 100;
   GrowthMeter meter(rank.device, rounds);
   for (int round = 0; round < rounds; ++round) {
     Relay relay(rank, rank.comm(), relay_words);

@@ -60,6 +60,11 @@ impl FlaggedLaunch for CollectiveLaunch {
             ..self.job
         };
         let units = job.gathered.ranks * (1 + job.bytes.div_ceil(UNIT_BYTES as u32));
-        self.device.kernel.launch_flagged_collective(units.next_multiple_of(WARP).min(MAX_THREADS), &job, stream)
+        // A further warp numbers the operation meanwhile.
+        self.device.kernel.launch_flagged_collective(
+            (units.next_multiple_of(WARP) + WARP).min(MAX_THREADS),
+            &job,
+            stream,
+        )
     }
 }
