@@ -69,8 +69,7 @@
 
 #define GPUWIRE_MAX_DIMS 7
 
-// With this many posts and collectives unfinished on a communicator, the next one blocks. Over NCCL,
-// committed groups and small reductions do so from 8, since CUDA queues few graphs.
+// With this many posts and collectives unfinished on a communicator, the next one blocks.
 #define GPUWIRE_MAX_UNFINISHED 64
 
 #define GPUWIRE_INT32 1
@@ -279,7 +278,8 @@ gpuwire_status gpuwire_set_timeout(struct gpuwire_comm *comm, double timeout_s);
 //
 // A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
 // `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
-// It waits only for those replays of CUDA graphs that have begun. Later ones finish, with undefined data.
+// While a CUDA graph holds its operations, a healthy one waits for all of the GPU's work, and so for the replays that
+// have been launched. A dead one waits only for those that have begun. Later ones finish, with undefined data.
 gpuwire_status gpuwire_destroy(struct gpuwire_comm **comm);
 
 // This rank, or -1 for a null handle.

@@ -109,7 +109,8 @@ pub unsafe extern "C" fn gpuwire_set_timeout(comm: *mut gpuwire_comm, timeout_s:
 ///
 /// A healthy communicator first finishes its posts, and lets the peers receive what it has sent. Returns
 /// `GPUWIRE_OK`, dead or alive, once nothing touches the caller's buffers, MPI included; else `GPUWIRE_ERR_TIMEOUT`.
-/// It waits only for those replays of CUDA graphs that have begun. Later ones finish, with undefined data.
+/// While a CUDA graph holds its operations, a healthy one waits for all of the GPU's work, and so for the replays that
+/// have been launched. A dead one waits only for those that have begun. Later ones finish, with undefined data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwire_destroy(comm: *mut *mut gpuwire_comm) -> gpuwire_status {
     // SAFETY: the header's contract.

@@ -55,8 +55,7 @@ pub const GPUWIRE_EXIT_STATUS: i32 = 70;
 /// A message to or from it is skipped, as at a wall. Not -1 or -2, which some MPIs use for any source.
 pub const GPUWIRE_NO_PEER: i32 = -32768;
 pub const GPUWIRE_MAX_DIMS: i32 = 7;
-/// With this many posts and collectives unfinished on a communicator, the next one blocks. Over NCCL,
-/// committed groups and small reductions do so from 8, since CUDA queues few graphs.
+/// With this many posts and collectives unfinished on a communicator, the next one blocks.
 pub const GPUWIRE_MAX_UNFINISHED: i32 = 64;
 
 pub const GPUWIRE_INT32: i32 = 1;
