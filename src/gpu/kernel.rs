@@ -377,7 +377,10 @@ mod tests {
         assert!(ptx.contains(".target sm_90"));
         for kernel in ptx.split(".entry ").skip(1).filter(|kernel| !kernel.starts_with("gpuwire_wide_sum")) {
             let (before, _) = kernel.split_once("\tgriddepcontrol.wait;").expect("it waits");
-            assert!(!["ld.global", "st.global", "volatile", "atom.", "bra"].iter().any(|word| before.contains(word)), "{before}");
+            assert!(
+                !["ld.global", "st.global", "volatile", "atom.", "bra"].iter().any(|word| before.contains(word)),
+                "{before}"
+            );
         }
     }
 
