@@ -20,5 +20,4 @@ mod step;
 mod watchdog;
 
 pub use event::{Action, BlockedCall, Delay, Event, Requester};
-pub use replays::Captured;
-pub use state::{Machine, Outcome};
+pub use state::{Captured, Machine, Outcome};

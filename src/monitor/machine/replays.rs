@@ -1,22 +1,16 @@
 //! Replays of the caller's graphs. The machine hears of each only once it has begun, and then treats it as a post, on
 //! channels that only replays use.
 
-use super::state::{Machine, Suspicion};
+use super::state::{Captured, Machine, Suspicion};
 use crate::Rank;
 use crate::clock::{Now, Time};
 use crate::control::{ControlMessage, Failure};
 use crate::error::{Code, Error};
-use crate::matching::{Operation, Position, REPLAYED};
-use crate::model::{Direction, GroupLabel};
-use std::sync::Arc;
+use crate::matching::{Position, REPLAYED};
+use crate::model::Direction;
 
 const OVERLAPPING: &str = "two replays of captured operations ran at once; launch all graphs that hold \
                                        operations of one communicator in one stream, or order them with events";
-
-pub struct Captured {
-    pub operation: Arc<Operation>,
-    pub group: GroupLabel,
-}
 
 impl Machine {
     /// Gives its id, which is not 0.

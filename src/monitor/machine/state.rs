@@ -4,7 +4,6 @@ use super::event::{Action, BlockedCall, Delay};
 use super::lease::Leases;
 use super::links::Outbox;
 use super::losses::Losses;
-use super::replays::Captured;
 use super::search::Search;
 use crate::Rank;
 use crate::clock::{Now, Time, Timeout};
@@ -12,8 +11,8 @@ use crate::control::{
     Cause, ChannelState, ControlMessage, Description, EarlierFailure, Edge, Failure, WaitState, Witnesses,
 };
 use crate::error::Error;
-use crate::matching::{Channel, Position, Post, Queue};
-use crate::model::{Direction, Name, Topology};
+use crate::matching::{Channel, Operation, Position, Post, Queue};
+use crate::model::{Direction, GroupLabel, Name, Topology};
 use crate::monitor::report::compose;
 use crate::timing::CONSEQUENCE_LIMIT;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -166,6 +165,12 @@ pub struct Machine {
     pub(super) created: BTreeSet<Rank>,
     pub(super) without_mpi_from: Option<u64>,
     pub(super) has_warned: bool,
+}
+
+/// An operation in a graph of the caller's.
+pub struct Captured {
+    pub operation: Arc<Operation>,
+    pub group: GroupLabel,
 }
 
 impl Machine {

@@ -4,8 +4,8 @@
 //! with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank writes after
 //! the collective unless it has failed.
 
+use super::call_slot::Calls;
 use super::carrier::{Carrier, all_reduce, cell_bytes};
-use super::handover::Calls;
 use super::route::NcclRoute;
 use super::session::Session;
 use crate::clock::Time;

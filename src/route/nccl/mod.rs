@@ -1,6 +1,7 @@
 //! Device memory over NCCL, on any number of hosts.
 
 mod abort_handle;
+mod call_slot;
 mod captured_memory;
 mod carrier;
 mod collectives;
@@ -8,11 +9,11 @@ mod connections;
 mod ending;
 mod frames;
 mod graph_use;
-mod handover;
 mod route;
 mod scratch;
 mod session;
 mod split;
+mod submitting;
 mod transfer;
 
 pub use collectives::NcclCollectives;

@@ -5,10 +5,10 @@
 //! that the application has open.
 
 use super::abort_handle::AbortHandle;
+use super::call_slot::CallSlot;
 use super::captured_memory::CapturedMemory;
 use super::connections::Connections;
 use super::graph_use::GraphUse;
-use super::handover::Handover;
 use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::nccl::{Call, INT32, Nccl, NcclCommunicator, NcclFeatures, SUM, UniqueId, sizes_for_every_algorithm};
@@ -48,7 +48,7 @@ pub struct Session {
     pub(super) callers_graphs: GraphUse,
     pub(super) captured_memory: CapturedMemory,
     pub(super) worker: Worker,
-    pub(super) handover: Handover,
+    pub(super) call_slot: CallSlot,
     /// Apart from what the NCCL thread reads, since each post locks it.
     connections: Box<Mutex<Connections>>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
@@ -73,7 +73,7 @@ impl Session {
         }
         Arc::new_cyclic(|this| Session {
             connections: Box::new(Connections::new(device.bounce.bytes).into()),
-            handover: Handover::default(),
+            call_slot: CallSlot::default(),
             callers_graphs: GraphUse::default(),
             captured_memory: CapturedMemory::new(device.context.clone()),
             device,

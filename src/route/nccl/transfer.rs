@@ -1,6 +1,6 @@
 //! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
-use super::handover::Calls;
+use super::call_slot::Calls;
 use super::session::Session;
 use crate::clock::{self, Time};
 use crate::error::Result;
@@ -22,6 +22,12 @@ pub struct NcclTransfer {
     pub groups: Vec<Vec<Call>>,
     /// Whether NCCL is given only plain allocations, which it does not register with a peer on this host.
     pub is_all_plain: bool,
+}
+
+impl AsRef<[Vec<Call>]> for NcclTransfer {
+    fn as_ref(&self) -> &[Vec<Call>] {
+        &self.groups
+    }
 }
 
 impl Transfer for NcclTransfer {

@@ -11,13 +11,13 @@ use crate::route::device_part::FlaggedLaunch;
 use crate::route::interface::Planning;
 use std::sync::Arc;
 
-enum Step {
+enum RoundLaunch {
     Exchange(Box<ExchangeLaunch>),
     Combine(Batch),
 }
 
-pub struct Rounds {
-    steps: Vec<Step>,
+pub struct FlaggedRounds {
+    steps: Vec<RoundLaunch>,
     /// Where values arrive that are to be combined.
     _arrived: Option<Table>,
     device: Arc<Device>,
@@ -29,13 +29,13 @@ fn next_frames(flows: &[Flow<DeviceBuffer>], cursors: &mut [Cursor], frame_bytes
     unfinished.map(|(flow, cursor)| FramePlan::next(flow, cursor, frame_bytes)).collect()
 }
 
-impl Rounds {
+impl FlaggedRounds {
     pub fn new(
         device: &Arc<Device>,
         placement: Placement,
         stages: &[Stage<DeviceBuffer>],
         planning: Planning,
-    ) -> Result<Rounds> {
+    ) -> Result<FlaggedRounds> {
         let (mut steps, frame_bytes) = (Vec::with_capacity(1), placement.layout.frame_bytes());
         let combines = stages.iter().any(|stage| stage.combine.is_some());
         let arrived = combines.then(|| device.tables.take(frame_bytes, true, planning.deadline)).transpose()?;
@@ -58,25 +58,25 @@ impl Rounds {
                     }
                 }
                 try_reserve(&mut steps, 2)?;
-                steps.push(Step::Exchange(
+                steps.push(RoundLaunch::Exchange(
                     ExchangeLaunch::new(device, placement, [&sends, &receives], planning)?.into(),
                 ));
                 if !combining.is_empty() {
-                    steps.push(Step::Combine(device.batch(combining, 0, planning)?));
+                    steps.push(RoundLaunch::Combine(device.batch(combining, 0, planning)?));
                 }
             }
         }
-        Ok(Rounds { steps, _arrived: arrived, device: device.clone() })
+        Ok(FlaggedRounds { steps, _arrived: arrived, device: device.clone() })
     }
 }
 
-impl FlaggedLaunch for Rounds {
+impl FlaggedLaunch for FlaggedRounds {
     fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
         self.steps.iter().enumerate().try_for_each(|(index, step)| {
             let inner = if index > 0 { OPEN } else { 0 } | if index + 1 < self.steps.len() { CLOSE } else { 0 };
             match step {
-                Step::Exchange(launch) => launch.enqueue(marks & !inner, number, stream),
-                Step::Combine(batch) => self.device.run_marked(batch, marks & !inner & CLOSE, number, stream),
+                RoundLaunch::Exchange(launch) => launch.enqueue(marks & !inner, number, stream),
+                RoundLaunch::Combine(batch) => self.device.run_marked(batch, marks & !inner & CLOSE, number, stream),
             }
         })
     }

@@ -2,7 +2,7 @@
 
 use super::collective::CollectiveLaunch;
 use super::exchange::Placement;
-use super::rounds::Rounds;
+use super::rounds::FlaggedRounds;
 use super::selection::FlaggedPeers;
 use crate::Rank;
 use crate::error::Result;
@@ -51,7 +51,7 @@ impl Route for Flagged {
     }
 
     fn plan(&self, stages: Vec<Stage<DeviceBuffer>>, planning: Planning) -> Result<DevicePart> {
-        let launch = Rounds::new(&self.device, self.placement(planning), &stages, planning)?;
+        let launch = FlaggedRounds::new(&self.device, self.placement(planning), &stages, planning)?;
         Ok(DevicePart { flagged: Some(Box::new(launch)), ..DevicePart::default() })
     }
 

@@ -1,58 +1,23 @@
 //! Hands each operation's calls to the NCCL thread, and waits until they are on the stream.
-//!
-//! An ordinary job takes 2 µs to get there and back, in allocations and in cache lines that both threads write. So while
-//! operations follow each other, the thread watches one slot instead.
 
+use super::call_slot::{ABANDONED, CallSlot, Calls, EMPTY, HandedOver, REQUESTED, SERVED};
 use super::session::{Session, halted};
-use super::transfer::NcclTransfer;
 use crate::clock::{self, Time};
-use crate::error::{Error, Result, catching};
-use crate::gpu::Stream;
-use crate::gpu::nccl::Call;
-use crate::route::device_part::{LaunchesAround, Submission};
+use crate::error::{Result, catching};
+use crate::route::device_part::Submission;
 use crate::sync::lock;
 use crate::timing::NCCL_THREAD_LINGER;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, Mutex};
-
-const EMPTY: u8 = 0;
-const REQUESTED: u8 = 1;
-const SERVED: u8 = 2;
-/// The communicator has failed meanwhile, so this is for good.
-const ABANDONED: u8 = 3;
-
-pub enum Calls {
-    One(Call),
-    Transfer(Arc<NcclTransfer>, Option<Arc<dyn LaunchesAround>>),
-}
-
-/// The NCCL thread only borrows it, so that its reference counts stay in the caller's cache.
-struct Request {
-    calls: Calls,
-    stream: Stream,
-    number_on_gpu: u64,
-    error: Option<Box<Error>>,
-}
-
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Handover {
-    state: AtomicU8,
-    /// A job that serves the slot is queued or running.
-    is_served: AtomicBool,
-    slot: Mutex<Option<Request>>,
-}
 
 impl Session {
     /// Returns when the calls are on the stream. One thread at a time may call it.
     pub fn hand_over(&self, calls: Calls, submission: Submission) -> Result<()> {
-        let (Handover { state, is_served, slot }, Submission { stream, number_on_gpu, deadline, .. }) =
-            (&self.handover, submission);
+        let (CallSlot { state, is_served, slot }, Submission { stream, number_on_gpu, deadline, .. }) =
+            (&self.call_slot, submission);
         if state.load(Acquire) != EMPTY {
             return Err(halted());
         }
-        *lock(slot) = Some(Request { calls, stream, number_on_gpu, error: None });
+        *lock(slot) = Some(HandedOver { calls, stream, number_on_gpu, error: None });
         state.store(REQUESTED, SeqCst);
         if !is_served.load(SeqCst) && !is_served.swap(true, SeqCst) {
             let session = self.shared();
@@ -68,14 +33,14 @@ impl Session {
         waited.and(request.error.map_or(Ok(()), |error| Err(*error)))?;
         self.note_connected(match &request.calls {
             Calls::One(call) => std::slice::from_ref(call),
-            Calls::Transfer(transfer, _) => &transfer.groups[0],
+            Calls::Transfer(transfer, _) => &(**transfer).as_ref()[0],
         });
         Ok(())
     }
 
     /// Returns when no request has come for a while, or another job is waiting.
     fn serve(&self) -> Result<()> {
-        let (Handover { state, is_served, slot }, mut last_served) = (&self.handover, Time::now());
+        let (CallSlot { state, is_served, slot }, mut last_served) = (&self.call_slot, Time::now());
         loop {
             match state.load(Acquire) {
                 REQUESTED => {
@@ -102,7 +67,7 @@ impl Session {
         }
     }
 
-    fn perform(&self, &Request { ref calls, stream, number_on_gpu, .. }: &Request) -> Result<()> {
+    fn perform(&self, &HandedOver { ref calls, stream, number_on_gpu, .. }: &HandedOver) -> Result<()> {
         if self.is_halted.load(SeqCst) {
             return Err(halted());
         }
@@ -110,7 +75,7 @@ impl Session {
             Calls::One(call) => self.call(&[*call], stream),
             Calls::Transfer(transfer, around) => {
                 around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
-                transfer.groups.iter().try_for_each(|group| self.call(group, stream))?;
+                (**transfer).as_ref().iter().try_for_each(|group| self.call(group, stream))?;
                 around.iter().try_for_each(|around| around.after(number_on_gpu, stream))
             }
         }

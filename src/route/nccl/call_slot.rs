@@ -1,0 +1,40 @@
+//! Where the caller's thread leaves an operation's calls for the NCCL thread.
+//!
+//! An ordinary job takes 2 µs to get there and back, in allocations and in cache lines that both threads write. So while
+//! operations follow each other, the thread watches one slot instead.
+
+use crate::error::Error;
+use crate::gpu::Stream;
+use crate::gpu::nccl::Call;
+use crate::route::device_part::LaunchesAround;
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Arc, Mutex};
+
+pub const EMPTY: u8 = 0;
+pub const REQUESTED: u8 = 1;
+pub const SERVED: u8 = 2;
+/// The communicator has failed meanwhile, so this is for good.
+pub const ABANDONED: u8 = 3;
+
+pub enum Calls {
+    One(Call),
+    /// Its groups, of which the first names every peer.
+    Transfer(Arc<dyn AsRef<[Vec<Call>]> + Send + Sync>, Option<Arc<dyn LaunchesAround>>),
+}
+
+/// The NCCL thread only borrows it, so that its reference counts stay in the caller's cache.
+pub struct HandedOver {
+    pub calls: Calls,
+    pub stream: Stream,
+    pub number_on_gpu: u64,
+    pub error: Option<Box<Error>>,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+pub struct CallSlot {
+    pub state: AtomicU8,
+    /// A job that serves the slot is queued or running.
+    pub is_served: AtomicBool,
+    pub slot: Mutex<Option<HandedOver>>,
+}
