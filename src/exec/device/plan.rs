@@ -17,12 +17,9 @@ use crate::route::{
 };
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
 const MAX_SPINNING_BLOCKS: u32 = 32;
-/// What is posted only a few times is spared the cost of a recording.
-const LAUNCHES_BEFORE_RECORDING: u32 = 16;
 
 #[derive(Default)]
 struct Round {
@@ -88,7 +85,6 @@ pub struct MergedPlan {
     kernels: Arc<Kernels>,
     launches: usize,
     method: Method,
-    launches_until_recording: AtomicU32,
     transfer: Option<Arc<dyn Transfer>>,
     slots: Option<Arc<dyn SlotWaits>>,
     _resources: Vec<Box<dyn Send + Sync>>,
@@ -113,16 +109,16 @@ impl MergedPlan {
         let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted && !planning.is_captured());
         // The watchdog need not hear of the start of copies within the rank, and a flagged launch tells it if it lasts.
         let has_peers = is_interrupted || slots.is_some();
+        let has_no_copies = launches.iter().all(|launch| launch.copies.is_empty());
         let is_bare = transfer.is_some()
             && !planning.is_captured()
             && slots.is_none()
             && flagged.is_none()
             && last_copies.is_empty()
-            && launches.iter().all(|launch| launch.copies.is_empty());
+            && has_no_copies;
         let mark_if = |is_marked: bool, mark: u32| if is_marked && !is_bare { mark } else { 0 };
         let must_open = has_peers || planning.is_captured();
-        let flagged_is_first =
-            flagged.is_some() && (has_peers || launches.iter().all(|launch| launch.copies.is_empty()));
+        let flagged_is_first = flagged.is_some() && (has_peers || has_no_copies);
         let (rounds_open, flagged_open) =
             (mark_if(must_open && !flagged_is_first, OPEN), mark_if(must_open && flagged_is_first, OPEN));
         let rounds_close = mark_if(flagged.is_none() && last_copies.is_empty(), CLOSE);
@@ -156,8 +152,8 @@ impl MergedPlan {
         let mut plan = MergedPlan {
             launches: kernels.count(),
             kernels: Arc::new(kernels),
-            method: unbroken.map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::default())),
-            launches_until_recording: if planning.is_lasting() { 0 } else { LAUNCHES_BEFORE_RECORDING }.into(),
+            method: unbroken
+                .map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::new(planning.is_committed))),
             transfer,
             slots,
             _resources: resources,
@@ -169,17 +165,16 @@ impl MergedPlan {
             (_, Some(transfer)) if transfer.gains_from_graph() && plan.slots.is_none() => {
                 plan.method = Method::Stepwise(transfer.clone().record(plan.kernels.clone(), planning.deadline)?);
             }
-            _ => plan.record_launches(),
+            (Method::Unbroken(_, replay), _) => plan.record(replay),
+            _ => {}
         }
         Ok(plan)
     }
 
-    fn record_launches(&self) {
-        if let Method::Unbroken(_, replay) = &self.method {
-            let kernels = self.kernels.clone();
-            let enqueue = move |stream| kernels.run(0..kernels.rounds.len(), 0, stream);
-            replay.record(&self.kernels.device, &self.capture_stream, enqueue);
-        }
+    fn record(&self, replay: &Replay) {
+        let kernels = self.kernels.clone();
+        let enqueue = move |stream| kernels.run(0..kernels.rounds.len(), 0, stream);
+        replay.record(&self.kernels.device, &self.capture_stream, enqueue);
     }
 
     pub fn rounds(&self) -> usize {
@@ -221,8 +216,10 @@ impl DevicePlan for MergedPlan {
     }
 
     fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
-        if self.launches_until_recording.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
-            self.record_launches();
+        if let Method::Unbroken(_, replay) = &self.method
+            && replay.is_due()
+        {
+            self.record(replay);
         }
         let streams = self.transfer.as_ref().map(|transfer| transfer.streams()).unwrap_or_default();
         Ok(Footprint { load: self.load(), streams, has_kernels: self.launches > 0 })

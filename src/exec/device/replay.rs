@@ -1,35 +1,40 @@
 //! Replays a plan's launches as a graph, which reaches the GPU about 3 µs sooner than the first of them would.
 
-use crate::clock::{self, Time};
 use crate::error::Result;
 use crate::gpu::{Graph, OwnStream, Stream};
 use crate::route::device::Device;
-use crate::timing::CLEANUP_PATIENCE;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-#[derive(Default)]
+/// What is posted only a few times is spared the cost of a recording.
+const LAUNCHES_BEFORE_RECORDING: u32 = 16;
+
 pub struct Replay {
+    launches_until_due: AtomicU32,
     graph: Arc<OnceLock<Graph>>,
 }
 
 impl Replay {
-    /// Making a graph can wait for the device, so the cleanup thread does it, on a stream that nothing else uses.
-    /// Until there is a graph, or if the driver makes none, plain launches do as well, only slower.
+    /// That of a committed group is recorded at once, and so is never due.
+    pub fn new(is_committed: bool) -> Replay {
+        let launches = if is_committed { 0 } else { LAUNCHES_BEFORE_RECORDING };
+        Replay { launches_until_due: launches.into(), graph: Arc::default() }
+    }
+
+    /// Counts a launch, and says whether it is the one at which to record.
+    pub fn is_due(&self) -> bool {
+        self.launches_until_due.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
+    }
+
+    /// Nothing else may use the stream.
     pub fn record(
         &self,
-        device: &Arc<Device>,
+        device: &Device,
         stream: &Arc<OwnStream>,
         enqueue: impl FnOnce(Stream) -> Result<()> + Send + 'static,
     ) {
         let (context, stream, slot) = (device.context.clone(), stream.clone(), self.graph.clone());
-        let job = device.cleanup.run(move || {
-            match context.with(|| stream.capture(enqueue)) {
-                Ok(graph) => drop(slot.set(graph)),
-                Err(error) => log::info!("no graph is replayed: {}", error.text),
-            }
-            Ok(())
-        });
-        clock::poll_for(Time::now() + CLEANUP_PATIENCE, || job.take());
+        device.make_graph(move || context.with(|| stream.capture(enqueue)).map(|graph| drop(slot.set(graph))));
     }
 
     pub fn graph(&self) -> Option<&Graph> {

@@ -15,6 +15,7 @@ use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
 use crate::route::interface::{Planning, Released, Retained};
+use crate::timing::CLEANUP_PATIENCE;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -157,6 +158,16 @@ impl Device {
         // A replay that was cut short by a fault in the context never ends.
         let is_replaying = !self.monitor.replay_log.is_idle() && !self.is_context_dead.load(SeqCst);
         (self.has_settled.load(SeqCst) || self.monitor.progress.done() >= self.begun.load(SeqCst)) && !is_replaying
+    }
+
+    /// Making a graph can wait for the device, so the cleanup thread does it, and this stays for it only a little.
+    /// Until there is a graph, or if the driver makes none, plain launches do as well, only slower.
+    pub fn make_graph(&self, make: impl FnOnce() -> Result<()> + Send + 'static) {
+        let job = self.cleanup.run(move || {
+            make().unwrap_or_else(|error| log::info!("no graph is replayed: {}", error.text));
+            Ok(())
+        });
+        clock::poll_for(Time::now() + CLEANUP_PATIENCE, || job.take());
     }
 
     /// Ends the halt of a route that has no thread of its own.

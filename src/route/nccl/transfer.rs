@@ -2,13 +2,12 @@
 
 use super::call_slot::Calls;
 use super::session::Session;
-use crate::clock::{self, Time};
+use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
 use crate::route::device_part::{GraphLaunch, LaunchesAround, Submission, Transfer, UsableStreams};
 use crate::route::interface::Retained;
-use crate::timing::CLEANUP_PATIENCE;
 use std::sync::Arc;
 
 /// A graph saves 5 µs. But any slows all of the communicator's plain launches by 1 µs, and those that follow it by 7.
@@ -69,12 +68,8 @@ impl Transfer for NcclTransfer {
             log::debug!("no graph is replayed: NCCL uses its proxy for this exchange");
             return Ok(None);
         };
-        let ((recording, slot), cleanup) = (session.new_recording(), session.device.cleanup.clone());
-        let job = cleanup.run(move || {
-            session.fill(&slot, recorded).unwrap_or_else(|error| log::info!("no graph is replayed: {}", error.text));
-            Ok(())
-        });
-        clock::poll_for(Time::now() + CLEANUP_PATIENCE, || job.take());
+        let ((recording, slot), device) = (session.new_recording(), session.device.clone());
+        device.make_graph(move || session.fill(&slot, recorded));
         Ok(Some(Box::new(move |stream| recording.launch(stream))))
     }
 }
