@@ -49,7 +49,8 @@ fn redial_patience(timeout: Timeout) -> Duration {
     let longest = timeout.duration().saturating_sub(2 * tolerated_silence(timeout) + CONNECT_LIMIT);
     // A short timeout has no room for the report too, which then takes the second that a call may be late.
     let outlasts_outage = (timeout.duration() / 2).saturating_sub(CONNECT_LIMIT).min(longest);
-    longest.saturating_sub(MAX_REDIAL_PAUSE + LOSS_HOLD + ANNOUNCEMENT_LIMIT).max(outlasts_outage)
+    // The kernel may have broken the link for a single lost packet, so there is always time for one new connection.
+    longest.saturating_sub(MAX_REDIAL_PAUSE + LOSS_HOLD + ANNOUNCEMENT_LIMIT).max(outlasts_outage).max(CONNECT_LIMIT)
 }
 
 impl Outbox {
@@ -115,9 +116,8 @@ impl Outbox {
         let since = if let LinkState::Down { since, .. } = link.state { since } else { now };
         let patience = match loss {
             LinkLoss::Refused | LinkLoss::Local(_) => Duration::ZERO,
-            LinkLoss::Closed => redial_patience(timeout).max(CONNECT_LIMIT),
             LinkLoss::NoAnswer if !link.has_been_up => timeout.duration(),
-            LinkLoss::NoAnswer | LinkLoss::Unreachable(_) => redial_patience(timeout),
+            LinkLoss::Closed | LinkLoss::NoAnswer | LinkLoss::Unreachable(_) => redial_patience(timeout),
         };
         if now - since >= patience {
             let has_been_up = link.has_been_up;

@@ -141,7 +141,7 @@ OneSidedBreak::~OneSidedBreak() {
 }
 
 bool Outage::is_possible(Kind kind) {
-  if (kind != Kind::silent) return true;
+  if (kind == Kind::unreachable) return true;
   int pair[2];
   if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) != 0) return false;
   char byte = 0;
@@ -152,8 +152,8 @@ bool Outage::is_possible(Kind kind) {
 
 Outage::Outage(Kind kind) {
   set_outage(kind);
-  if (kind == Kind::silent) for_each_link(drop_incoming_packets);
-  else break_control_links(Break::reset);
+  if (kind == Kind::unreachable) break_control_links(Break::reset);
+  else for_each_link(drop_incoming_packets);
 }
 
 Outage::~Outage() {

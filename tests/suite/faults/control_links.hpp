@@ -35,12 +35,13 @@ private:
   std::vector<int> held_;
 };
 
-/// The network is down while the object lives, for old links and new ones. Every rank must make one.
+/// The network is down while the object lives. Every rank must make one.
 class Outage {
 public:
   enum class Kind {
     silent,      // packets vanish, TCP's own keep-alives and acknowledgements too
     unreachable, // links are reset, and connect() finds no route
+    forgotten,   // silent, but new connections work, as behind a firewall that has lost its state
   };
 
   /// A silent outage needs socket filters, which some sandboxes lack.

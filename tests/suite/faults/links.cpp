@@ -123,6 +123,19 @@ void outage_inside_timeout(Rank &rank, Outage::Kind kind, Activity activity) {
   fixture.end_healthy();
 }
 
+// With a short timeout, TCP breaks a link for one keep-alive that goes unanswered. That is no proof of a lost host.
+void keep_alives_are_lost(Rank &rank) {
+  if (!Outage::is_possible(Outage::Kind::forgotten)) throw Skip{"this kernel has no socket filters"};
+  Fixture fixture(rank, 1);
+  fixture.arm();
+  {
+    const Outage outage(Outage::Kind::forgotten);
+    sleep_for(2.5 + time_to_raise_alarm);
+  }
+  EXPECT_OK(gpuwire_check(fixture.comm));
+  fixture.end_healthy();
+}
+
 // The receiver trusts completions for a while after an exchange, and hears nothing of the abort. So the sender must
 // not take its broken link for an acknowledgement: NCCL's aborted kernel would signal a transfer that it skipped.
 void abort_behind_broken_link(Rank &rank, bool committed) {
@@ -206,6 +219,7 @@ void plan_links(Plan &plan) {
   add_outage("silent/exchanging", Outage::Kind::silent, Activity::exchanging);
   add_outage("unreachable/idle", Outage::Kind::unreachable, Activity::idle);
   add_outage("unreachable/exchanging", Outage::Kind::unreachable, Activity::exchanging);
+  plan.add("link/keep-alives-lost", keep_alives_are_lost).with_reports(0);
 
   const std::pair<const char *, Activity> activities[] = {{"idle", Activity::idle},
                                                           {"exchanging", Activity::exchanging},
