@@ -7,6 +7,7 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
 RANKS ?= 4
+CELLS ?= 96
 
 # rustup's folder is on PATH only after the next login.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
@@ -26,7 +27,7 @@ all:
 
 demo:
 	@scripts/need rust compilers cmake mpi
-	@$(SUBMAKE) scripts/demo "$(BUILD)" $(RANKS) $(JOBS) $(CMAKE_FLAGS)
+	@$(SUBMAKE) scripts/demo "$(BUILD)" $(RANKS) $(JOBS) $(CELLS) $(CMAKE_FLAGS)
 
 # Optimising the library keeps only one core busy, so cargo's tests are compiled meanwhile.
 test:

@@ -5,6 +5,9 @@ if(MPI_C_LIBRARIES MATCHES "mpich")
   set(other_mpi openmpi)
 endif()
 
+# Such tests start first. An odd --parallel then leaves one place beside them for the others, which mostly sleep.
+set(heavy_test PROCESSORS 2 COST 10)
+
 add_subdirectory(standin)
 add_subdirectory(suite)
 add_subdirectory(mpi)

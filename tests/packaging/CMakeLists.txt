@@ -6,7 +6,7 @@ endif()
 # add_packaging_test(NAME SCRIPT args...)
 function(add_packaging_test name script)
   add_test(NAME packaging.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
-  set_tests_properties(packaging.${name} PROPERTIES LABELS packaging TIMEOUT 600 SKIP_RETURN_CODE 77)
+  set_tests_properties(packaging.${name} PROPERTIES LABELS packaging TIMEOUT 600 SKIP_RETURN_CODE 77 ${heavy_test})
   set_property(TEST packaging.${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
     "SOURCE_DIR=${PROJECT_SOURCE_DIR}" "BUILD_DIR=${PROJECT_BINARY_DIR}" "LIBDIR=${CMAKE_INSTALL_LIBDIR}"
     "CC=${CMAKE_C_COMPILER}" "CXX=${CMAKE_CXX_COMPILER}" "FC=${fortran_compiler}" "MPIEXEC=${MPIEXEC_EXECUTABLE}"

@@ -4,11 +4,8 @@
 source "$(dirname "$0")/common.sh"
 
 snapshot_repository
-# Running cargo is slow, and the same for every language: one does it, unoptimised.
-library=-DGPUWIRE_PREBUILT_LIBRARY=$BUILD_DIR/lib/libgpuwire.so
-if [[ $1 == C ]]; then library=-DGPUWIRE_CARGO_PROFILE=dev; fi
-export CARGO_PROFILE_DEV_DEBUG=0 CARGO_INCREMENTAL=0
-build_consumer "$1" -DREPOSITORY="file://$work/repository" "$library"
+# Running cargo is slow, so offline-archive.sh alone does that, also from a consumer's build.
+build_consumer "$1" -DREPOSITORY="file://$work/repository" -DGPUWIRE_PREBUILT_LIBRARY="$BUILD_DIR/lib/libgpuwire.so"
 run_with build/_deps/gpuwire-build/lib build/program
 
 changed=$(git -C build/_deps/gpuwire-src status --porcelain --ignored)

@@ -17,6 +17,7 @@ mpi_of() { ldd "$1/bin/ring" | grep -o '/.*/libmpi[^ ]*'; }
 [[ $(mpi_of build) != "$(mpi_of "$BUILD_DIR")" ]] || fail "both builds use $(mpi_of build)"
 ctest --test-dir build --output-on-failure --no-tests=error
 
-GPUWIRE_NO_INSTALL=1 make --no-print-directory -C "$SOURCE_DIR" demo BUILD="$work/build" RANKS=2 2>&1 | tee demo.txt
+GPUWIRE_NO_INSTALL=1 make --no-print-directory -C "$SOURCE_DIR" demo BUILD="$work/build" RANKS=2 CELLS=24 2>&1 |
+  tee demo.txt
 [[ -s build/heat3d.png ]] || fail "make demo drew no picture"
 ! grep -E 'Entering directory|Built target|^-- ' demo.txt || fail "make demo shows the build, not the run"

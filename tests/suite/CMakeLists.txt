@@ -58,7 +58,7 @@ endforeach()
 # Limits on time are loose here, since the machine may be busy. A later --slack overrides this one.
 function(add_suite_test name part setup)
   add_test(NAME suite.${name}.${part} COMMAND gpuwire-suite ${part} --setup ${setup} --slack 5 --quiet ${ARGN})
-  set_tests_properties(suite.${name}.${part} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
+  set_tests_properties(suite.${name}.${part} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ${heavy_test})
 endfunction()
 
 add_suite_test(host conformance host --quick)
