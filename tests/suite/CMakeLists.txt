@@ -119,9 +119,10 @@ if(TARGET standin-nccl)
   add_standin_test(standin-beside-nccl conformance nccl-p2p-hosts --mpi built mpi-is-lost/)
   add_standin_test(standin-mpi conformance mpi-gpu -over-4-gib -large-group/)
   add_standin_test(standin-mpi faults mpi-gpu --jobs 6 loss/ stall/ mismatch/ leave/ no-fault/computes-before)
-  add_standin_test(standin-mpi-multiple conformance mpi-gpu --mpi-threads multiple streams/ reductions/ shapes/large)
+  add_standin_test(standin-mpi-multiple conformance mpi-gpu --mpi-threads multiple streams/ reductions/ shapes/large
+    irregular/random collectives/ exact-sum/random)
   add_standin_test(standin-mpi-multiple faults mpi-gpu --mpi-threads multiple --jobs 4 stall/watchdog/ leave/drain
-    link/silent-with)
+    link/silent-with loss/aborts/behind loss/aborts/in-)
   add_standin_test(serial-standin faults nccl-p2p-hosts ${timed_faults} stall/watchdog/in-stream-synchronize)
   set_tests_properties(suite.serial-standin.faults PROPERTIES RUN_SERIAL ON)
   # Kernels that spin are slow on a CPU, so only some of the cases run that way.

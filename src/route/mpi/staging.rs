@@ -157,7 +157,9 @@ impl Staging {
                 Some(bytes) => {
                     self.schedule.ordered_stages(piece, operands, pipeline.pinned.part(end, bytes), signature)
                 }
-                None => self.schedule.stages(piece, operands, InPlace::Always, signature),
+                // A rank that gets the bytes through a relay holds no lease from their origin. So MPI is never given a
+                // slot, which a halt lets the stream overwrite, but only copies that were made before any failure.
+                None => self.schedule.stages(piece, operands, InPlace::WithinHost, signature),
             };
         }
         Ok(pipeline.into_part())

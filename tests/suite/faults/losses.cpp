@@ -1,10 +1,12 @@
 // Ranks that die, exit or abort. The timeout is long: the others must hear of it, not time out.
+#include "../harness/distribution.hpp"
 #include "../harness/every_operation.hpp"
 #include "../harness/reduction.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
 #include "slow_link.hpp"
 
+#include <cmath>
 #include <cstdlib>
 
 namespace suite {
@@ -219,6 +221,36 @@ void killed_together(Rank &rank) {
   fixture.end();
 }
 
+// The abort frees the root's stream, which packs the second broadcast over the first. Rank 1 gets the bytes through
+// rank 0, and so has no word from the root at all.
+void abort_behind_a_relay(Rank &rank, Distribution::Call call) {
+  constexpr int root = 2;
+  Fixture fixture(rank, long_timeout);
+  const Distribution what{call, 512 * KiB, false, root};
+  Distributor first(rank, fixture.comm, what), second(rank, fixture.comm, what);
+  first.run(0);
+  second.run(0);
+  first.prepare(1);
+  second.prepare(2);
+  rank.barrier();
+  std::optional<SlowLink> slow;
+  if (rank.index == root) {
+    slow.emplace(INFINITY);
+    for (Distributor *queued : {&first, &second}) EXPECT_OK(queued->post());
+    sleep_for(0.1);
+    EXPECT_OK(gpuwire_abort(fixture.comm, reason));
+    sleep_for(0.9);
+    rank.mark(Mark::fault);
+    for (const double end = now() + 0.5; now() < end;) gpuwire_drain(fixture.comm, 0.01);
+    slow.reset();
+  } else {
+    rank.await(Mark::fault);
+    if (first.post_and_wait() == GPUWIRE_OK) first.expect_result(1);
+  }
+  EXPECT(fixture.await_failure() != GPUWIRE_OK, "the abort went unnoticed");
+  fixture.end();
+}
+
 } // namespace
 
 void plan_losses(Plan &plan) {
@@ -248,6 +280,12 @@ void plan_losses(Plan &plan) {
       plan.add(text("loss/", loss == Loss::killed ? "killed" : "aborts", "/in-", named.name),
                [=](Rank &rank) { during_operations(rank, loss, named); });
     }
+  }
+  for (const auto call : {Distribution::broadcast, Distribution::allgather}) {
+    if (!plan.options.setup.gpu() || !plan.options.setup.several_hosts() || plan.options.needs_caller()) break;
+    plan.add(text("loss/aborts/behind-a-relay/", distribution_names[call]),
+             [=](Rank &rank) { abort_behind_a_relay(rank, call); })
+        .with_ranks(3);
   }
   plan.add("loss/aborts/from-second-thread", abort_from_second_thread);
   for (const bool committed : {false, true}) {
