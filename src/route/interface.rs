@@ -29,12 +29,14 @@ pub struct Planning {
     pub is_warm_up: bool,
     /// Not 0: it is for the caller's graphs, where its replays log this id.
     pub captured: u32,
+    /// An earlier launch has marked the operation as begun.
+    pub is_open: bool,
     pub deadline: Time,
 }
 
 impl Planning {
     pub fn uncommitted(deadline: Time) -> Planning {
-        Planning { is_committed: false, is_warm_up: false, captured: 0, deadline }
+        Planning { is_committed: false, is_warm_up: false, captured: 0, is_open: false, deadline }
     }
 
     pub fn is_captured(self) -> bool {

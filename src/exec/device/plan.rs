@@ -117,7 +117,7 @@ impl MergedPlan {
             && last_copies.is_empty()
             && has_no_copies;
         let mark_if = |is_marked: bool, mark: u32| if is_marked && !is_bare { mark } else { 0 };
-        let must_open = has_peers || planning.is_captured();
+        let must_open = (has_peers || planning.is_captured()) && !planning.is_open;
         let flagged_is_first = flagged.is_some() && (has_peers || has_no_copies);
         let (rounds_open, flagged_open) =
             (mark_if(must_open && !flagged_is_first, OPEN), mark_if(must_open && flagged_is_first, OPEN));

@@ -123,6 +123,8 @@ impl DeviceQueue {
             return self.plan_transfers(schedule, (call, buffers, signature), None, planning);
         };
         let reduction = (Collective::Reduction(exact_sum::REDUCTION), [self.device.wide_sum(planning); 2], signature);
+        let opening = planning.is_captured().then(|| self.device.batch(Vec::new(), 0, planning)).transpose()?;
+        let planning = Planning { is_open: opening.is_some(), ..planning };
         let DeviceWork { plan, staged } = self.plan_transfers(schedule, reduction, Some(output), planning)?;
         let job = SumJob {
             input: input.layout.address,
@@ -130,7 +132,8 @@ impl DeviceQueue {
             counters: self.device.status(planning).counters,
             element: element as u64,
         };
-        Ok(DeviceWork { plan: Arc::new(SummingPlan { job, reduction: plan, device: self.device.clone() }), staged })
+        let plan = Arc::new(SummingPlan { opening, job, reduction: plan, device: self.device.clone() });
+        Ok(DeviceWork { plan, staged })
     }
 
     /// `rounded` is as for `OwnCollectives::plan`.

@@ -11,7 +11,7 @@ use super::session::Session;
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::gpu::DeviceMemory;
-use crate::gpu::kernel::{BEYOND_GPU, Gathered, Phase, ReductionJob, THREADS, WARP};
+use crate::gpu::kernel::{BEYOND_GPU, Gathered, Phase, ReductionJob, Status, THREADS, WARP};
 use crate::gpu::nccl::Call;
 use crate::hash;
 use crate::matching::Request;
@@ -104,7 +104,7 @@ impl OwnCollectives for NcclCollectives {
             unused: 0,
         };
         let job = Some(job).filter(|job| job.rounded | job.cell | job.check_word != 0);
-        Ok(Arc::new(CollectivePlan { collectives: self, call, job, barrier }))
+        Ok(Arc::new(CollectivePlan { collectives: self, call, job, barrier, is_open: planning.is_open }))
     }
 
     fn retained(&self) -> Retained {
@@ -118,6 +118,8 @@ struct CollectivePlan {
     /// `None` if NCCL's call is all that it takes.
     job: Option<ReductionJob>,
     barrier: Option<Box<dyn FlaggedLaunch>>,
+    /// As in `Planning`.
+    is_open: bool,
 }
 
 impl DevicePlan for CollectivePlan {
@@ -143,7 +145,9 @@ impl DevicePlan for CollectivePlan {
         job.status.number = number_on_gpu;
         let threads = (job.gathered.ranks.saturating_mul(job.bytes) / 8).clamp(1, THREADS).next_multiple_of(WARP);
         let run = |phase| session.device.kernel.launch_phase(phase, threads, &job, stream);
-        run(Phase::CopyIn)?;
+        // With the id of a captured operation, this phase would count the replay and log it a second time.
+        let status = Status { captured: if self.is_open { 0 } else { job.status.captured }, ..job.status };
+        session.device.kernel.launch_phase(Phase::CopyIn, threads, &ReductionJob { status, ..job }, stream)?;
         submit(self.call)?;
         if job.check_word != 0 {
             run(Phase::CheckWord)?;

@@ -60,6 +60,35 @@ void replays_overlap(Job &job) {
   }
 }
 
+// The short sum would begin and end while the long one is still adding its terms. Only one rank has any.
+void exact_sums_overlap(Job &job) {
+  const std::vector<double> ones(job.is_guilty() ? 1 << 24 : 1, 1.0);
+  DeviceBuffer terms(sizeof(double) * ones.size(), 0), sums(2 * sizeof(double), 0);
+  terms.write(ones.data());
+  CHECK_EQUAL(gpuwire_warm_up_all(job.comm), GPUWIRE_OK);
+  const auto sum_of = [&](size_t count, int into) {
+    return [&job, &terms, count, sum = static_cast<double *>(sums.data()) + into](CUstream stream) {
+      const size_t own = job.is_guilty() ? count : 0;
+      CHECK_EQUAL(gpuwire_sum_exact(job.comm, terms.data(), own, GPUWIRE_FLOAT64, sum, stream), GPUWIRE_OK);
+    };
+  };
+  const CallersGraph slow(sum_of(ones.size(), 0)), quick(sum_of(10, 1));
+  const double began = suite::now();
+  slow.launch();
+  CHECK_EQUAL(gpuwire_wait_stream(job.comm, slow.stream), GPUWIRE_OK);
+  const double duration = suite::now() - began;
+  job.rank.barrier();
+  slow.launch();
+  if (job.is_guilty()) suite::sleep_for(duration / 2);
+  else CHECK_EQUAL(cuStreamSynchronize(slow.stream), CUDA_SUCCESS);
+  quick.launch();
+  for (const CallersGraph *graph : {&slow, &quick}) CHECK_EQUAL(cuStreamSynchronize(graph->stream), CUDA_SUCCESS);
+  if (gpuwire_check(job.comm) != GPUWIRE_OK) return check_mentions(gpuwire_last_error(), {"two replays", "at once"});
+  double found[2];
+  sums.read(found);
+  CHECK(!job.is_guilty() || (found[0] == ones.size() && found[1] == 10));
+}
+
 // One end's registration would fail, if NCCL tried.
 void large_messages_between_hosts(Job &job) {
   if (job.is_guilty()) script("registration-fails");
@@ -83,6 +112,7 @@ void add_callers_graph_cases() {
     add_job("graphs/refused", {variant}, [advice = words](Job &job) { only_nccl_is_refused(job, advice); });
   }
   add_job("graphs/replays overlap", {on_ipc.commit()}, replays_overlap);
+  add_job("graphs/exact sums overlap", {on_ipc, between_hosts}, exact_sums_overlap);
   const Variant gpudirect = between_hosts.commit().with("with GPUDirect", "STANDIN_GPUDIRECT", "1");
   add_job("graphs/large messages", {gpudirect.with("unregistered", "NCCL_GRAPH_REGISTER", "0")},
           large_messages_between_hosts);
