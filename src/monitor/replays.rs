@@ -2,7 +2,7 @@
 
 use super::handle::{Locked, Monitor};
 use super::machine::{Captured, Event};
-use crate::gpu::kernel::OVERLAPPING_REPLAYS;
+use crate::gpu::kernel::{OVERLAPPING_REPLAYS, SENDS_BAD_COUNT};
 use crate::matching::{Leg, Operation, REPLAYED};
 use crate::model::GroupLabel;
 use crate::timing::LOG_LAG;
@@ -64,7 +64,10 @@ impl Locked<'_> {
         match log.progress.alarm() {
             _ if read < done && now - gap.1 > LOG_LAG => self.step(Event::ReplaysOverlapped),
             Some((_, OVERLAPPING_REPLAYS)) => self.step(Event::ReplaysOverlapped),
-            Some((number, label)) if number <= read => self.hear_alarm(&log.progress, REPLAYED + number, label),
+            // The block that finds a bad count waits for the failure, and may be ahead of the one that writes the log.
+            Some((number, label)) if number <= read || label & SENDS_BAD_COUNT != 0 => {
+                self.hear_alarm(&log.progress, REPLAYED + number, label)
+            }
             _ => {}
         }
     }

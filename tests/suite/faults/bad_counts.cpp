@@ -1,4 +1,5 @@
 // A count below 0 or above the capacity. The timeout is long: every rank must be told.
+#include "../harness/graph.hpp"
 #include "../parts.hpp"
 #include "fixture.hpp"
 
@@ -13,6 +14,7 @@ struct BadCount {
   bool to_itself = false;
   /// The sender makes no call after its post, so only its monitor can speak for it.
   bool stays_away = false;
+  bool is_replayed = false;
 };
 
 void sends_bad_count(Rank &rank, const BadCount &bad) {
@@ -35,11 +37,14 @@ void sends_bad_count(Rank &rank, const BadCount &bad) {
   EXPECT_OK(group.post_and_wait(rank.stream));
   rank.device.copy_now(count_out.data(), &bad.count, 8);
   count_in.fill_now(Buffer::untouched);
+  std::optional<Graph> graph;
+  if (bad.is_replayed) graph.emplace(rank.stream, [&] { EXPECT_OK(gpuwire_post(group, rank.stream)); });
 
   fixture.begin();
-  gpuwire_status status = TRACED(gpuwire_post(group, rank.stream));
+  if (graph) graph->launch(rank.stream);
+  gpuwire_status status = TRACED(graph ? gpuwire_wait_stream(fixture.comm, rank.stream) : gpuwire_post(group, rank.stream));
   if (bad.stays_away && rank.index == sender) rank.await(Mark::noticed, rank.size - 1);
-  if (status == GPUWIRE_OK) status = TRACED(gpuwire_wait(group));
+  if (status == GPUWIRE_OK && !graph) status = TRACED(gpuwire_wait(group));
   if (status == GPUWIRE_OK && rank.index != sender && rank.index != receiver) status = fixture.await_failure();
   const std::vector<std::string> mentions = {text("rank ", sender), text("is ", bad.count), text(bad.capacity)};
   fixture.expect(status, {GPUWIRE_ERR_MISMATCH, sender, mentions}, one_second);
@@ -58,11 +63,12 @@ void plan_bad_counts(Plan &plan) {
       {"to-itself", 1001, 1000, true, true},
       // Its bytes are 8, modulo 2^64.
       {"wraps-round", (int64_t{1} << 61) + 1, 1200000, true},
+      {"replayed", 1001, 1000, true, false, false, true},
       {"lowest", INT64_MIN, 1200000, false},
       {"no-capacity", 1, 0, false},
   };
-  for (size_t index = 0; index < (plan.options.quick ? 3 : std::size(counts)); ++index) {
-    const BadCount &bad = counts[index];
+  for (const BadCount &bad : counts) {
+    if (bad.is_replayed && refuses_graphs(plan.options.setup)) continue;
     plan.add(text("mismatch/count/", bad.name), [bad](Rank &rank) { sends_bad_count(rank, bad); }).with_reports(1);
   }
 }

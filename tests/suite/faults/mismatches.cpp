@@ -276,6 +276,23 @@ void drain_under_suspicion(Rank &rank) {
   fixture.end();
 }
 
+void lists_differ(Rank &rank, bool accumulates) {
+  MismatchFixture fixture(rank);
+  const Buffer data(rank.device, 80);
+  const int64_t indices[] = {9, 0, 4, 7};
+  const Group group(fixture.comm);
+  if (rank.index == fixture.sender) {
+    EXPECT_OK(gpuwire_group_send_indexed(group, data.data(), 8, 10, indices, 4, rank.right, 0));
+  } else if (rank.index == fixture.receiver && accumulates) {
+    EXPECT_OK(gpuwire_group_accumulate_indexed(group, data.data(), GPUWIRE_INT64, GPUWIRE_SUM, 10, indices, 3, rank.left, 0));
+  } else if (rank.index == fixture.receiver) {
+    EXPECT_OK(gpuwire_group_recv_indexed(group, data.data(), 8, 10, indices, 3, rank.left, 0));
+  }
+  fixture.begin();
+  fixture.expect_mismatch(group.post_and_wait(rank.stream), {"32 bytes", "24 bytes"});
+  data.expect_guards();
+}
+
 } // namespace
 
 void plan_mismatches(Plan &plan) {
@@ -326,8 +343,10 @@ void plan_mismatches(Plan &plan) {
   };
   add_counted("element-size", {8, 300}, {24, 100}, {"300 elements of 8", "100 elements of 24"});
   add_counted("plain-receive", {1, 800}, {0, 800}, {"count of up to 800", "800 bytes"});
-  if (plan.options.quick) return;
   add_counted("capacity", {8, 100}, {8, 101}, {"100 elements", "101 elements"});
+  plan.add("mismatch/indexed/accumulated", [](Rank &rank) { lists_differ(rank, true); }).with_reports(1);
+  if (plan.options.quick) return;
+  plan.add("mismatch/indexed/scattered", [](Rank &rank) { lists_differ(rank, false); }).with_reports(1);
   add_counted("plain-send", {0, 800}, {8, 100}, {"count of up to 100", "800 bytes"});
 }
 

@@ -259,7 +259,8 @@ void plan_stalls(Plan &plan) {
   int turn = 0;
   for (const NamedOperation &named : every_operation()) {
     for (const bool is_warm : {false, true}) {
-      if (plan.options.quick && turn % 4 != 2 * is_warm) continue;
+      // The quick form has each operation either first or warm, and only one of those that have a twin on a stream.
+      if (plan.options.quick && (named.name.rfind("host-", 0) == 0 ? turn != 4 || !is_warm : turn % 2 != is_warm)) continue;
       plan.add(text("stall/in-", is_warm ? "" : "first-", named.name),
                [=](Rank &rank) { absent_from_operation(rank, named, is_warm); });
     }
