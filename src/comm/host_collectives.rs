@@ -14,6 +14,8 @@ const fn minimum(element: Element) -> Collective {
 }
 
 const LOWEST_KEY: Collective = minimum(Element::Uint128);
+/// A few milliseconds' work. Between such parts a failure is noticed, and the clock sees that the process is running.
+const SUMMED_AT_ONCE_BYTES: u64 = 4 << 20;
 
 impl CallState {
     pub(super) fn run_now(
@@ -47,7 +49,11 @@ impl CallState {
         match call {
             Collective::ExactSum { element, .. } => {
                 let (own, began, mut sum) = (self.own_operand(call)?, Time::now(), WideSum::ZERO);
-                host_arithmetic::add_exactly(&mut sum, input, element, 0, input.bytes());
+                for skip in (0..input.bytes()).step_by(SUMMED_AT_ONCE_BYTES as usize) {
+                    self.executor.monitor().verdict()?;
+                    let bytes = (input.bytes() - skip).min(SUMMED_AT_ONCE_BYTES);
+                    host_arithmetic::add_exactly(&mut sum, input, element, skip, bytes);
+                }
                 host_arithmetic::write_wide_sum(&own, &sum);
                 // The time for this rank's own additions is not spent waiting for a peer.
                 let (reduction, deadline) = (Collective::Reduction(exact_sum::REDUCTION), deadline + began.elapsed());

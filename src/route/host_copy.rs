@@ -67,6 +67,16 @@ fn for_each_row(buffer: &Buffer, skip: u64, bytes: u64, mut visit: impl FnMut(Ro
     }
 }
 
+/// Where the first byte to travel lies, of a buffer that has one.
+pub fn first_address(buffer: &Buffer) -> u64 {
+    let mut first = buffer.layout().address;
+    if let Shape::Indexed { .. } = buffer.layout().shape() {
+        assert_within(buffer, 0, 1);
+        for_each_row(buffer, 0, 1, |row| first = row.address);
+    }
+    first
+}
+
 /// `bytes` bytes of a buffer that is writable and has no gaps, after its first `skip`.
 pub fn raw_part(buffer: &Buffer, skip: u64, bytes: u64) -> RawBytes<'_> {
     assert!(buffer.is_writable() && buffer.layout().has_no_gaps());

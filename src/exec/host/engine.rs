@@ -101,6 +101,7 @@ impl Engine {
             }
             if !self.has_begun {
                 match work.rounds {
+                    0 if work.computes_first && self.stage == 0 => {}
                     0 => monitor.progress.mark_reached(),
                     _ if monitor.progress.is_next_round_packed() && !monitor.is_failing() => {}
                     _ => return has_moved,

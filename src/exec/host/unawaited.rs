@@ -3,7 +3,7 @@
 //! time loop it comes after the halos have been read.
 
 use crate::model::Memory;
-use crate::route::HostStage;
+use crate::route::{HostStage, host_copy};
 
 /// So many posts into one buffer with no wait between them cannot be meant: each overwrites the one before.
 const SUSPECT_POSTS: u32 = 4;
@@ -16,7 +16,7 @@ struct Watched {
     posts: u32,
 }
 
-/// The first buffer that each operation writes, for as long as the caller has not waited for it.
+/// The first byte of the caller's that each operation writes, for as long as the caller has not waited for it.
 pub struct Unawaited(Vec<Watched>);
 
 impl Unawaited {
@@ -31,10 +31,8 @@ impl Unawaited {
             let received = stage.receives.iter().flat_map(|receive| &receive.flow.buffers);
             received.chain(stage.own_copies.iter().map(|(_, target)| target))
         });
-        let Some(address) = written.into_iter().find(|buffer| buffer.bytes() > 0).map(|buffer| buffer.layout().address)
-        else {
-            return false;
-        };
+        let mut written = written.filter(|buffer| buffer.bytes() > 0 && !buffer.is_own());
+        let Some(address) = written.next().map(host_copy::first_address) else { return false };
         if let Some(watched) = self.0.iter_mut().find(|watched| watched.address == address) {
             (watched.last_operation, watched.posts) = (operation, watched.posts.saturating_add(1));
             return watched.posts == SUSPECT_POSTS;

@@ -29,6 +29,8 @@ pub struct HostWork {
     pub is_small: bool,
     /// Its counts must be checked before anything is sent.
     pub may_have_counts: bool,
+    /// Its first stage is this rank's own work, which the watchdog does not time.
+    pub computes_first: bool,
 }
 
 impl HostWork {
@@ -38,8 +40,8 @@ impl HostWork {
         HostExtras { memory, before, after, may_have_counts }: HostExtras,
         planning: Planning,
     ) -> Result<HostWork> {
-        let mut work = HostWork { may_have_counts, ..HostWork::default() };
-        if !before.is_empty() {
+        let mut work = HostWork { may_have_counts, computes_first: !before.is_empty(), ..HostWork::default() };
+        if work.computes_first {
             work.stages.push(HostStage { computations: before, ..HostStage::default() });
         }
         work.extend(routes, stages, memory.as_ref(), planning)?;

@@ -117,6 +117,42 @@ void long_wait_is_cheap(Rank &rank) {
   fixture.end();
 }
 
+// No post overwrites what an earlier one has received, so one wait at the end will do.
+void posts_into_separate_places(Rank &rank) {
+  constexpr int64_t posts = 40;
+  Fixture fixture(rank, rank.patience());
+  std::vector<double> sent(1, 1.0), received(posts), sums(posts);
+  const Group group(fixture.comm);
+  for (int64_t at = 0; at < posts; ++at) {
+    EXPECT_OK(gpuwire_group_clear(group));
+    EXPECT_OK(gpuwire_group_send(group, sent.data(), 8, rank.right, 0));
+    EXPECT_OK(gpuwire_group_recv_indexed(group, received.data(), 8, posts, &at, 1, rank.left, 0));
+    EXPECT_OK(gpuwire_post(group, nullptr));
+  }
+  for (int turn = 0; turn < 5 * posts; ++turn) {
+    if (turn % posts == 0) EXPECT_OK(gpuwire_wait_stream(fixture.comm, nullptr));
+    EXPECT_OK(gpuwire_sum_exact(fixture.comm, sent.data(), 1, GPUWIRE_FLOAT64, &sums[turn % posts], nullptr));
+  }
+  EXPECT_OK(gpuwire_wait_stream(fixture.comm, nullptr));
+  EXPECT(received == std::vector<double>(posts, 1) && sums == std::vector<double>(posts, rank.size), "wrong data");
+  fixture.end_healthy();
+}
+
+// Adding its own terms is the rank's own work, like a kernel ahead of an exchange. Untouched pages cost no memory.
+void long_exact_sum(Rank &rank) {
+  constexpr size_t terms = size_t{1} << 28;
+  Fixture fixture(rank, 0.1);
+  const std::unique_ptr<float, decltype(&std::free)> zeros(static_cast<float *>(std::calloc(terms, 4)), std::free);
+  double sum = -1;
+  fixture.arm();
+  EXPECT_OK(gpuwire_sum_exact(fixture.comm, zeros.get(), terms, GPUWIRE_FLOAT32, &sum, nullptr));
+  gpuwire_status status = GPUWIRE_ERR_BUSY;
+  while (status == GPUWIRE_ERR_BUSY) status = TRACED(gpuwire_wait_stream(fixture.comm, nullptr));
+  expect_status(status, GPUWIRE_OK);
+  EXPECT(sum == 0, "the sum is ", sum);
+  fixture.end_healthy();
+}
+
 } // namespace
 
 void plan_false_alarms(Plan &plan) {
@@ -129,6 +165,10 @@ void plan_false_alarms(Plan &plan) {
     plan.add(text("no-fault/computes-before-its-wait/", bytes == KiB ? "small" : "large"),
              [=](Rank &rank) { computes_before_its_wait(rank, bytes); })
         .with_reports(0);
+  }
+  if (!plan.options.setup.gpu()) plan.add("no-fault/posts-into-separate-places", posts_into_separate_places).with_reports(0);
+  if (plan.options.setup.transport == GPUWIRE_TRANSPORT_HOST) {
+    plan.add("no-fault/long-exact-sum", long_exact_sum).with_ranks(1).with_reports(0);
   }
   plan.add("no-fault/long-wait", long_wait_is_cheap).with_reports(0);
 }
