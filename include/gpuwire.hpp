@@ -222,6 +222,14 @@ using DataOf = decltype(std::data(std::declval<Range&>()));
 template <class Range>
 using IfRange = decltype(void(detail::address(std::declval<DataOf<Range>>())), void(std::size(std::declval<Range&>())));
 
+/// A stream that a literal 0 does not convert to, where that could be meant as another argument.
+struct OnlyStream {
+  template <class T, class = std::enable_if_t<std::is_pointer_v<T> || std::is_null_pointer_v<T>>>
+  OnlyStream(T stream) : handle(stream) {}
+
+  void* handle;
+};
+
 /// The elements of `range`, which must outlast the call: it is named, or it is a view such as std::span.
 template <class Range>
 auto* lasting_elements(std::remove_reference_t<Range>& range) {
@@ -530,8 +538,8 @@ class Communicator {
   }
   /// A container is never resized: it has the same size on every rank.
   template <class Range, class = detail::IfRange<Range>>
-  void broadcast(Range&& values, int root, void* stream = nullptr) {
-    broadcast(detail::lasting_elements<Range>(values), std::size(values), root, stream);
+  void broadcast(Range&& values, int root, detail::OnlyStream stream = nullptr) {
+    broadcast(detail::lasting_elements<Range>(values), std::size(values), root, stream.handle);
   }
   template <class T>
   void broadcast_host(T* data, std::size_t count, int root) {

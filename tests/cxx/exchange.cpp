@@ -196,8 +196,11 @@ void broadcasts(Communicator& comm) {
   comm.broadcast_host(word, 2);
   comm.broadcast_host(numbers.data(), 1, 1);
   comm.broadcast(numbers.data() + 1, 2, 2);
-  comm.broadcast(more, 1);
+  comm.broadcast(more, 1, nullptr);
+  int array[] = {rank, rank, rank};
+  comm.broadcast(array, 2, 0);
   comm.wait_stream();
+  EXPECT(array[1] == 0 && array[2] == rank);
   EXPECT(settings.dt == 0.5 && settings.restart && word == "mesh");
   EXPECT(numbers == std::vector<int>{1, 2, 2, rank} && more == std::vector<int>{1, 1});
 }

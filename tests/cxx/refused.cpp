@@ -40,6 +40,7 @@ void misuse_counts_and_indices(gpuwire::Group& group, std::vector<double>& u, co
 
 void misuse_collectives(gpuwire::Communicator& comm, double* pointer, const std::vector<short>& constant) {
   comm.broadcast_host(pointer, 0);                               // refused: a pointer needs a count
+  comm.broadcast(constant, 2, 0);                                // refused: no matching
   comm.broadcast_host(constant, 0);                              // refused: cannot receive into const
   comm.allgather_host(constant, std::vector<short>(4));          // refused: a temporary container
   (void)comm.sum_exact_host(constant);                           // refused: an exact sum takes float or double
