@@ -100,7 +100,7 @@ pub unsafe extern "C" fn gpuwire_group_recv_counted(
     guard("gpuwire_group_recv_counted", || unsafe {
         let (group, direction) = (group_of(group)?, Direction::Receive);
         group.add(direction, || counted(direction, data, element_bytes, capacity, count), peer, tag)?;
-        if count.is_null() { Ok(()) } else { group.clear_count_if_no_peer(peer, || count_of(count, direction)) }
+        if count.is_null() { Ok(()) } else { group.clear_count_if_no_peer(peer, tag, || count_of(count, direction)) }
     })
 }
 

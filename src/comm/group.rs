@@ -236,13 +236,13 @@ impl Group {
     }
 
     /// If `peer` is no peer, has each post set `count` to 0.
-    pub fn clear_count_if_no_peer(&self, peer: i32, count: impl FnOnce() -> Result<Buffer>) -> Result<()> {
+    pub fn clear_count_if_no_peer(&self, peer: i32, tag: i32, count: impl FnOnce() -> Result<Buffer>) -> Result<()> {
         self.shared.call(|state| {
             let rank = state.executor.monitor().topology.rank;
             let (own, group) =
                 (state.peer(peer).map(|peer| peer.is_none().then_some(rank)), &mut state.groups[self.slot]);
             let message = |peer| {
-                Ok((Message { memory: count()?, direction: Direction::Receive, peer, tag: 0 }, Some(Detail::NoSender)))
+                Ok((Message { memory: count()?, direction: Direction::Receive, peer, tag }, Some(Detail::NoSender)))
             };
             group.add(&state.executor, own, message).map_err(|error| group.name_in(error))
         })

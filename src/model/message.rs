@@ -58,10 +58,15 @@ pub struct Message<M> {
     pub tag: i32,
 }
 
+impl<M> Message<M> {
+    pub fn name(&self) -> String {
+        let what = if self.direction == Direction::Send { "send to" } else { "receive from" };
+        format!("the {what} rank {} with tag {}", self.peer, self.tag)
+    }
+}
+
 impl<M: Memory> fmt::Display for Message<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = if self.direction == Direction::Send { "send to" } else { "receive from" };
-        let (bytes, address) = (self.memory.bytes(), self.memory.layout().address);
-        write!(f, "the {what} rank {} with tag {} ({bytes} bytes at {address:#x})", self.peer, self.tag)
+        write!(f, "{} ({} bytes at {:#x})", self.name(), self.memory.bytes(), self.memory.layout().address)
     }
 }

@@ -52,18 +52,39 @@ pub fn check<M: Memory>(messages: &MessageList<M>, is_commit: bool) -> Result<()
     if messages.is_regular() && are_few_and_apart(&messages.all) {
         return Ok(());
     }
-    let all = &messages.all;
-    match find(messages, if is_commit { COMMIT_BUDGET } else { BUDGET })? {
-        Some((a, b)) if a == b => Err(Error::argument(format!("{} overlaps itself", all[a]))),
-        Some((a, b)) => Err(Error::argument(format!("{} overlaps {}", all[a], all[b]))),
-        None => Ok(()),
+    let Some(([a, b], address)) = find(messages, if is_commit { COMMIT_BUDGET } else { BUDGET })? else {
+        return Ok(());
+    };
+    let other = if a == b { "itself".into() } else { describe(messages, b, address) };
+    Err(Error::argument(format!("{} overlaps {other}", describe(messages, a, address))))
+}
+
+/// Names the part of a message that lies at `address`.
+fn describe<M: Memory>(messages: &MessageList<M>, index: usize, address: u64) -> String {
+    let (message, detail) = messages.iter().nth(index).expect("it is one of them");
+    let (name, layout) = (message.name(), message.memory.layout());
+    match detail {
+        Some(Detail::NoSender) => {
+            format!("the count of the receive from no peer with tag {} (at {:#x})", message.tag, layout.address)
+        }
+        Some(Detail::Counted { count, .. }) if count.layout().span().contains(&address) => {
+            format!("the count of {name} (at {:#x})", count.layout().address)
+        }
+        Some(Detail::Indexed(list) | Detail::Accumulated(list, ..)) => {
+            format!(
+                "element {} of {name} (counting from 0 in the array at {:#x})",
+                (address - layout.address) / list.element_bytes,
+                layout.address
+            )
+        }
+        _ => message.to_string(),
     }
 }
 
-/// Two messages that share a byte, a receive first; they are the same if a receive overlaps itself.
+/// Two messages that share a byte, a receive first, and that byte. They are the same if a receive overlaps itself.
 ///
 /// Strided messages share `budget` runs, and are sampled beyond that. All others are examined whole.
-fn find<M: Memory>(messages: &MessageList<M>, budget: u64) -> Result<Option<(usize, usize)>> {
+fn find<M: Memory>(messages: &MessageList<M>, budget: u64) -> Result<Option<([usize; 2], u64)>> {
     let strided = messages.all.iter().filter(|message| !message.memory.layout().is_contiguous()).count() as u64;
     let share = (budget / strided.max(1)).max(2);
     let mut intervals: Vec<Interval> = try_with_capacity(messages.all.len() + (strided * share) as usize)?;
@@ -91,7 +112,7 @@ fn find<M: Memory>(messages: &MessageList<M>, budget: u64) -> Result<Option<(usi
         } else if layout.is_contiguous() {
             add(layout.address, layout.bytes())?;
         } else if used_to == Use::Write && layout.axes().iter().any(|axis| axis.stride.unsigned_abs() < layout.run()) {
-            return Ok(Some((index, index)));
+            return Ok(Some(([index; 2], layout.address)));
         } else {
             // The corners are where a halo that is one cell too wide shows.
             let runs = layout.run_count();
@@ -102,7 +123,7 @@ fn find<M: Memory>(messages: &MessageList<M>, budget: u64) -> Result<Option<(usi
         }
     }
     intervals.sort_unstable_by_key(|interval| interval.start);
-    Ok(first_conflict(&intervals).map(|[a, b]| (a.message as usize, b.message as usize)))
+    Ok(first_conflict(&intervals).map(|[a, b]| ([a.message as usize, b.message as usize], a.start.max(b.start))))
 }
 
 /// `intervals` are sorted by their starts.

@@ -120,7 +120,7 @@ void irregular_overlaps(Rank &rank, const Transfer &) {
   const auto send = gpuwire_group_send_counted;
   const auto receive = gpuwire_group_recv_counted;
   const int peer = add.peer;
-  refuse({add.receive({1, 7}), add.receive({7, 2})});
+  refuse({add.receive({1, 7}), add.receive({7, 2})}, "overlaps element 7 of the receive");
   refuse({add.send({1, 7}), add.receive({7, 2})});
   refuse({add.accumulate({1, 7}), add.receive({7, 2})});
   refuse({add.accumulate({1}), add.accumulate({3}, GPUWIRE_FLOAT32)});
@@ -128,8 +128,9 @@ void irregular_overlaps(Rank &rank, const Transfer &) {
   refuse({counted(receive, 0, add.count, peer), add.send({9})});
   refuse({counted(receive, 0, add.count + 10, peer)});
   refuse({counted(receive, 0, add.count, peer), counted(receive, 10, add.count, peer)});
-  refuse({counted(send, 0, add.count, peer), counted(receive, 10, add.count, peer)});
-  refuse({counted(send, 0, add.count, peer), counted(receive, 10, add.count, GPUWIRE_NO_PEER)});
+  refuse({counted(send, 0, add.count, peer), counted(receive, 10, add.count, peer)}, "overlaps the count of the send");
+  refuse({counted(send, 0, add.count, peer), counted(receive, 10, add.count, GPUWIRE_NO_PEER)},
+         "the count of the receive from no peer");
   refuse({counted(send, 0, add.count + 51, peer), add.receive({50})});
   refuse({counted(send, 0, add.count, rank.index), gpuwire_group_recv(group, add.data + 80, 80, rank.index, 0)},
          "itself|self");
