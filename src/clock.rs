@@ -4,7 +4,7 @@
 
 use crate::error::{Error, Result};
 use crate::timing::{
-    CLOCK_GRANULE, DEFAULT_TIMEOUT, MAX_POLL_SLEEP, NEVER, SPIN_WITH_SPARE_CORES, SUSPENSION, YIELD_LIMIT,
+    CLOCK_GRANULE, COARSE_TICK, DEFAULT_TIMEOUT, MAX_POLL_SLEEP, NEVER, SPIN_WITH_SPARE_CORES, SUSPENSION, YIELD_LIMIT,
 };
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fmt, thread};
+
+static CLOCK: RunningClock = RunningClock::new();
 
 /// Nanoseconds for which the process has been running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +25,12 @@ impl Time {
 
     pub fn now() -> Time {
         Now::read().time
+    }
+
+    /// No earlier than `now`, and at most `COARSE_TICK` later. It is several times as quick to read.
+    pub fn soon() -> Time {
+        let coarse = || clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE).expect("Linux has this clock").into();
+        CLOCK.read(coarse).time + COARSE_TICK
     }
 
     pub fn elapsed(self) -> Duration {
@@ -65,7 +73,6 @@ pub struct Now {
 
 impl Now {
     pub fn read() -> Now {
-        static CLOCK: RunningClock = RunningClock::new();
         CLOCK.read(monotonic)
     }
 }

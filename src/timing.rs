@@ -35,6 +35,8 @@ pub const PLANNING_PER_MESSAGE: Duration = micros(10);
 pub const SUSPENSION: Duration = millis(300);
 /// Readings are recorded at most this often, so that threads do not fight over the cache line.
 pub const CLOCK_GRANULE: Duration = millis(5);
+/// The kernel moves its coarse clock on at least this often.
+pub const COARSE_TICK: Duration = millis(10);
 
 // The monitor thread's sleeps. A post does not wake it, since that would cost a system call.
 

@@ -45,7 +45,7 @@ impl CallState {
         deadline: Time,
     ) -> Result<()> {
         // Until something has been posted, running out of time is only BUSY.
-        self.executor.finish(self.executor.last_posted, deadline)?;
+        self.executor.finish_all(deadline)?;
         match call {
             Collective::ExactSum { element, .. } => {
                 let (own, began, mut sum) = (self.own_operand(call)?, Time::now(), WideSum::ZERO);

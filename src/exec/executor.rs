@@ -6,7 +6,7 @@ use super::messages::{Messages, SELECT_A_GPU};
 use super::planning::{Plan, Work};
 use super::recent_plans::RecentPlans;
 use crate::Rank;
-use crate::clock::{self, Now, Time};
+use crate::clock::{self, Time};
 use crate::error::{Code, Error, Result};
 use crate::gpu::Stream;
 use crate::matching::MAX_UNFINISHED;
@@ -56,8 +56,7 @@ impl Executor {
     }
 
     pub fn times(&self) -> CallTimes {
-        let now = Now::read();
-        CallTimes { began: now.monotonic, deadline: now.time + self.monitor().timeout().duration() }
+        self.part_of_call(Time::soon() + self.monitor().timeout().duration())
     }
 
     /// The start of a call that plans or posts.
@@ -215,6 +214,16 @@ impl Executor {
     pub fn finish(&self, number: u64, deadline: Time) -> Result<()> {
         let times = self.part_of_call(deadline);
         self.confirm("wait", times, self.await_done(self.backends.routing.memory, number, None, deadline))
+    }
+
+    /// `finish` for all that has been posted, which before a blocking call is seldom anything.
+    pub fn finish_all(&self, deadline: Time) -> Result<()> {
+        let Backends { trace, monitor, .. } = &self.backends;
+        let is_finished = monitor.progress.done() >= self.last_posted && trace.is_none();
+        if is_finished && monitor.is_confirmed(&mut None) && !monitor.is_failing() {
+            return Ok(());
+        }
+        self.finish(self.last_posted, deadline)
     }
 
     /// `finish`, as a call of the application's.

@@ -4,6 +4,7 @@ use super::pairs::Pair;
 use super::signatures::{self, MAX_LEAD};
 use crate::Rank;
 use crate::model::{CallKind, Direction, Envelope, Label};
+use crate::os::prefetch;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -86,19 +87,37 @@ impl Channel {
 
     /// So that later posts allocate nothing.
     pub(super) fn reserve(&mut self) {
-        self.history.reserve((HISTORY + 1).saturating_sub(self.history.len()));
+        self.history.reserve_exact((HISTORY + 1).saturating_sub(self.history.len()));
     }
 
-    pub(super) fn post(&mut self, post: Posted, done: u64) {
-        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(post.operation));
-        self.is_listed |= matches!(post.label.kind, CallKind::Exchange | CallKind::Commit);
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        operation: u64,
+        envelope: &Arc<Envelope>,
+        (label, listing): (&Label, u64),
+        done: u64,
+    ) {
+        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(operation));
+        self.is_listed |= matches!(label.kind, CallKind::Exchange | CallKind::Commit);
+        // In a time loop the oldest post is mostly one of the same group, whose reference then need not be counted again.
+        let mut same = None;
         while self.history.front().is_some_and(|oldest| {
             let kept = if oldest.envelope.messages.len() > BULKY_MESSAGES { 4 } else { HISTORY };
             self.history.len() >= kept && oldest.operation <= done
         }) {
-            self.history.pop_front();
+            same = self.history.pop_front().map(|oldest| oldest.envelope).filter(|old| Arc::ptr_eq(old, envelope));
         }
-        self.history.push_back(post);
+        // With no room to spare, each post is stored where one has just been read, which is still in the cache.
+        if self.history.len() == self.history.capacity() && self.history.len() >= HISTORY / 2 {
+            self.reserve();
+        }
+        let envelope = same.unwrap_or_else(|| envelope.clone());
+        self.history.push_back(Posted { operation, envelope, label: label.clone(), listing });
+        let oldest = std::ptr::from_ref(&self.history[0]).addr();
+        for at in [0, size_of::<Posted>() / 2, size_of::<Posted>() - 1] {
+            prefetch::for_writing((oldest + at) as u64);
+        }
     }
 
     /// Shows the last post to a peer on this host.

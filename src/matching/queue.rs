@@ -1,6 +1,6 @@
 //! The operations that this rank has posted. They are numbered from 1, and run one at a time.
 
-use super::channel::{Channel, Posted, REPLAYED, first_of};
+use super::channel::{Channel, REPLAYED, first_of};
 use super::operation::{Leg, Operation, Post, Request};
 use super::pairs::Pair;
 use super::progress::Position;
@@ -219,9 +219,7 @@ impl Queue {
             self.records.push_back(Record { number, collective, operation, label, posted_at: now });
         }
         for leg in &operation.legs {
-            let post =
-                Posted { operation: request.number, envelope: leg.envelope.clone(), label: label.clone(), listing };
-            self.channels[leg.channel].post(post, done);
+            self.channels[leg.channel].post(request.number, &leg.envelope, (&label, listing), done);
         }
         // Each store misses the cache. With no atomic count between them, the misses overlap.
         operation.legs.iter().for_each(|leg| self.channels[leg.channel].sign(leg.envelope.signature));
@@ -259,8 +257,8 @@ impl Queue {
         let mut request =
             Request { number: *posted, collective: is_collective.then_some(*collectives), ..Request::default() };
         for leg in &operation.legs {
-            let (channel, envelope) = (&mut self.channels[leg.channel], leg.envelope.clone());
-            channel.post(Posted { operation: *posted, envelope, label: label.clone(), listing: 0 }, position.done);
+            let channel = &mut self.channels[leg.channel];
+            channel.post(*posted, &leg.envelope, (&label, 0), position.done);
             match channel.peer_agrees(leg.envelope.signature) {
                 Some(false) => request.mismatch = Some(Post { channel: leg.channel, sequence: channel.posted }),
                 None if channel.is_abandoned() => request.abandoned_by = Some(channel.peer),

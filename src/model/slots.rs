@@ -37,6 +37,8 @@ pub struct Cursor {
     message: usize,
     skip: u64,
     pub slots: u64,
+    /// For a route that has several slots under way at once: how many it has begun.
+    pub begun: u64,
 }
 
 impl Cursor {
@@ -58,9 +60,10 @@ impl Cursor {
         (self.message, self.slots) = (self.message + 1, self.slots + 1);
     }
 
-    /// For a route that cuts the flow its own way: `slots` of its `total` parts have finished.
-    pub fn of_parts<M>(flow: &Flow<M>, slots: usize, total: usize) -> Cursor {
-        Cursor { message: if slots == total { flow.buffers.len() } else { 0 }, skip: 0, slots: slots as u64 }
+    /// For a route that cuts the flow its own way, into `total` parts: one more has finished.
+    pub fn finish_part<M>(&mut self, flow: &Flow<M>, total: usize) {
+        self.slots += 1;
+        self.message = if self.slots == total as u64 { flow.buffers.len() } else { 0 };
     }
 
     /// Visits the pieces of the next slot, whose size is a multiple of `ALIGNMENT`. A counted message fills its capacity.

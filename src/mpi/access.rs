@@ -9,7 +9,7 @@ use crate::sync::lock;
 use crate::timing::{MPI_BUSY_CALL, MPI_BUSY_LINGER, MPI_PROGRESS_AFTER};
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -22,33 +22,33 @@ pub struct Mpi {
     creator: libc::pthread_t,
     /// Whether the program serialises its gpuwire calls with its MPI calls. One written for 1.0 does so only in create.
     is_serialized_by_caller: AtomicBool,
-    state: Mutex<MpiState>,
+    /// Held by whichever thread is in MPI, unless there is only one that may be.
+    turn: Mutex<()>,
+    is_finalized: AtomicBool,
+    /// Its handle may be any word.
+    duplicate: AtomicU64,
+    has_duplicate: AtomicBool,
+    /// When MPI last seemed to have work.
+    busy_at: Mutex<Option<Time>>,
     /// `MPI_Finalize` has begun, and waits for the reservations to end.
     is_closing: AtomicBool,
     reservations: AtomicUsize,
     finalize_hook: Mutex<Option<FinalizeHook>>,
 }
 
-#[derive(Default)]
-pub(super) struct MpiState {
-    is_finalized: bool,
-    pub duplicate: Option<u64>,
-    /// When MPI last seemed to have work.
-    busy_at: Option<Time>,
-}
-
 /// The right to call MPI. One thread at a time has it for a communicator.
 pub struct InMpi<'a> {
     pub(super) callbacks: &'a Callbacks,
-    pub(super) state: MutexGuard<'a, MpiState>,
+    pub(super) duplicate: Option<u64>,
+    _turn: Option<MutexGuard<'a, ()>>,
 }
 
 /// Holds off an `MPI_Finalize` on another thread, for a call that cannot do without MPI once it has begun.
-pub struct Reservation(Arc<Mpi>);
+pub struct Reservation(Option<Arc<Mpi>>);
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.0.reservations.fetch_sub(1, SeqCst);
+        self.0.iter().for_each(|mpi| _ = mpi.reservations.fetch_sub(1, SeqCst));
     }
 }
 
@@ -59,7 +59,8 @@ impl AttachmentUser for Mpi {
         clock::poll_until(Time::NEVER, || self.reservations.load(SeqCst) == 0);
         let work = lock(&self.finalize_hook).take();
         work.into_iter().for_each(|work| work());
-        lock(&self.state).is_finalized = true;
+        let _turn = lock(&self.turn);
+        self.is_finalized.store(true, SeqCst);
     }
 }
 
@@ -71,7 +72,11 @@ impl Mpi {
             callbacks,
             creator: thread::current_handle(),
             is_serialized_by_caller: true.into(),
-            state: Mutex::default(),
+            turn: Mutex::default(),
+            is_finalized: false.into(),
+            duplicate: 0.into(),
+            has_duplicate: false.into(),
+            busy_at: Mutex::default(),
             is_closing: false.into(),
             reservations: 0.into(),
             finalize_hook: Mutex::default(),
@@ -96,7 +101,7 @@ impl Mpi {
     }
 
     pub fn is_finalized(&self) -> bool {
-        lock(&self.state).is_finalized
+        self.is_finalized.load(SeqCst)
     }
 
     pub fn allows_this_thread(&self) -> bool {
@@ -107,14 +112,24 @@ impl Mpi {
         }
     }
 
-    pub fn enter(&self) -> Option<InMpi<'_>> {
-        let state = self.allows_this_thread().then(|| lock(&self.state))?;
-        (!state.is_finalized).then_some(InMpi { callbacks: &self.callbacks, state })
+    /// Otherwise the one thread that may call MPI also finalizes it, and nothing needs a lock.
+    fn is_shared_by_threads(&self) -> bool {
+        self.thread_level() != ThreadLevel::Funneled
     }
 
+    #[inline]
+    pub fn enter(&self) -> Option<InMpi<'_>> {
+        let _turn = self.allows_this_thread().then(|| self.is_shared_by_threads().then(|| lock(&self.turn)))?;
+        let duplicate = self.has_duplicate.load(SeqCst).then(|| self.duplicate.load(SeqCst));
+        (!self.is_finalized()).then_some(InMpi { callbacks: &self.callbacks, duplicate, _turn })
+    }
+
+    #[inline]
     pub fn reserve(self: &Arc<Self>) -> Result<Reservation> {
-        self.reservations.fetch_add(1, SeqCst);
-        let reservation = Reservation(self.clone());
+        let reservation = Reservation(self.is_shared_by_threads().then(|| {
+            self.reservations.fetch_add(1, SeqCst);
+            self.clone()
+        }));
         let obstacle = match () {
             () if self.is_closing.load(SeqCst) => "MPI_Finalize has been called; finish exchanging before that",
             () if !self.allows_this_thread() => {
@@ -139,17 +154,16 @@ impl Mpi {
     /// Lets MPI move what is pending, the application's own messages too, in a wait that has lasted so long.
     /// Says whether it seems to have work, which a sleep would hold up. MPI does not tell, but a call then takes longer.
     pub fn drive(&self, waited: Duration) -> bool {
-        let Some(InMpi { mut state, .. }) = (waited >= MPI_PROGRESS_AFTER).then(|| self.enter()).flatten() else {
-            return false;
-        };
+        let Some(_right) = (waited >= MPI_PROGRESS_AFTER).then(|| self.enter()).flatten() else { return false };
+        let mut busy_at = lock(&self.busy_at);
         // The first call after a sleep is slow anyway, for want of its cache lines.
         for is_timed in [false, true] {
             let began = Time::now();
             self.call_progress();
             let limit = if is_timed { MPI_BUSY_CALL } else { MPI_BUSY_LINGER };
-            state.busy_at = if began.elapsed() >= limit { Some(Time::now()) } else { state.busy_at };
+            *busy_at = if began.elapsed() >= limit { Some(Time::now()) } else { *busy_at };
         }
-        state.busy_at.is_some_and(|at| at.elapsed() < MPI_BUSY_LINGER)
+        busy_at.is_some_and(|at| at.elapsed() < MPI_BUSY_LINGER)
     }
 
     /// `clock::poll_for`, during which MPI moves.
@@ -163,16 +177,16 @@ impl Mpi {
 
     /// Only if no request is left on it. It is freed in a later create, or at `MPI_Finalize`.
     pub fn retire_duplicate(&self) {
-        let mut state = lock(&self.state);
-        if let Some(duplicate) = state.duplicate.take().filter(|_| !state.is_finalized) {
-            self.attachment.retire(self.callbacks, duplicate);
+        let _turn = lock(&self.turn);
+        if self.has_duplicate.swap(false, SeqCst) && !self.is_finalized() {
+            self.attachment.retire(self.callbacks, self.duplicate.load(SeqCst));
         }
     }
 
     /// Collective, and only in create.
     pub fn duplicate(&self, timeout: Timeout) -> Result<()> {
-        let (mut state, mut duplicate) = (lock(&self.state), 0);
-        if state.duplicate.is_some() {
+        let (_turn, mut duplicate) = (lock(&self.turn), 0);
+        if self.has_duplicate.load(SeqCst) {
             return Ok(());
         }
         self.attachment.release_old_duplicates();
@@ -180,7 +194,10 @@ impl Mpi {
         let began = clock::monotonic();
         // SAFETY: the table's contract.
         match unsafe { (self.callbacks.duplicate)(user, limit.seconds(), &mut duplicate) } {
-            0 => state.duplicate = Some(duplicate),
+            0 => {
+                self.duplicate.store(duplicate, SeqCst);
+                self.has_duplicate.store(true, SeqCst);
+            }
             _ if clock::monotonic() - began >= limit.duration() / 2 => {
                 let text = format!(
                     "duplicating the MPI communicator, which takes all ranks, did not finish in time (the timeout is {timeout})"

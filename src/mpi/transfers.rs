@@ -77,7 +77,7 @@ impl InMpi<'_> {
     }
 
     fn duplicate(&self) -> Result<u64> {
-        self.state.duplicate.ok_or_else(|| Error::new(Code::Internal, "the MPI communicator is gone"))
+        self.duplicate.ok_or_else(|| Error::new(Code::Internal, "the MPI communicator is gone"))
     }
 
     /// With `is_synchronous` it finishes only once its receive has begun.

@@ -1,4 +1,4 @@
-//! Hints to the processor, for cache lines that another core had last.
+//! Hints to the processor, for cache lines that this core has not used lately.
 
 /// Starts taking over the line at `address`, so that a later store to it, and the fence after that, need not wait.
 #[inline]

@@ -6,6 +6,8 @@ use crate::clock::{self, Time};
 use crate::error::{Error, Result, catching};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -28,6 +30,29 @@ pub fn is_ours() -> bool {
 pub fn current_handle() -> libc::pthread_t {
     // SAFETY: it cannot fail.
     unsafe { libc::pthread_self() }
+}
+
+/// Whether the address is in the frame of one of the callers, and so in ordinary host memory. It may miss some that are.
+#[inline]
+pub fn is_in_callers_frame(address: u64) -> bool {
+    /// A coroutine's stack could lie inside the range of a thread whose stack has no limit.
+    const FURTHEST: u64 = 1 << 20;
+    thread_local!(static STACK: Range<u64> = stack_range());
+    let here = (&raw const address).addr() as u64;
+    STACK.with(|stack| stack.contains(&here) && (here..stack.end.min(here + FURTHEST)).contains(&address))
+}
+
+/// Empty if it is unknown.
+fn stack_range() -> Range<u64> {
+    let (mut attributes, mut start, mut bytes) = (MaybeUninit::uninit(), std::ptr::null_mut(), 0);
+    // SAFETY: the attributes are used only once they have been filled in.
+    unsafe {
+        if libc::pthread_getattr_np(current_handle(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut bytes);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    start.addr() as u64..(start.addr() + bytes) as u64
 }
 
 /// Starts a thread that takes no signals: those are the application's.

@@ -4,6 +4,7 @@ use super::resources::Device;
 use crate::error::{Error, Result};
 use crate::gpu::{Capture, Driver, Residence, Stream};
 use crate::model::{Allocation, DeviceBuffer, Layout};
+use crate::os::thread;
 use crate::sync::lock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,6 +27,10 @@ fn residence(layout: &Layout) -> Residence {
 
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
 pub fn validate_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
+    // Asking the driver takes longer than a small reduction does.
+    if thread::is_in_callers_frame(layout.address) {
+        return Ok(());
+    }
     let kind = match residence(layout) {
         Residence::Unknown | Residence::Pinned => return Ok(()),
         Residence::Managed => "managed",

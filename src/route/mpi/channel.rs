@@ -78,11 +78,11 @@ impl MpiFlow {
         mpi: &InMpi,
         flow: &Flow<Buffer>,
         stage: &HostStage,
-        packets: std::ops::Range<usize>,
+        (begun, last): (&mut u64, usize),
         requests: &mut Requests,
     ) -> Result<()> {
         let mut copied = 0;
-        for index in packets {
+        for index in *begun as usize..last {
             let holding = self.holding(index, flow, stage, requests)?;
             // After a failure the GPU no longer waits for its pinned slots, and may have written one while it was packed.
             fence(Acquire);
@@ -105,6 +105,7 @@ impl MpiFlow {
                 peer_and_tag,
                 is_synchronous,
             )?);
+            *begun += 1;
             if copied >= MAX_PACKET_BYTES {
                 break;
             }
@@ -139,39 +140,39 @@ impl MpiFlow {
         is_sound
     }
 
-    /// Gives how many packets have finished now, or `None` if nothing has moved.
-    fn pass(&self, flow: &Flow<Buffer>, stage: &HostStage, first: usize, limit: u64) -> Result<Option<usize>> {
+    /// Says whether anything has moved.
+    fn pass(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, limit: u64) -> Result<bool> {
         let requests = &mut *lock(&self.end.requests);
-        let Some(mpi) = self.end.mpi.enter() else { return Ok(None) };
-        let (next, total) = (first + requests.channels[self.channel].in_flight.len(), self.packets.list.len());
-        let last = if stage.in_place == InPlace::Always { total } else { total.min(first + FEW_PACKETS) };
+        let Some(mpi) = self.end.mpi.enter() else { return Ok(false) };
+        let (first, total) = (cursor.slots, self.packets.list.len());
+        let last = if stage.in_place == InPlace::Always { total } else { total.min(first as usize + FEW_PACKETS) };
         // A test is a round of MPI's progress, which the other flows' first packets should not wait for.
-        if next < last {
-            return self.start(&mpi, flow, stage, next..last, requests).map(|()| Some(first));
+        if cursor.begun < last as u64 {
+            return self.start(&mpi, flow, stage, (&mut cursor.begun, last), requests).map(|()| true);
         }
-        let (mut finished, mut bytes) = (first, 0);
-        while (finished as u64) < limit && bytes < MAX_PACKET_BYTES {
+        let mut bytes = 0;
+        while cursor.slots < limit && bytes < MAX_PACKET_BYTES {
             let in_flight = &mut requests.channels[self.channel].in_flight;
             let Some(outcome) = in_flight.front_mut().and_then(|oldest| oldest.test(&mpi)) else { break };
             in_flight.pop_front();
-            if !self.finish(finished, outcome?, flow, stage, requests) {
+            if !self.finish(cursor.slots as usize, outcome?, flow, stage, requests) {
                 self.end.monitor.report_wrong_signature(flow.peer);
-                return Ok(None);
+                return Ok(false);
             }
-            (bytes, finished) = (bytes + self.packets.list[finished].bytes, finished + 1);
+            bytes += self.packets.list[cursor.slots as usize].bytes;
+            cursor.finish_part(flow, total);
         }
-        Ok((finished > first).then_some(finished))
+        Ok(cursor.slots > first)
     }
 }
 
 impl HostChannel for MpiFlow {
     fn advance(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, slot_limit: u64) -> bool {
-        let finished = self.pass(flow, stage, cursor.slots as usize, slot_limit).unwrap_or_else(|error| {
+        self.pass(flow, cursor, stage, slot_limit).unwrap_or_else(|error| {
             let doing = if self.direction == Direction::Send { "a send to" } else { "a receive from" };
             self.end.monitor.report_error(error.within(format_args!("MPI failed in {doing} rank {}", flow.peer)));
-            None
-        });
-        finished.map(|finished| *cursor = Cursor::of_parts(flow, finished, self.packets.list.len())).is_some()
+            false
+        })
     }
 
     fn is_pressing(&self, HostFlow { flow, bytes, .. }: &HostFlow, cursor: &Cursor) -> bool {
@@ -182,7 +183,6 @@ impl HostChannel for MpiFlow {
     }
 
     fn is_handed_over(&self, cursor: &Cursor) -> bool {
-        cursor.slots as usize + lock(&self.end.requests).channels[self.channel].in_flight.len()
-            == self.packets.list.len()
+        cursor.begun == self.packets.list.len() as u64
     }
 }
