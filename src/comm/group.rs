@@ -7,7 +7,7 @@ use crate::clock::Time;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, StreamOrder};
 use crate::gpu::{Capture, Stream};
-use crate::model::{Buffer, Detail, Direction, Message, Name, Origin};
+use crate::model::{Buffer, Detail, Direction, MemoryKind, Message, Name, Origin};
 use crate::route::device::ValidStream;
 use crate::timing::PLANNING_PER_MESSAGE;
 use std::sync::Arc;
@@ -167,6 +167,12 @@ impl GroupContents {
         }
     }
 
+    /// With no GPU, a plan has no allocations to check, and is never out of date.
+    fn is_ready_on_host(&self, executor: &Executor) -> bool {
+        executor.backends.routing.memory == MemoryKind::Host
+            && matches!(self.preparation, Preparation::Planned(_) | Preparation::Committed(_))
+    }
+
     fn plan(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
         self.await_plan(executor, deadline)?;
         if let Preparation::Planned(plan) | Preparation::Committed(plan) = &self.preparation {
@@ -293,8 +299,11 @@ impl Group {
                 contents.check_allocations(executor)?;
                 return contents.capture(executor, (capture, order), times.deadline);
             }
-            let planned = contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
-            planned.map_err(|error| contents.explain(error))?;
+            if !contents.is_ready_on_host(executor) {
+                let planned =
+                    contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
+                planned.map_err(|error| contents.explain(error))?;
+            }
             let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &contents.preparation else {
                 unreachable!("it has just been planned")
             };

@@ -181,7 +181,7 @@ impl ControlBlock {
     }
 
     pub fn has_failure(&self) -> bool {
-        self.host_word(FIRST_FAILED).load(SeqCst) != 0
+        self.words.early_word(FIRST_FAILED / 8).load(SeqCst) != 0
     }
 
     /// Makes it the host's failure unless there is one. One thread of a rank calls it at a time.

@@ -12,6 +12,7 @@ use crate::model::Origin;
 use crate::mpi::Reservation;
 
 impl Executor {
+    #[inline]
     fn reserve_mpi(&self) -> Result<Option<Reservation>> {
         self.monitor().mpi.as_ref().map(|mpi| mpi.reserve()).transpose()
     }
@@ -28,6 +29,10 @@ impl Executor {
     /// Moves the operation for as long as it needs the caller. `expected` is as for `Monitor::await_operation`.
     #[inline]
     pub(super) fn drive_if_needed(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
+        if self.backends.needs_caller() { self.drive_while_needed(number, expected, deadline) } else { Ok(()) }
+    }
+
+    fn drive_while_needed(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
         let Some(_reservation) = self.reserve_for(number)? else { return Ok(()) };
         self.backends.drive(expected, deadline, || !self.backends.needs_caller())
     }
@@ -45,7 +50,9 @@ impl Executor {
             return self.submit(plan, origin, order, times);
         }
         // These may say BUSY, which is too late once the operation has its number.
-        self.await_done(self.backends.routing.memory, self.last_posted, None, deadline)?;
+        if self.backends.device.is_some() || self.monitor().progress.done() < self.last_posted {
+            self.await_done(self.backends.routing.memory, self.last_posted, None, deadline)?;
+        }
         let held = self.backends.device.clone().zip(order.stream());
         held.iter().try_for_each(|(queue, stream)| queue.wait_stream(*stream, deadline))?;
 

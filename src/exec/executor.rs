@@ -60,6 +60,7 @@ impl Executor {
     }
 
     /// The start of a call that plans or posts.
+    #[inline]
     pub fn begin(&self) -> Result<CallTimes> {
         let times = self.times();
         self.monitor().verdict()?;
@@ -104,10 +105,13 @@ impl Executor {
     }
 
     /// A commit that is still being planned talks to its peers, and captures our stream. Nothing else may meanwhile.
+    #[inline]
     fn await_planners(&self, deadline: Time) -> Result<()> {
-        if Arc::strong_count(&self.planners) == 1 {
-            return Ok(());
-        }
+        if Arc::strong_count(&self.planners) == 1 { Ok(()) } else { self.await_planning(deadline) }
+    }
+
+    #[cold]
+    fn await_planning(&self, deadline: Time) -> Result<()> {
         self.monitor().await_local("a large group is being planned", deadline, || {
             (Arc::strong_count(&self.planners) == 1).then_some(())
         })

@@ -1,10 +1,10 @@
 //! One direction between this rank and a peer. Its posts take sequence numbers 1, 2, 3 and so on.
 
+use super::history::{History, KEPT_POSTS, Posted, PostingCall};
 use super::pairs::Pair;
 use super::signatures::{self, MAX_LEAD};
 use crate::Rank;
-use crate::model::{CallKind, Direction, Envelope, Label};
-use crate::os::prefetch;
+use crate::model::{CallKind, Direction, Envelope};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,20 +16,6 @@ pub const REPLAYED: u64 = 1 << 62;
 /// What a sequence number, or an operation's number, counts on from.
 pub fn first_of(number: u64) -> u64 {
     number & REPLAYED
-}
-
-/// Posts kept so that a mismatch can be described: the unfinished ones, and as many as a route buffers.
-const HISTORY: usize = 96;
-/// Finished posts with more messages than this are forgotten sooner.
-const BULKY_MESSAGES: usize = 1024;
-
-pub struct Posted {
-    /// 0 for a commit, which has no work to finish.
-    pub operation: u64,
-    pub envelope: Arc<Envelope>,
-    pub label: Label,
-    /// How many calls that list peers this rank had made, this one included.
-    pub listing: u64,
 }
 
 pub struct Channel {
@@ -51,7 +37,7 @@ pub struct Channel {
     pub is_listed: bool,
     /// The last post whose signature has been sent to a peer on another host.
     pub last_announced: u64,
-    history: VecDeque<Posted>,
+    history: History,
     /// Sequence numbers and signatures that a peer on another host has announced ahead of this rank.
     heard: VecDeque<(u64, u64)>,
     last_heard: Option<(u64, u64)>,
@@ -75,7 +61,7 @@ impl Channel {
             is_connected: [false; 2],
             is_listed: false,
             last_announced: first,
-            history: VecDeque::new(),
+            history: History::default(),
             heard: VecDeque::new(),
             last_heard: None,
         }
@@ -87,37 +73,14 @@ impl Channel {
 
     /// So that later posts allocate nothing.
     pub(super) fn reserve(&mut self) {
-        self.history.reserve_exact((HISTORY + 1).saturating_sub(self.history.len()));
+        self.history.reserve();
     }
 
     #[inline]
-    pub(super) fn post(
-        &mut self,
-        operation: u64,
-        envelope: &Arc<Envelope>,
-        (label, listing): (&Label, u64),
-        done: u64,
-    ) {
-        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(operation));
-        self.is_listed |= matches!(label.kind, CallKind::Exchange | CallKind::Commit);
-        // In a time loop the oldest post is mostly one of the same group, whose reference then need not be counted again.
-        let mut same = None;
-        while self.history.front().is_some_and(|oldest| {
-            let kept = if oldest.envelope.messages.len() > BULKY_MESSAGES { 4 } else { HISTORY };
-            self.history.len() >= kept && oldest.operation <= done
-        }) {
-            same = self.history.pop_front().map(|oldest| oldest.envelope).filter(|old| Arc::ptr_eq(old, envelope));
-        }
-        // With no room to spare, each post is stored where one has just been read, which is still in the cache.
-        if self.history.len() == self.history.capacity() && self.history.len() >= HISTORY / 2 {
-            self.reserve();
-        }
-        let envelope = same.unwrap_or_else(|| envelope.clone());
-        self.history.push_back(Posted { operation, envelope, label: label.clone(), listing });
-        let oldest = std::ptr::from_ref(&self.history[0]).addr();
-        for at in [0, size_of::<Posted>() / 2, size_of::<Posted>() - 1] {
-            prefetch::for_writing((oldest + at) as u64);
-        }
+    pub(super) fn post(&mut self, call: PostingCall, envelope: &Arc<Envelope>, done: u64) {
+        (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(call.operation));
+        self.is_listed |= matches!(call.label.kind, CallKind::Exchange | CallKind::Commit);
+        self.history.add(call, envelope, done);
     }
 
     /// Shows the last post to a peer on this host.
@@ -135,6 +98,7 @@ impl Channel {
     }
 
     /// Whether the peer's post agrees with the one just made, if the peer is known to have made it.
+    #[inline]
     pub(super) fn peer_agrees(&mut self, signature: u64) -> Option<bool> {
         let agrees = match self.heard.front() {
             Some(&(sequence, _)) if sequence == self.posted => self.heard.pop_front()?.1 == signature,
@@ -163,7 +127,7 @@ impl Channel {
         if self.envelope_at(sequence).is_some_and(|envelope| envelope.signature != signature) {
             return false;
         }
-        if sequence > self.posted && sequence > self.peer_posted && self.heard.len() < HISTORY {
+        if sequence > self.posted && sequence > self.peer_posted && self.heard.len() < KEPT_POSTS {
             self.heard.push_back((sequence, signature));
         }
         self.peer_posted = self.peer_posted.max(sequence);
@@ -175,10 +139,15 @@ impl Channel {
         self.peer_posted = peer_posted;
     }
 
+    #[inline]
     pub fn peer_has_posted(&mut self, sequence: u64) -> bool {
+        self.peer_posted >= sequence || self.read_peers_posts(sequence)
+    }
+
+    fn read_peers_posts(&mut self, sequence: u64) -> bool {
         // The peer is seldom far behind, and reading all its entries would take their cache lines from it.
         let recent = self.posted.saturating_sub(1);
-        if self.peer_posted < sequence && sequence <= recent && self.local_peer_agrees(recent, 0).is_some() {
+        if sequence <= recent && self.local_peer_agrees(recent, 0).is_some() {
             self.peer_posted = recent;
         }
         while self.peer_posted < sequence && self.local_peer_agrees(self.peer_posted + 1, 0).is_some() {
@@ -203,13 +172,14 @@ impl Channel {
     }
 
     /// Whether the peer has left without matching all of this rank's posts.
+    #[inline]
     pub fn is_abandoned(&mut self) -> bool {
         self.peer_has_left && !self.peer_has_posted(self.posted)
     }
 
     /// Newest first.
     fn posts(&self) -> impl Iterator<Item = (u64, &Posted)> {
-        (1..=self.posted).rev().zip(self.history.iter().rev())
+        (1..=self.posted).rev().zip(self.history.newest_first())
     }
 
     pub fn post_at(&self, sequence: u64) -> Option<&Posted> {

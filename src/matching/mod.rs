@@ -2,6 +2,7 @@
 
 mod channel;
 mod description;
+mod history;
 mod operation;
 mod pairs;
 mod progress;

@@ -31,17 +31,26 @@ pub struct Operation {
     pub bytes: [u64; 2],
     /// For a committed group, which of this rank's commits that was.
     pub commit: Option<u64>,
+    /// Whether any leg needs one.
+    pub needs_leases: bool,
 }
 
 impl Operation {
     /// With room for so many legs.
     pub fn new(purpose: Purpose, legs: usize) -> Operation {
-        Operation { purpose, legs: Vec::with_capacity(legs), bytes: [0; 2], commit: None }
+        Operation { purpose, legs: Vec::with_capacity(legs), bytes: [0; 2], commit: None, needs_leases: false }
     }
 
     pub fn add_leg(&mut self, channel: usize, direction: Direction, envelope: Envelope, guarantees: Guarantees) {
         self.bytes[direction as usize] += envelope.bytes();
+        self.needs_leases |= guarantees.needs_lease;
         self.legs.push(Leg { channel, envelope: Arc::new(envelope), guarantees });
+    }
+
+    #[inline]
+    pub fn leased_legs(&self) -> impl Iterator<Item = &Leg> {
+        let legs = if self.needs_leases { &self.legs[..] } else { &[] };
+        legs.iter().filter(|leg| leg.guarantees.needs_lease)
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::gpu::kernel::{FAILED_WORD, LABEL_BITS, SENDS_BAD_COUNT};
 use crate::model::BadCount;
-use crate::os::segment::{PAGE, Segment};
+use crate::os::segment::{EARLY_WORDS, PAGE, Segment};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
@@ -45,8 +45,9 @@ impl Progress {
         Segment::private(bytes).map(Progress).map_err(|cause| Error::system("map a page", cause))
     }
 
+    #[inline]
     pub(super) fn word(&self, index: usize) -> &AtomicU64 {
-        self.0.at(8 * index)
+        if index < EARLY_WORDS { self.0.early_word(index) } else { self.0.at(8 * index) }
     }
 
     /// The address of its page, which begins with `reached`.
@@ -54,10 +55,12 @@ impl Progress {
         self.0.address(0, PAGE)
     }
 
+    #[inline]
     pub fn done(&self) -> u64 {
         self.done_on_gpu() + self.word(CPU_MARKS).load(Acquire) / 2
     }
 
+    #[inline]
     pub fn done_on_gpu(&self) -> u64 {
         self.word(DONE).load(Acquire).max(self.word(DONE_BY_EVENT).load(Acquire))
     }
@@ -66,6 +69,7 @@ impl Progress {
         self.word(REACHED).load(Acquire).max(self.word(REACHED_BY_EVENT).load(Acquire)) >= number
     }
 
+    #[inline]
     pub fn position(&self) -> Position {
         let (on_gpu, marks) = (self.done_on_gpu(), self.word(CPU_MARKS).load(Acquire));
         let done = on_gpu + marks / 2;
@@ -87,6 +91,11 @@ impl Progress {
 
     pub fn mark_done(&self) {
         self.word(CPU_MARKS).store((self.word(CPU_MARKS).load(Acquire) | 1) + 1, Release);
+    }
+
+    #[inline]
+    pub fn has_alarm(&self) -> bool {
+        self.word(ALARM).load(Acquire) != 0
     }
 
     /// The first operation in which the GPU found a wrong check word, and the label of that check.

@@ -1,6 +1,7 @@
 //! The operations that this rank has posted. They are numbered from 1, and run one at a time.
 
 use super::channel::{Channel, REPLAYED, first_of};
+use super::history::PostingCall;
 use super::operation::{Leg, Operation, Post, Request};
 use super::pairs::Pair;
 use super::progress::Position;
@@ -172,6 +173,7 @@ impl Queue {
         self.calls(CallKind::Exchange) + self.calls(CallKind::Commit) + self.calls(CallKind::WarmUp)
     }
 
+    #[inline]
     fn label(&mut self, operation: &Operation, origin: Origin) -> Label {
         let group = match (origin, self.records.back()) {
             (Origin::SameCall, Some(before)) => return before.label.clone(),
@@ -193,6 +195,15 @@ impl Queue {
         used.map(|(index, channel)| Post { channel: index, sequence: channel.posted }).collect()
     }
 
+    /// Whether `lagging` would list anything.
+    #[inline]
+    pub fn is_too_far_ahead(&mut self, operation: &Operation) -> bool {
+        operation.legs.iter().any(|leg| {
+            let channel = &mut self.channels[leg.channel];
+            !channel.peer_has_posted(channel.needed_for_room())
+        })
+    }
+
     /// What peers on this host must post before this rank may run further ahead of them.
     pub fn lagging(&mut self, operation: &Operation) -> Vec<Post> {
         let lagging = operation.legs.iter().filter_map(|&Leg { channel, .. }| {
@@ -207,25 +218,29 @@ impl Queue {
         let (purpose, done) = (operation.purpose, self.position.done);
         let mut request = Request { came_last: true, ..Request::default() };
         let (label, listing) = (self.label(operation, origin), self.listings());
+        request.number = if purpose.has_work() { self.posted + 1 } else { 0 };
+        let call = PostingCall { operation: request.number, label: &label, listing };
+        let is_rendezvous = matches!(purpose, Purpose::Commit | Purpose::WarmUp);
+        let compares = |leg: &Leg| is_rendezvous || !leg.guarantees.is_checked_by_route;
+        let mut reads_signatures = false;
+        for leg in &operation.legs {
+            let channel = &mut self.channels[leg.channel];
+            channel.post(call, &leg.envelope, done);
+            reads_signatures |= channel.is_local() && compares(leg);
+        }
         if purpose.has_work() {
             self.posted += 1;
             self.collectives += u64::from(purpose.is_collective());
-            let (number, collective) = (self.posted, purpose.is_collective().then_some(self.collectives));
-            (request.number, request.collective) = (number, collective);
+            request.collective = purpose.is_collective().then_some(self.collectives);
             while self.records.front().is_some_and(|oldest| oldest.number + SHOWN_OPERATIONS <= done) {
                 self.records.pop_front();
             }
-            let (operation, label) = (operation.clone(), label.clone());
-            self.records.push_back(Record { number, collective, operation, label, posted_at: now });
-        }
-        for leg in &operation.legs {
-            self.channels[leg.channel].post(request.number, &leg.envelope, (&label, listing), done);
+            let Request { number, collective, .. } = request;
+            self.records.push_back(Record { number, collective, operation: operation.clone(), label, posted_at: now });
         }
         // Each store misses the cache. With no atomic count between them, the misses overlap.
         operation.legs.iter().for_each(|leg| self.channels[leg.channel].sign(leg.envelope.signature));
-        let is_rendezvous = matches!(purpose, Purpose::Commit | Purpose::WarmUp);
-        let compares = |leg: &Leg| is_rendezvous || !leg.guarantees.is_checked_by_route;
-        if operation.legs.iter().any(compares) {
+        if reads_signatures {
             signatures::finish_signing();
         }
         for leg in &operation.legs {
@@ -258,7 +273,7 @@ impl Queue {
             Request { number: *posted, collective: is_collective.then_some(*collectives), ..Request::default() };
         for leg in &operation.legs {
             let channel = &mut self.channels[leg.channel];
-            channel.post(*posted, &leg.envelope, (&label, 0), position.done);
+            channel.post(PostingCall { operation: *posted, label: &label, listing: 0 }, &leg.envelope, position.done);
             match channel.peer_agrees(leg.envelope.signature) {
                 Some(false) => request.mismatch = Some(Post { channel: leg.channel, sequence: channel.posted }),
                 None if channel.is_abandoned() => request.abandoned_by = Some(channel.peer),

@@ -89,6 +89,20 @@ pub struct Label {
 }
 
 impl Label {
+    /// As `clone_from`, but a name that the two share is not counted again, which would take two atomic operations.
+    #[inline]
+    pub fn overwrite(&mut self, other: &Label) {
+        let Label { kind, count, group: GroupLabel { ref name, has_grown }, commit, step, is_replayed } = *other;
+        (self.kind, self.count, self.commit, self.step) = (kind, count, commit, step);
+        (self.group.has_grown, self.is_replayed) = (has_grown, is_replayed);
+        let address = |name: &Option<Name>| name.as_ref().map(|name| name.0.as_ptr());
+        if address(&self.group.name) != address(name) {
+            self.group.name.clone_from(name);
+        }
+    }
+}
+
+impl Label {
     /// Such as "exchange", or "replayed reduction".
     pub fn noun(&self) -> String {
         format!("{}{}", if self.is_replayed { "replayed " } else { "" }, self.kind.noun())

@@ -19,7 +19,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::vec::Drain;
 
 /// The exit status under `GPUWIRE_ON_FAILURE_EXIT`: EX_SOFTWARE of sysexits.h.
 pub const EXIT_STATUS: i32 = 70;
@@ -77,33 +76,38 @@ pub(super) struct Locked<'a> {
     pub wakes_thread: bool,
 }
 
-/// Most steps give no action, and extending by nothing is a measurable part of a small post.
-#[inline]
-fn append(actions: &mut Vec<Action>, new: Drain<Action>) {
-    if new.len() > 0 {
-        actions.extend(new);
-    }
-}
-
 impl Locked<'_> {
     pub fn machine(&mut self) -> &mut Machine {
         &mut self.inner.machine
     }
 
-    #[inline]
     pub fn step(&mut self, event: Event) {
         let Inner { machine, actions, .. } = &mut *self.inner;
         let before = actions.len();
-        append(actions, machine.step(event, self.now));
+        actions.extend(machine.step(event, self.now));
         self.settle(before);
     }
 
+    #[inline]
     pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin) -> Request {
-        let Inner { machine, actions, .. } = &mut *self.inner;
-        let (before, (request, new_actions)) = (actions.len(), machine.post(operation, origin, self.now));
-        append(actions, new_actions);
-        self.settle(before);
+        let request = self.inner.machine.post(operation, origin, self.now);
+        self.take_any_actions();
         request
+    }
+
+    #[inline]
+    fn take_any_actions(&mut self) {
+        if self.inner.machine.has_actions() || !self.inner.machine.is_sound() {
+            self.take_actions();
+        }
+    }
+
+    #[cold]
+    fn take_actions(&mut self) {
+        let Inner { machine, actions, .. } = &mut *self.inner;
+        let before = actions.len();
+        actions.extend(machine.take_actions());
+        self.settle(before);
     }
 
     #[inline]
@@ -221,7 +225,8 @@ impl Monitor {
         let replays_done = self.has_captured.load(Relaxed).then(|| self.replay_log.progress.done());
         let mut locked = Locked { monitor: self, inner, now: Now::read(), wakes_thread: false };
         if position != locked.inner.machine.queue.position {
-            locked.step(Event::Progress(position));
+            locked.inner.machine.observe(position, locked.now);
+            locked.take_any_actions();
         }
         if let Some(done) = replays_done {
             locked.read_replays(done);
@@ -296,8 +301,8 @@ impl Monitor {
     pub fn is_failing(&self) -> bool {
         self.is_unsound.load(SeqCst)
             || self.block.has_failure()
-            || self.progress.alarm().is_some()
-            || self.replay_log.progress.alarm().is_some()
+            || self.progress.has_alarm()
+            || self.replay_log.progress.has_alarm()
     }
 
     /// From now on no kernel of ours waits for a peer.

@@ -1,6 +1,6 @@
 //! How a call enters an operation in the queue, and the waits for peers that come with that.
 
-use super::handle::Monitor;
+use super::handle::{Locked, Monitor};
 use super::machine::{BlockedCall, Event};
 use crate::Rank;
 use crate::clock::Time;
@@ -49,7 +49,7 @@ impl Monitor {
             ..*leg
         };
         let legs = commit.legs.iter().zip(sequences).map(replay).collect();
-        Arc::new(Operation { purpose: Purpose::Exchange, legs, bytes: commit.bytes, commit: Some(count) })
+        Arc::new(Operation { purpose: Purpose::Exchange, legs, commit: Some(count), ..*commit })
     }
 
     /// Numbers an operation. The caller must then launch it, or fail.
@@ -57,22 +57,37 @@ impl Monitor {
     /// A commit or warm-up waits here for its peers, and so does the first use of a channel that has to connect.
     pub fn enter(&self, operation: &Arc<Operation>, origin: Origin, deadline: Time) -> Result<Request> {
         let mut locked = self.lock();
-        let lagging = locked.machine().queue.lagging(operation);
-        if !lagging.is_empty() {
-            let what = locked.machine().queue.naming_peers("a post far ahead of its receivers", &lagging);
-            drop(locked);
-            self.rendezvous(what, lagging, deadline)?;
+        if locked.machine().queue.is_too_far_ahead(operation) {
+            self.await_room(locked, operation, deadline)?;
             locked = self.lock();
         }
-        let mut request = locked.post(operation, origin);
-        let (queue, posts) = (&locked.machine().queue, std::mem::take(&mut request.rendezvous));
-        let what = (!posts.is_empty())
-            .then(|| queue.describe(request.number, None).unwrap_or_else(|| queue.describe_commit(&posts)));
-        drop(locked);
-        if let Some(what) = what {
-            self.rendezvous(what, posts, deadline)?;
+        let request = locked.post(operation, origin);
+        if request.rendezvous.is_empty() {
+            drop(locked);
+        } else {
+            self.meet_peers(locked, &request, deadline)?;
         }
         self.verdict().map(|()| request)
+    }
+
+    #[cold]
+    fn await_room(&self, mut locked: Locked, operation: &Operation, deadline: Time) -> Result<()> {
+        let queue = &mut locked.machine().queue;
+        let lagging = queue.lagging(operation);
+        if lagging.is_empty() {
+            return Ok(());
+        }
+        let what = queue.naming_peers("a post far ahead of its receivers", &lagging);
+        drop(locked);
+        self.rendezvous(what, lagging, deadline)
+    }
+
+    #[cold]
+    fn meet_peers(&self, mut locked: Locked, request: &Request, deadline: Time) -> Result<()> {
+        let (queue, posts) = (&locked.machine().queue, request.rendezvous.clone());
+        let what = queue.describe(request.number, None).unwrap_or_else(|| queue.describe_commit(&posts));
+        drop(locked);
+        self.rendezvous(what, posts, deadline)
     }
 
     /// The label of an operation that has just been entered.

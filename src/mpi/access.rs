@@ -117,11 +117,17 @@ impl Mpi {
         self.thread_level() != ThreadLevel::Funneled
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self) -> Option<InMpi<'_>> {
-        let _turn = self.allows_this_thread().then(|| self.is_shared_by_threads().then(|| lock(&self.turn)))?;
+        if !self.allows_this_thread() {
+            return None;
+        }
+        let _turn = self.is_shared_by_threads().then(|| lock(&self.turn));
+        if self.is_finalized() {
+            return None;
+        }
         let duplicate = self.has_duplicate.load(SeqCst).then(|| self.duplicate.load(SeqCst));
-        (!self.is_finalized()).then_some(InMpi { callbacks: &self.callbacks, duplicate, _turn })
+        Some(InMpi { callbacks: &self.callbacks, duplicate, _turn })
     }
 
     #[inline]

@@ -71,11 +71,18 @@ impl Callbacks {
 }
 
 impl InMpi<'_> {
-    /// The usual cause is a peer's death, so this rank is not blamed.
+    #[inline]
     fn checked(&self, status: i32) -> Result<()> {
-        if status == 0 { Ok(()) } else { Err(Error::new(Code::Peer, self.callbacks.explain(status))) }
+        if status == 0 { Ok(()) } else { Err(self.error(status)) }
     }
 
+    /// The usual cause is a peer's death, so this rank is not blamed.
+    #[cold]
+    fn error(&self, status: i32) -> Error {
+        Error::new(Code::Peer, self.callbacks.explain(status))
+    }
+
+    #[inline]
     fn duplicate(&self) -> Result<u64> {
         self.duplicate.ok_or_else(|| Error::new(Code::Internal, "the MPI communicator is gone"))
     }

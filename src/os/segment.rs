@@ -18,6 +18,7 @@ use std::{io, ptr};
 
 /// A multiple of every page size in use, so that parts can be mapped, and registered with CUDA, on their own.
 pub const PAGE: usize = 64 << 10;
+pub const EARLY_WORDS: usize = 4096 / 8;
 
 /// A type that may be laid over shared memory.
 ///
@@ -128,6 +129,13 @@ impl Segment {
 
     pub fn at<T: Shareable>(&self, offset: usize) -> &T {
         &self.slice(offset, 1)[0]
+    }
+
+    /// Like `at`, for one of its first `EARLY_WORDS` words. A constant index needs no check when the program runs.
+    #[inline]
+    pub fn early_word(&self, index: usize) -> &AtomicU64 {
+        // SAFETY: a mapping is of whole pages, and no page is under 4 KiB.
+        unsafe { &(*self.base.cast::<[AtomicU64; EARLY_WORDS]>())[index] }
     }
 }
 

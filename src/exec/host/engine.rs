@@ -7,7 +7,7 @@ use crate::matching::MAX_UNFINISHED;
 use crate::model::Cursor;
 use crate::monitor::Monitor;
 use crate::os::thread;
-use crate::route::{HostFlow, host_arithmetic};
+use crate::route::{HostFlow, HostStage, host_arithmetic};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -60,26 +60,35 @@ impl Engine {
 
     /// Whether all that can move without the caller has been set going.
     pub fn is_handed_over(&self) -> bool {
-        self.is_idle() || self.has_begun && self.flows().all(|(flow, cursor)| flow.channel.is_handed_over(cursor))
+        self.is_idle() || self.has_begun && !self.any_flow(|flow, cursor| !flow.channel.is_handed_over(cursor))
     }
 
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty()
     }
 
-    fn flows(&self) -> impl Iterator<Item = (&HostFlow, &Cursor)> {
-        let stage = self.queue.front().map(|work| &work.stages[self.stage]);
-        stage.into_iter().flat_map(|stage| stage.sends.iter().chain(&stage.receives)).zip(&self.cursors)
+    /// Of the stage under way. It stops at the first that passes the test.
+    #[inline]
+    fn any_flow(&self, test: impl Fn(&HostFlow, &Cursor) -> bool) -> bool {
+        let Some(HostStage { sends, receives, .. }) = self.current().map(|work| &work.stages[self.stage]) else {
+            return false;
+        };
+        let flow = |at: usize| sends.get(at).unwrap_or_else(|| &receives[at - sends.len()]);
+        self.cursors.iter().enumerate().any(|(at, cursor)| test(flow(at), cursor))
     }
 
     /// For peers that may not know that this rank is waiting for them.
     pub fn wake_peers(&self) {
-        self.flows()
-            .filter(|(next, cursor)| !cursor.is_at_end(&next.flow))
-            .for_each(|(next, _)| next.channel.wake_peer());
+        self.any_flow(|HostFlow { flow, channel, .. }, cursor| {
+            if !cursor.is_at_end(flow) {
+                channel.wake_peer();
+            }
+            false
+        });
     }
 
     /// Whether there is work that is worth waking the progress thread for.
+    #[inline]
     pub fn is_pressing(&self) -> bool {
         let Some(HostWork { stages, .. }) = self.current() else { return false };
         self.queue.len() > 1
@@ -87,7 +96,7 @@ impl Engine {
             || !self.own_progress.has_copied_all(&stages[self.stage])
             || self.own_progress.is_computing()
             || !self.has_begun
-            || self.flows().any(|(flow, cursor)| flow.channel.is_pressing(flow, cursor))
+            || self.any_flow(|flow, cursor| flow.channel.is_pressing(flow, cursor))
     }
 
     /// One pass, of bounded length. Says whether anything moved.
@@ -118,20 +127,22 @@ impl Engine {
             let mut is_complete = true;
             let mut advance = |flows: &[HostFlow], cursors: &mut [Cursor], slot_limit| {
                 for (HostFlow { flow, channel, .. }, cursor) in flows.iter().zip(cursors) {
-                    has_moved |= !cursor.is_at_end(flow) && channel.advance(flow, cursor, stage, slot_limit);
-                    is_complete &= cursor.is_at_end(flow);
+                    if !cursor.is_at_end(flow) {
+                        has_moved |= channel.advance(flow, cursor, stage, slot_limit);
+                        is_complete &= cursor.is_at_end(flow);
+                    }
                 }
             };
             let (sending, receiving) = self.cursors.split_at_mut(stage.sends.len());
             advance(&stage.sends, sending, u64::MAX);
-            let has_copied = self.own_progress.copy(stage);
+            let has_copied = !stage.own_copies.is_empty() && self.own_progress.copy(stage);
             // A combination may overwrite what is being sent, so it keeps behind the packing.
             let packed = sending.first().filter(|_| stage.combine.is_some()).map_or(u64::MAX, |cursor| cursor.slots);
             advance(&stage.receives, receiving, packed);
             if !is_complete || !self.own_progress.has_copied_all(stage) {
                 return has_moved || has_copied;
             }
-            if !self.own_progress.compute(stage) {
+            if !stage.computations.is_empty() && !self.own_progress.compute(stage) {
                 return true;
             }
             stage.summation.iter().for_each(|summation| host_arithmetic::add_partial_sums(summation));

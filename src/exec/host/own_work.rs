@@ -47,6 +47,7 @@ fn bytes_to_send(buffer: &Buffer) -> Option<u64> {
 
 impl OwnProgress {
     /// Says whether it copied anything.
+    #[inline(never)]
     pub fn copy(&mut self, stage: &HostStage) -> bool {
         let length = |(from, _): &(Buffer, Buffer)| bytes_to_send(from).unwrap_or(0);
         self.copies.advance(&stage.own_copies, length, |(from, to), skip, bytes| {
@@ -62,6 +63,7 @@ impl OwnProgress {
     }
 
     /// Says whether all have finished now.
+    #[inline(never)]
     pub fn compute(&mut self, stage: &HostStage) -> bool {
         self.computations.advance(
             &stage.computations,
@@ -78,6 +80,7 @@ impl OwnProgress {
 }
 
 /// The first count of a send that is out of range. `rank` is this one.
+#[inline(never)]
 pub fn find_bad_count(stage: &HostStage, rank: Rank) -> Option<BadCount> {
     let to_peers = stage.sends.iter().flat_map(|send| send.flow.buffers.iter().map(|buffer| (buffer, send.flow.peer)));
     let mut sends = to_peers.chain(stage.own_copies.iter().map(|(from, _)| (from, rank)));

@@ -4,7 +4,7 @@ use crate::Rank;
 use crate::clock::{Time, Timeout};
 use crate::control::{ControlMessage, EarlierFailure, Failure, Finding, LinkEvent, WaitState};
 use crate::error::Error;
-use crate::matching::{Position, Post};
+use crate::matching::Post;
 use crate::model::{BadCount, Identity, Name};
 use crate::monitor::diagnosis::Answer;
 
@@ -41,11 +41,9 @@ pub struct Requester {
 pub enum Event {
     /// Time has passed. `Machine::next_tick` says when one is due.
     Tick,
-    /// How far the operations have got. Read the clock after it, or a lease could vouch for a later completion.
-    Progress(Position),
     /// The captured operation with this id has begun.
     Replayed(u32),
-    /// As `Progress`, for replays.
+    /// As `Machine::observe`, for replays.
     ReplaysDone(u64),
     ReplaysOverlapped,
     /// The GPU has found a wrong check word in this operation, from this peer if it is an exchange.

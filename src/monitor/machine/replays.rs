@@ -15,6 +15,7 @@ const OVERLAPPING: &str = "two replays of captured operations ran at once; launc
 impl Machine {
     /// Gives its id, which is not 0.
     pub fn add_captured(&mut self, captured: Captured) -> u32 {
+        self.has_leases |= captured.operation.needs_leases;
         let index = self.captured.iter().position(Option::is_none).unwrap_or(self.captured.len());
         self.captured.resize_with(self.captured.len().max(index + 1), || None);
         self.captured[index] = Some(captured);

@@ -150,6 +150,8 @@ pub struct Machine {
     /// When another of the participant's communicators failed, unless it has posted here since.
     pub(super) failed_beside: Option<(EarlierFailure, Time)>,
 
+    /// Whether anything that has been posted or captured needs one.
+    pub(super) has_leases: bool,
     pub(super) leases: Leases,
     /// Until when this rank has promised each holder of a lease not to abort.
     pub(super) promises: BTreeMap<Rank, Time>,
@@ -200,6 +202,7 @@ impl Machine {
             trouble_began: None,
             losses: Losses::default(),
             failed_beside: None,
+            has_leases: false,
             leases: Leases::default(),
             promises: BTreeMap::new(),
             lowest_notice: None,

@@ -19,7 +19,6 @@ impl Machine {
         let (now, rank) = (moment.time, self.topology.rank);
         match event {
             Event::Tick => self.tick(moment),
-            Event::Progress(position) => self.observe(position, moment),
             Event::Replayed(id) => self.hear_replay(id, moment),
             Event::ReplaysDone(done) => self.observe_replays(done, moment),
             Event::ReplaysOverlapped => self.hear_overlapping_replays(),
@@ -92,26 +91,50 @@ impl Machine {
             Event::SearchFor(requester) => self.start_search(Reason::For(requester), None, now),
             Event::Found(asker, finding) => self.send(asker, ControlMessage::Finding(finding), now),
         }
+        self.take_actions()
+    }
+
+    pub fn has_actions(&self) -> bool {
+        !self.outbox.actions.is_empty()
+    }
+
+    pub fn take_actions(&mut self) -> Drain<'_, Action> {
         self.outbox.actions.drain(..)
     }
 
-    /// The one event with a result: it numbers an operation, and matches it against the peers' posts.
-    pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin, now: Now) -> (Request, Drain<'_, Action>) {
+    /// Numbers an operation, and matches it against the peers' posts. It seldom has actions, and leaves them to
+    /// `take_actions`.
+    #[inline]
+    pub fn post(&mut self, operation: &Arc<Operation>, origin: Origin, now: Now) -> Request {
         let request = self.queue.enter(operation, origin, now.time);
         (self.failed_beside, self.activity) = (None, self.activity + 1);
-        for leg in operation.legs.iter().filter(|leg| leg.guarantees.needs_lease) {
+        if operation.needs_leases {
+            self.renew_leases(operation, now);
+        }
+        if !request.rendezvous.is_empty() || request.mismatch.is_some() || request.abandoned_by.is_some() {
+            self.follow_up_post(&request, now.time);
+        }
+        request
+    }
+
+    fn renew_leases(&mut self, operation: &Operation, now: Now) {
+        self.has_leases = true;
+        for leg in operation.leased_legs() {
             let peer = self.queue.channels[leg.channel].peer;
             if self.leases.renew(peer, now) {
                 self.send(peer, ControlMessage::LeaseRequest(now.monotonic), now.time);
             }
         }
-        request.rendezvous.iter().for_each(|&post| self.announce(post, now.time));
+    }
+
+    #[cold]
+    fn follow_up_post(&mut self, request: &Request, now: Time) {
+        request.rendezvous.iter().for_each(|&post| self.announce(post, now));
         if let Some(post) = request.mismatch {
-            self.suspect(Suspicion::mismatch(post, now.time), now.time);
+            self.suspect(Suspicion::mismatch(post, now), now);
         } else if let Some(peer) = request.abandoned_by {
             self.fail(Failure::left(&self.topology, peer));
         }
-        (request, self.outbox.actions.drain(..))
     }
 
     fn hear_error(&mut self, error: Error, now: Time) {

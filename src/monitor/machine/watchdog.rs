@@ -14,21 +14,31 @@ use crate::timing::{ANNOUNCE_STUCK_AFTER, LINKING_LIMIT, LOSS_HOLD, SUSPICION_HO
 use std::time::Duration;
 
 impl Machine {
-    pub(super) fn observe(&mut self, position: Position, now: Now) {
+    /// Takes in how far the operations have got. Read the clock after that, or a lease could vouch for a later completion.
+    /// Like `post`, it leaves its actions to `take_actions`.
+    #[inline]
+    pub fn observe(&mut self, position: Position, now: Now) {
         let before = std::mem::replace(&mut self.queue.position, position);
         self.note_position(before, position, now);
     }
 
     /// Starts the watchdog's clock, and asks the senders of what has arrived to vouch for it.
+    #[inline]
     pub(super) fn note_position(&mut self, before: Position, position: Position, now: Now) {
         let running_since = &mut self.running_since[usize::from(first_of(position.done) != 0)];
         if position.running != running_since.map(|(number, _)| number) {
             let ended = std::mem::replace(running_since, position.running.map(|number| (number, now.time)));
             ended.into_iter().for_each(|(_, began)| self.end_wait(began, now.time));
         }
+        if self.has_leases {
+            self.note_arrivals(before, position, now);
+        }
+    }
+
+    fn note_arrivals(&mut self, before: Position, position: Position, now: Now) {
         let mut has_leased_data = false;
         for record in (before.done + 1..=position.done).filter_map(|number| self.queue.record(number)) {
-            for leg in record.operation.legs.iter().filter(|leg| leg.guarantees.needs_lease) {
+            for leg in record.operation.leased_legs() {
                 self.leases.note_completion(self.queue.channels[leg.channel].peer, now);
                 has_leased_data = true;
             }

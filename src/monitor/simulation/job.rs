@@ -6,6 +6,7 @@ use crate::Rank;
 use crate::clock::Timeout;
 use crate::control::{ControlMessage, Failure, LinkEvent};
 use crate::hash::Random;
+use crate::matching::Position;
 use crate::matching::{Channel, Pairs};
 use crate::model::{Identity, Member, Origin, Token, Topology};
 use crate::monitor::diagnosis::Answer;
@@ -207,6 +208,17 @@ impl Job {
         actions.into_iter().for_each(|action| self.carry_out(rank, action));
     }
 
+    fn observe(&mut self, rank: Rank, position: Position) {
+        let now = self.ranks[rank as usize].now(self.now);
+        self.rank(rank).machine.observe(position, now);
+        self.take_actions(rank);
+    }
+
+    fn take_actions(&mut self, rank: Rank) {
+        let actions: Vec<_> = self.rank(rank).machine.take_actions().collect();
+        actions.into_iter().for_each(|action| self.carry_out(rank, action));
+    }
+
     /// What `Monitor::lock` and the monitor thread do, and then what the application can.
     fn round(&mut self, rank: Rank) {
         self.rank(rank).next_round = Duration::MAX;
@@ -214,7 +226,7 @@ impl Job {
             return;
         }
         let position = self.rank(rank).position();
-        self.step(rank, Event::Progress(position));
+        self.observe(rank, position);
         if let Some(failure) = self.host_failure(rank).clone() {
             self.step(rank, Event::HostFailed(failure));
         }
@@ -351,8 +363,8 @@ impl Job {
                 let neighbours = (!self.is_barrier(next)).then(|| self.neighbours(rank));
                 let own = &mut self.ranks[rank as usize];
                 let operation = own.operation(neighbours.as_deref(), if next == own.errs_at { 16 } else { 8 });
-                let (request, actions) = own.machine.post(&operation, Origin::Call, own.now(self.now));
-                actions.collect::<Vec<_>>().into_iter().for_each(|action| self.carry_out(rank, action));
+                let request = own.machine.post(&operation, Origin::Call, own.now(self.now));
+                self.take_actions(rank);
                 let call = BlockedCall {
                     what: "a first post".into(),
                     posts: request.rendezvous,
@@ -402,7 +414,7 @@ impl Job {
     fn start_transfer(&mut self, rank: Rank, number: u64) {
         self.rank(rank).reached = number;
         let position = self.rank(rank).position();
-        self.step(rank, Event::Progress(position));
+        self.observe(rank, position);
         let ready: Vec<_> = if self.is_barrier(number) {
             let arrived = *self.in_barrier.entry(number).and_modify(|arrived| *arrived += 1).or_insert(1);
             (0..self.shape.ranks).filter(|_| arrived == self.shape.ranks).collect()

@@ -2,7 +2,8 @@
 
 use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, Packets};
 use super::requests::{HeldRequest, Holding, Requests};
-use crate::error::Result;
+use crate::Rank;
+use crate::error::{Error, Result};
 use crate::model::{Buffer, Cursor, Direction, Flow, InPlace, Memory};
 use crate::monitor::Monitor;
 use crate::mpi::{InMpi, MAX_PACKET_BYTES, MAX_TAG, Mpi, ThreadLevel};
@@ -51,10 +52,7 @@ impl MpiFlow {
             && index > 0
             && flow.buffers[message].layout().is_contiguous()
         {
-            return Ok(Holding::InPlace {
-                buffer: flow.buffers[message].part(skip, packet.bytes),
-                _owner: stage.memory.clone(),
-            });
+            return Ok(Holding::in_place(flow.buffers[message].part(skip, packet.bytes), stage.memory.clone()));
         }
         let header = if index == 0 { HEADER_BYTES } else { 0 };
         // Whatever the peer has posted, its first frame fits.
@@ -140,6 +138,12 @@ impl MpiFlow {
         is_sound
     }
 
+    #[cold]
+    fn report(&self, error: Error, peer: Rank) {
+        let doing = if self.direction == Direction::Send { "a send to" } else { "a receive from" };
+        self.end.monitor.report_error(error.within(format_args!("MPI failed in {doing} rank {peer}")));
+    }
+
     /// Says whether anything has moved.
     fn pass(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, limit: u64) -> Result<bool> {
         let requests = &mut *lock(&self.end.requests);
@@ -151,7 +155,7 @@ impl MpiFlow {
             return self.start(&mpi, flow, stage, (&mut cursor.begun, last), requests).map(|()| true);
         }
         let mut bytes = 0;
-        while cursor.slots < limit && bytes < MAX_PACKET_BYTES {
+        while cursor.slots < limit.min(cursor.begun) && bytes < MAX_PACKET_BYTES {
             let in_flight = &mut requests.channels[self.channel].in_flight;
             let Some(outcome) = in_flight.front_mut().and_then(|oldest| oldest.test(&mpi)) else { break };
             in_flight.pop_front();
@@ -169,8 +173,7 @@ impl MpiFlow {
 impl HostChannel for MpiFlow {
     fn advance(&self, flow: &Flow<Buffer>, cursor: &mut Cursor, stage: &HostStage, slot_limit: u64) -> bool {
         self.pass(flow, cursor, stage, slot_limit).unwrap_or_else(|error| {
-            let doing = if self.direction == Direction::Send { "a send to" } else { "a receive from" };
-            self.end.monitor.report_error(error.within(format_args!("MPI failed in {doing} rank {}", flow.peer)));
+            self.report(error, flow.peer);
             false
         })
     }

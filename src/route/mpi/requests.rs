@@ -12,13 +12,19 @@ use std::collections::VecDeque;
 pub struct FramePool([Vec<HeapBytes>; MAX_PACKET_BYTES.ilog2() as usize + 1]);
 
 impl FramePool {
+    #[inline]
     pub fn take(&mut self, bytes: u64) -> Result<HeapBytes> {
-        let size = bytes.next_power_of_two().max(256);
-        let frame = self.0[size.ilog2() as usize].pop().or_else(|| HeapBytes::new(size));
-        let doing = || format!("allocate {} for a message", text::bytes(size));
-        frame.ok_or_else(|| Error::system(&doing(), std::io::Error::from_raw_os_error(libc::ENOMEM)))
+        let logarithm = (bytes.max(256) - 1).ilog2() + 1;
+        self.0[logarithm as usize].pop().map_or_else(|| FramePool::allocate(1 << logarithm), Ok)
     }
 
+    #[cold]
+    fn allocate(bytes: u64) -> Result<HeapBytes> {
+        let doing = || format!("allocate {} for a message", text::bytes(bytes));
+        HeapBytes::new(bytes).ok_or_else(|| Error::system(&doing(), std::io::Error::from_raw_os_error(libc::ENOMEM)))
+    }
+
+    #[inline]
     pub fn give_back(&mut self, frame: HeapBytes) {
         self.0[frame.raw().bytes().ilog2() as usize].push(frame);
     }
@@ -28,8 +34,25 @@ impl FramePool {
 pub enum Holding {
     /// So many bytes at its start.
     Frame(HeapBytes, u64),
-    /// Contiguous. If it is ours, its owner keeps it allocated.
-    InPlace { buffer: Buffer, _owner: Option<OwnMemory> },
+    InPlace(PartOfBuffer),
+}
+
+/// Contiguous bytes of a `Buffer`, which takes several times the room.
+pub struct PartOfBuffer {
+    address: u64,
+    bytes: u64,
+    is_writable: bool,
+    is_own: bool,
+    _owner: Option<OwnMemory>,
+}
+
+impl Holding {
+    /// If the buffer is ours, `owner` keeps it allocated.
+    pub fn in_place(buffer: Buffer, owner: Option<OwnMemory>) -> Holding {
+        assert!(buffer.layout().is_contiguous());
+        let (address, is_writable, is_own) = (buffer.layout().address, buffer.is_writable(), buffer.is_own());
+        Holding::InPlace(PartOfBuffer { address, bytes: buffer.bytes(), is_writable, is_own, _owner: owner })
+    }
 }
 
 pub struct HeldRequest {
@@ -40,6 +63,7 @@ pub struct HeldRequest {
 }
 
 impl HeldRequest {
+    #[inline(always)]
     pub fn start(
         mpi: &InMpi,
         holding: Holding,
@@ -49,9 +73,9 @@ impl HeldRequest {
     ) -> Result<HeldRequest> {
         let (address, bytes) = match &holding {
             Holding::Frame(frame, bytes) => (frame.raw().slice(0, *bytes).address(), *bytes),
-            Holding::InPlace { buffer, .. } => {
-                assert!(buffer.layout().is_contiguous() && (direction == Direction::Send || buffer.is_writable()));
-                (buffer.layout().address, buffer.bytes())
+            Holding::InPlace(part) => {
+                assert!(direction == Direction::Send || part.is_writable);
+                (part.address, part.bytes)
             }
         };
         // SAFETY: this holds our memory until the request is over, or else leaks it. The caller keeps its own until its
@@ -66,6 +90,7 @@ impl HeldRequest {
     }
 
     /// Once it has given an outcome it must be dropped. After an error MPI may still hold the memory.
+    #[inline(always)]
     pub fn test(&mut self, mpi: &InMpi) -> Option<Result<Holding>> {
         let outcome = mpi.test(&mut self.request)?;
         Some(outcome.map(|()| self.holding.take().expect("a request is over only once")))
@@ -116,7 +141,7 @@ impl Requests {
 
     pub fn holds_callers_memory(&self) -> bool {
         let mut all = self.channels.iter().flat_map(|channel| &channel.in_flight);
-        all.any(|request| matches!(request.holding, Some(Holding::InPlace { buffer, .. }) if !buffer.is_own()))
+        all.any(|request| matches!(&request.holding, Some(Holding::InPlace(part)) if !part.is_own))
     }
 
     /// One pass over what is left after a failure. Says whether anything ended.

@@ -59,10 +59,12 @@ impl RingMemory {
     }
 
     /// The slot that follows `count` earlier ones.
+    #[inline]
     pub fn slot(&self, count: u64) -> Slot<'_> {
         let offset = self.offset + HEAD_BYTES + (count % SLOTS) as usize * slot_stride(self.slot_bytes);
         let segment = self.pair.segment();
         let payload = segment.raw(offset + SLOT_HEAD_BYTES, self.slot_bytes);
-        Slot { number: segment.at(offset), source: segment.at(offset + 8), signature: segment.at(offset + 16), payload }
+        let [number, source, signature] = segment.slice(offset, 3) else { unreachable!("it has three") };
+        Slot { number, source, signature, payload }
     }
 }
