@@ -28,7 +28,7 @@ pub use envelope::{Envelope, MessageSize, Purpose};
 pub use exchange::Exchange;
 pub use irregular::{Accumulation, BadCount, Detail, IndexList, MessageList, Placed};
 pub use label::{CallKind, GroupLabel, Label, Name, Origin};
-pub use layout::{Layout, MAX_DIMS, Row, Shape};
+pub use layout::{Axis, Layout, MAX_DIMS, Row, Shape};
 pub use message::{Allocation, DeviceBuffer, Direction, Message};
 pub use reduction::{Element, Operator, Reduction};
 pub use schedule::Schedule;

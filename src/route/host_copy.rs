@@ -1,7 +1,7 @@
 //! Reads and writes host memory: a caller's, which a `Buffer` vouches for, and our own, which `RawBytes` does.
 #![allow(unsafe_code)]
 
-use crate::model::{Buffer, COUNT_HEADER_BYTES, Element, Layout, Memory, Permission, Piece, Row, Shape};
+use crate::model::{Axis, Buffer, COUNT_HEADER_BYTES, Element, Layout, Memory, Permission, Piece, Row, Shape};
 use crate::os::bytes::RawBytes;
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -12,11 +12,17 @@ use std::ptr;
 /// Every piece must be readable at `from` and writable at `to`. They may overlap.
 #[inline(always)]
 unsafe fn copy_pieces(mut from: (u64, i64), mut to: (u64, i64), count: u64, bytes: u64) {
-    for _ in 0..count {
+    const UNROLLED: u64 = 4;
+    let mut copy_one = || {
         // SAFETY: the caller vouches for it.
         unsafe { ptr::copy(from.0 as *const u8, to.0 as *mut u8, bytes as usize) };
         (from.0, to.0) = (from.0.wrapping_add_signed(from.1), to.0.wrapping_add_signed(to.1));
+    };
+    let groups = if bytes <= 16 { count / UNROLLED } else { 0 };
+    for _ in 0..groups {
+        (0..UNROLLED).for_each(|_| copy_one());
     }
+    (groups * UNROLLED..count).for_each(|_| copy_one());
 }
 
 /// # Safety
@@ -32,6 +38,43 @@ unsafe fn copy_row(from: (u64, i64), to: (u64, i64), row: Row) {
             bytes => copy_pieces(from, to, row.count, bytes),
         }
     }
+}
+
+/// # Safety
+/// As for `copy_plane`.
+#[inline(always)]
+unsafe fn copy_rows<const PACKS: bool>(mut address: u64, [inner, outer]: [Axis; 2], run: u64, mut packed: u64) {
+    for _ in 0..outer.extent {
+        let (ours, callers) = ((packed, run as i64), (address, inner.stride));
+        let (from, to) = if PACKS { (callers, ours) } else { (ours, callers) };
+        // SAFETY: the caller vouches for it.
+        unsafe { copy_pieces(from, to, inner.extent, run) };
+        (packed, address) = (packed + inner.extent * run, address.wrapping_add_signed(outer.stride));
+    }
+}
+
+/// Copies the whole of a layout with up to two axes, such as a face, and says whether it is one. Going through it row
+/// by row would take longer than copying a small one.
+///
+/// # Safety
+/// As for `copy_pieces`, with all of the layout on one side, and as many bytes at `packed` on the other.
+#[inline(always)]
+unsafe fn copy_plane<const PACKS: bool>(layout: &Layout, packed: u64) -> bool {
+    let (inner, outer) = match *layout.axes() {
+        [inner] => (inner, Axis { extent: 1, stride: 0 }),
+        [inner, outer] => (inner, outer),
+        _ => return false,
+    };
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        match layout.run() {
+            4 => copy_rows::<PACKS>(layout.address, [inner, outer], 4, packed),
+            8 => copy_rows::<PACKS>(layout.address, [inner, outer], 8, packed),
+            16 => copy_rows::<PACKS>(layout.address, [inner, outer], 16, packed),
+            run => copy_rows::<PACKS>(layout.address, [inner, outer], run, packed),
+        }
+    }
+    true
 }
 
 pub(super) fn assert_within(buffer: &Buffer, skip: u64, bytes: u64) {
@@ -94,6 +137,10 @@ pub fn own_buffer(memory: RawBytes) -> Buffer {
 pub fn pack(from: &Buffer, skip: u64, to: RawBytes) {
     assert_within(from, skip, to.bytes());
     let mut packed = to.address();
+    // SAFETY: `to` is as long as the buffer.
+    if to.bytes() == from.bytes() && unsafe { copy_plane::<true>(from.layout(), packed) } {
+        return;
+    }
     for_each_row(from, skip, to.bytes(), |row| {
         // SAFETY: the rows lie in the buffer, and add up to the length of `to`.
         unsafe { copy_row((row.address, row.stride), (packed, row.bytes as i64), row) };
@@ -106,6 +153,10 @@ pub fn pack(from: &Buffer, skip: u64, to: RawBytes) {
 unsafe fn unpack_from(mut packed: u64, bytes: u64, to: &Buffer, skip: u64) {
     assert!(to.is_writable());
     assert_within(to, skip, bytes);
+    // SAFETY: there are as many bytes as the buffer has.
+    if bytes == to.bytes() && unsafe { copy_plane::<false>(to.layout(), packed) } {
+        return;
+    }
     for_each_row(to, skip, bytes, |row| {
         // SAFETY: the rows lie in the buffer, and add up to `bytes`.
         unsafe { copy_row((packed, row.bytes as i64), (row.address, row.stride), row) };
