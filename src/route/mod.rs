@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod direct;
+mod gather;
 pub mod host_arithmetic;
 pub mod host_copy;
 pub mod mpi;
