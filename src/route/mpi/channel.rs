@@ -4,7 +4,7 @@ use super::packets::{Contents, FIRST_FRAME_BYTES, HEADER_BYTES, Packets};
 use super::requests::{HeldRequest, Holding, Requests};
 use crate::Rank;
 use crate::error::{Error, Result};
-use crate::model::{Buffer, Cursor, Direction, Flow, InPlace, Memory};
+use crate::model::{Buffer, Cursor, Direction, Flow, Memory};
 use crate::monitor::Monitor;
 use crate::mpi::{InMpi, MAX_PACKET_BYTES, MAX_TAG, Mpi, ThreadLevel};
 use crate::route::host_part::{HostChannel, HostFlow, HostStage};
@@ -14,9 +14,6 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 use std::sync::{Arc, Mutex};
 
-/// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction or a
-/// blocking collective stays in the call, and so needs only a few frames.
-const FEW_PACKETS: usize = 4;
 /// One flow in so many waits for its receive. MPI would buffer small messages without limit for a receiver that lags.
 const SYNCHRONOUS_EVERY: u64 = 64;
 /// From here on some MPI libraries shake hands first, which takes calls at both ends.
@@ -149,7 +146,7 @@ impl MpiFlow {
         let requests = &mut *lock(&self.end.requests);
         let Some(mpi) = self.end.mpi.enter() else { return Ok(false) };
         let (first, total) = (cursor.slots, self.packets.list.len());
-        let last = if stage.in_place == InPlace::Always { total } else { total.min(first as usize + FEW_PACKETS) };
+        let last = total.min(first as usize + self.packets.window);
         // A test is a round of MPI's progress, which the other flows' first packets should not wait for.
         if cursor.begun < last as u64 {
             return self.start(&mpi, flow, stage, (&mut cursor.begun, last), requests).map(|()| true);

@@ -13,6 +13,11 @@ pub const FIRST_FRAME_BYTES: u64 = 63 << 10;
 /// Frames up to this in all are as small as the first. Beyond it, one handshake costs less than many messages.
 const SMALL_FRAMES_UP_TO_BYTES: u64 = 4 * FIRST_FRAME_BYTES;
 const FRAME_BYTES: u64 = 1 << 20;
+/// An exchange gives MPI all its packets at once, so that they move in any MPI call. A reduction or a blocking collective
+/// stays in the call. So a long one has only a few frames under way, which stay in the cache between their two copies.
+const PACED_FROM_BYTES: u64 = 2 * FRAME_BYTES + 1;
+const PACED_FRAME_BYTES: u64 = 512 << 10;
+const PACED_FRAMES: usize = 2;
 /// From these sizes, copying a message twice costs more than sending it by itself: as one of several, or as the only one.
 const ALONE_FROM_BYTES: u64 = 256 << 10;
 const ONLY_ONE_ALONE_FROM_BYTES: u64 = FIRST_FRAME_BYTES + 1;
@@ -35,6 +40,8 @@ pub struct MpiPacket {
 
 pub struct Packets {
     pub list: Vec<MpiPacket>,
+    /// How many may be under way at once.
+    pub window: usize,
     /// The flow without the messages that travel alone, if there are any.
     framed: Option<Flow<Buffer>>,
     /// Of each frame but the first.
@@ -45,7 +52,7 @@ impl Packets {
     pub fn new(flow: &Flow<Buffer>, may_go_alone: bool) -> Result<Packets> {
         let alone_from = if flow.buffers.len() == 1 { ONLY_ONE_ALONE_FROM_BYTES } else { ALONE_FROM_BYTES };
         let is_alone = |buffer: &Buffer| may_go_alone && buffer.bytes() >= alone_from && !buffer.layout().is_counted();
-        let mut packets = Packets { list: Vec::new(), framed: None, capacity: FIRST_FRAME_BYTES };
+        let mut packets = Packets { list: Vec::new(), window: 0, framed: None, capacity: FIRST_FRAME_BYTES };
         if flow.buffers.iter().any(is_alone) {
             let mut buffers = Vec::new();
             try_reserve(&mut buffers, flow.buffers.len() - 1)?;
@@ -53,8 +60,10 @@ impl Packets {
             packets.framed = Some(Flow { buffers, ..*flow });
         }
         let (framed, mut cursor) = (packets.framed.as_ref().unwrap_or(flow), Cursor::default());
-        if framed.buffers.iter().map(Buffer::bytes).sum::<u64>() > SMALL_FRAMES_UP_TO_BYTES {
-            packets.capacity = FRAME_BYTES;
+        let framed_bytes: u64 = framed.buffers.iter().map(Buffer::bytes).sum();
+        let is_paced = !may_go_alone && framed_bytes >= PACED_FROM_BYTES;
+        if framed_bytes > SMALL_FRAMES_UP_TO_BYTES {
+            packets.capacity = if is_paced { PACED_FRAME_BYTES } else { FRAME_BYTES };
         }
         while !cursor.is_at_end(framed) {
             let mut frame = MpiPacket { contents: Contents::Framed(cursor), bytes: 0 };
@@ -74,6 +83,7 @@ impl Packets {
                 bytes: (buffer.bytes() - skip).min(MAX_PACKET_BYTES),
             }));
         }
+        packets.window = if is_paced { PACED_FRAMES } else { packets.list.len() };
         Ok(packets)
     }
 
