@@ -34,6 +34,8 @@ class Contender {
 
   // What is timed: one exchange, or one heat step, until the host knows that it is done.
   virtual void run() = 0;
+  // So many runs in a row differ, and are timed together.
+  virtual int period() const { return 1; }
   virtual Source source() const { return work_.is_reduction() ? Source::sum_of_ranks : Source::sender; }
   // Collective. Runs on fresh input, and checks this rank's result.
   virtual bool gives_right_result();

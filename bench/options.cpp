@@ -27,9 +27,10 @@ const char usage[] = R"(usage: mpirun -n RANKS gpuwire-bench[-cuda] [flags]
                       halo, cg, vary  whole time loops; loops is all three
                       halo-graph, cg-graph  those two as replays of a CUDA graph of 20 steps; graphs is both
                       indexed, migrate  loops too: a halo given by index lists, and particles with their counts
-                      broadcast-4KiB  that many bytes from rank 0; allgather-4KiB and alltoall-4KiB have parts that size
+                      broadcast-4KiB  that many bytes from each rank in turn; fixedroot-4KiB always from rank 0
+                      allgather-4KiB, alltoall-4KiB  with parts of that size
                                       with -host after the size, the call for host memory
-                      collectives, collectives-host: those three from 8 B to 64 MiB
+                      collectives, collectives-host: those four from 8 B to 64 MiB
                       minloc          the location of a minimum, in host memory
                       sum-1GiB        an exact sum of that many bytes of doubles, 264 at least
                       sum-1GiB-wide   the same, spread over 600 binades; sums is both
@@ -90,7 +91,7 @@ void add_rows(Options &options, const std::string &list) {
     } else if (name == "graphs") {
       add_rows(options, "halo-graph,cg-graph");
     } else if (name == "collectives" || name == "collectives-host") {
-      for (const std::string collective : {"broadcast-", "allgather-", "alltoall-"}) {
+      for (const std::string collective : {"broadcast-", "fixedroot-", "allgather-", "alltoall-"}) {
         for (const char *size : {"8B", "1KiB", "32KiB", "1MiB", "8MiB", "64MiB"}) {
           add_rows(options, collective + size + (name == "collectives" ? "" : "-host"));
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 LOOPS = ("halo", "cg", "vary", "halo-graph", "cg-graph")
-PATTERNS = ("indexed", "migrate", "broadcast", "allgather", "alltoall", "minloc", "sum")
+PATTERNS = ("indexed", "migrate", "broadcast", "fixedroot", "allgather", "alltoall", "minloc", "sum")
 
 
 def family(row: str) -> str:

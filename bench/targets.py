@@ -150,6 +150,9 @@ def pattern_target(row: str, on_gpu: bool) -> LaunchTarget:
         return LaunchTarget(row, COMMITTED, ("cub",) if on_gpu else HOST_MPI, must, goal)
     on_device = on_gpu and row != "minloc" and not row.endswith("-host")
     limits = {"indexed": (1.0, 0.6), "migrate": (0.7, 0.4)}.get(row, (1.4, 1.0))
+    if family(row) == "fixedroot":
+        # The peer's broadcasts overlap. gpuwire's cannot, since its root must hear that every rank agrees.
+        return LaunchTarget(row, COMMITTED, BLOCKING_NCCL if on_device else HOST_MPI, None, None)
     return LaunchTarget(row, COMMITTED, BLOCKING_NCCL if on_device else HOST_MPI, *limits)
 
 

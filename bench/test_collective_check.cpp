@@ -18,7 +18,7 @@ class FaultyDistribution : public Distribution {
   void run() override {
     const int bytes = int(bytes_);
     std::vector<Word> result(out_, out_ + work_.transfers.size() * work_.row.words);
-    if (kind_ == Kind::broadcast) MPI_Bcast(result.data(), bytes, MPI_BYTE, broadcast_root, MPI_COMM_WORLD);
+    if (kind_ == Kind::broadcast) MPI_Bcast(result.data(), bytes, MPI_BYTE, next_root(), MPI_COMM_WORLD);
     if (kind_ == Kind::allgather) MPI_Allgather(in_, bytes, MPI_BYTE, result.data(), bytes, MPI_BYTE, MPI_COMM_WORLD);
     if (kind_ == Kind::alltoall) MPI_Alltoall(in_, bytes, MPI_BYTE, result.data(), bytes, MPI_BYTE, MPI_COMM_WORLD);
     if (fault_ == Fault::wrong_value) result.back() ^= 1;

@@ -160,8 +160,9 @@ class PatternVerdicts(unittest.TestCase):
             self.assertEqual(found, ["goal met", "must met", "must met", "must missed"], name)
 
     def test_host_memory_meets_mpi_and_its_sum_has_no_target(self) -> None:
-        found = [self.judged(name, {"gpuwire": 9, "mpi": 1}) for name in ("indexed", "allgather-8B", "sum-1GiB")]
-        self.assertEqual(found, ["must missed", "must missed", "no target"])
+        names = ("indexed", "allgather-8B", "sum-1GiB", "fixedroot-8B")
+        found = [self.judged(name, {"gpuwire": 9, "mpi": 1}) for name in names]
+        self.assertEqual(found, ["must missed", "must missed", "no target", "no target"])
 
     def test_patterns_among_other_rows_are_judged_only_as_patterns(self) -> None:
         mixed = launch([row(name, {"gpuwire": 12, "nccl": 10}) for name in ("1x16B", "allgather-8B")], gpu="a")

@@ -23,13 +23,13 @@ struct Runner {
   std::vector<double> samples{};
 };
 
-// Warms a contender up with ever longer blocks, and gives the number of runs that last about `block_s`.
+// Warms a contender up with ever longer blocks, and gives the number of periods that last about `block_s`.
 int calibrate(Contender &contender, double block_s) {
   for (int runs = 3;; runs *= 4) {
     std::vector<double> durations(runs);
     double before = seconds_now();
     for (double &duration : durations) {
-      contender.run();
+      for (int run = 0; run < contender.period(); ++run) contender.run();
       const double after = seconds_now();
       duration = after - std::exchange(before, after);
     }
@@ -42,6 +42,7 @@ int calibrate(Contender &contender, double block_s) {
 
 void take_turn(const Rig &rig, Runner &runner) {
   announce(rig, runner.timing.contender);
+  const int period = runner.contender->period();
   const size_t first = runner.samples.size();
   runner.samples.resize(first + runner.block);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -49,9 +50,9 @@ void take_turn(const Rig &rig, Runner &runner) {
   for (int i = 0; i < std::min(runner.block - 1, 3); ++i) runner.contender->run();
   double before = seconds_now();
   for (int i = 0; i < runner.block; ++i) {
-    runner.contender->run();
+    for (int run = 0; run < period; ++run) runner.contender->run();
     const double after = seconds_now();
-    runner.samples[first + i] = after - before;
+    runner.samples[first + i] = (after - before) / period;
     before = after;
   }
 }

@@ -47,11 +47,13 @@ int64_t parse_words(const std::string &text) {
 // Such as allgather-4KiB, allgather-4KiB-host or sum-1GiB-wide.
 std::optional<Row> parse_collective(const std::string &name) {
   const std::map<std::string, Kind> kinds = {{"broadcast", Kind::broadcast}, {"allgather", Kind::allgather},
-                                             {"alltoall", Kind::alltoall}, {"sum", Kind::array_sum}};
+                                             {"alltoall", Kind::alltoall}, {"sum", Kind::array_sum},
+                                             {"fixedroot", Kind::broadcast}};
   const size_t dash = name.find('-'), end = std::min(name.find('-', dash + 1), name.size());
   const auto kind = kinds.find(name.substr(0, dash));
   if (dash == std::string::npos || kind == kinds.end()) return {};
   Row row{name, kind->second, 0, parse_words(name.substr(dash + 1, end - dash - 1))};
+  row.has_fixed_root = kind->first == "fixedroot";
   const bool is_sum = row.kind == Kind::array_sum;
   if (row.words <= (is_sum ? Summands::tail : 0)) return {};
   if (end == name.size()) return row;

@@ -46,6 +46,7 @@ enum class Kind {
   broadcast, allgather, alltoall, minloc, array_sum
 };
 
+// Of the broadcasts that are checked, and of all those of a row with a fixed root.
 constexpr int broadcast_root = 0;
 
 struct Row {
@@ -55,6 +56,7 @@ struct Row {
   int cells = 0;                 // along a block's edge
   bool in_host_memory = false;   // even where the backend is a GPU
   Spread spread = Spread::ordinary;
+  bool has_fixed_root = false;
 
   bool is_distribution() const { return kind == Kind::broadcast || kind == Kind::allgather || kind == Kind::alltoall; }
   // Whether it takes the contenders in collectives/.

@@ -1,6 +1,7 @@
 #include "collectives/contender.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "ranks.hpp"
 
@@ -14,7 +15,12 @@ Distribution::Distribution(const Rig &rig, const Workload &work)
       in_(host_arena_.empty() ? work.arena.data() : host_arena_.data()),
       out_(in_ + (work.transfers[0].received.data - work.arena.data())) {}
 
+int Distribution::next_root() {
+  return work_.row.has_fixed_root ? root_ : std::exchange(root_, (root_ + 1) % rig_.ranks);
+}
+
 bool Distribution::gives_right_result() {
+  root_ = broadcast_root;
   const size_t bytes = host_arena_.size() * sizeof(Word);
   const uint64_t round = fill_afresh();
   backend::copy(host_arena_.data(), work_.arena.data(), bytes, rig_.stream.get());

@@ -10,12 +10,17 @@ class Distribution : public Contender {
  public:
   Distribution(const Rig &rig, const Workload &work);
 
+  int period() const final { return kind_ == Kind::broadcast && !work_.row.has_fixed_root ? rig_.ranks : 1; }
   bool gives_right_result() final;
 
  private:
   std::vector<Word> host_arena_;  // stands in for the arena, if that is on a GPU and the row is of host memory
+  int root_ = broadcast_root;
 
  protected:
+  // The ranks take turns, so that a broadcast is timed until its bytes have arrived. A fixed root could run ahead.
+  int next_root();
+
   const Kind kind_;
   const size_t bytes_;  // of one rank's part
   Word *const in_, *const out_;

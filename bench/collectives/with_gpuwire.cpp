@@ -11,7 +11,7 @@ class GpuwireDistribution : public Distribution {
 
   void run() override {
     void *stream = rig_.stream.get();
-    if (kind_ == Kind::broadcast) check(gpuwire_broadcast(rig_.comm, out_, bytes_, broadcast_root, stream));
+    if (kind_ == Kind::broadcast) check(gpuwire_broadcast(rig_.comm, out_, bytes_, next_root(), stream));
     if (kind_ == Kind::allgather) check(gpuwire_allgather(rig_.comm, in_, out_, bytes_, stream));
     if (kind_ == Kind::alltoall) check(gpuwire_alltoall(rig_.comm, in_, out_, bytes_, stream));
     check(gpuwire_wait_stream(rig_.comm, stream));
@@ -23,7 +23,7 @@ class GpuwireHostDistribution : public Distribution {
   using Distribution::Distribution;
 
   void run() override {
-    if (kind_ == Kind::broadcast) check(gpuwire_broadcast_host(rig_.comm, out_, bytes_, broadcast_root));
+    if (kind_ == Kind::broadcast) check(gpuwire_broadcast_host(rig_.comm, out_, bytes_, next_root()));
     if (kind_ == Kind::allgather) check(gpuwire_allgather_host(rig_.comm, in_, out_, bytes_));
     if (kind_ == Kind::alltoall) check(gpuwire_alltoall_host(rig_.comm, in_, out_, bytes_));
   }

@@ -14,7 +14,7 @@ class MpiDistribution : public Distribution {
   void run() override {
     const int words = int(work_.row.words);
     const MPI_Datatype word = MPI_UINT64_T;
-    if (kind_ == Kind::broadcast) MPI_Bcast(out_, words, word, broadcast_root, MPI_COMM_WORLD);
+    if (kind_ == Kind::broadcast) MPI_Bcast(out_, words, word, next_root(), MPI_COMM_WORLD);
     if (kind_ == Kind::allgather) MPI_Allgather(in_, words, word, out_, words, word, MPI_COMM_WORLD);
     if (kind_ == Kind::alltoall) MPI_Alltoall(in_, words, word, out_, words, word, MPI_COMM_WORLD);
   }

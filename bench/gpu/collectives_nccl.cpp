@@ -15,7 +15,7 @@ class NcclDistribution : public Distribution {
   }
 
   void run() override {
-    if (kind_ == Kind::broadcast) comm_.broadcast(out_, bytes_, broadcast_root, rig_.stream);
+    if (kind_ == Kind::broadcast) comm_.broadcast(out_, bytes_, next_root(), rig_.stream);
     if (kind_ == Kind::allgather) comm_.allgather(in_, out_, bytes_, rig_.stream);
     if (kind_ == Kind::alltoall) comm_.exchange(parts_, rig_.stream);
     synchronize(rig_.stream);
