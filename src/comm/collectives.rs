@@ -126,6 +126,10 @@ impl CallState {
     /// passed their checks before, and the addresses cannot be a GPU's by now while CUDA is not even loaded.
     #[inline]
     fn send_ahead(&mut self, call: Collective, purpose: Purpose, addresses: [u64; 2], stream: Stream) -> Option<usize> {
+        // A location travels as a key of our own, and beside a GPU nothing goes ahead.
+        if matches!(call, Collective::Location(_)) || self.executor.backends.routing.memory == MemoryKind::Device {
+            return None;
+        }
         let key = (call, purpose, (MemoryKind::Host, addresses));
         let index = self.collectives.iter().rposition(|(known, _)| *known == key)?;
         let is_checked = stream == Stream::NULL && matches!(Driver::in_use(), Ok(None));

@@ -56,7 +56,17 @@ impl Layout {
     }
 
     /// Checks what a caller passed. With no axes it is `element_bytes` contiguous bytes.
+    #[inline]
     pub fn new(address: u64, element_bytes: u64, extents: &[i64], strides: &[i64]) -> Result<Layout> {
+        let is_ordinary =
+            (1..=MAX_BYTES).contains(&element_bytes) && (1..=i64::MAX as u64 - MAX_BYTES).contains(&address);
+        match extents.is_empty() && is_ordinary {
+            true => Ok(Layout::contiguous(address, element_bytes)),
+            false => Layout::checked(address, element_bytes, extents, strides),
+        }
+    }
+
+    fn checked(address: u64, element_bytes: u64, extents: &[i64], strides: &[i64]) -> Result<Layout> {
         if let Some(dim) = extents.iter().position(|&extent| extent < 0) {
             return Err(Error::argument(format!("extent {dim} is negative ({})", extents[dim])));
         }
@@ -81,6 +91,7 @@ impl Layout {
     }
 
     /// Checks an array that a caller passed as `name`.
+    #[inline]
     pub fn array(name: &str, address: u64, length: u64, element_bytes: u64, alignment: u64) -> Result<Layout> {
         if length > 0 && !address.is_multiple_of(alignment) {
             return Err(Error::argument(format!("{name} ({address:#x}) is not aligned to {alignment} bytes")));
@@ -177,7 +188,11 @@ impl Layout {
     }
 
     /// From the lowest byte to just past the highest.
+    #[inline]
     pub fn span(&self) -> Range<u64> {
+        if self.is_contiguous() {
+            return self.address..self.address + self.bytes;
+        }
         let span = self.wide_span();
         span.start as u64..span.end as u64
     }

@@ -18,7 +18,7 @@ pub const ABANDONED: u8 = 3;
 
 pub enum Calls {
     One(Call),
-    /// Its groups, of which the first names every peer.
+    /// Its groups, in order.
     Transfer(Arc<dyn AsRef<[Vec<Call>]> + Send + Sync>, Option<Arc<dyn LaunchesAround>>),
 }
 

@@ -139,7 +139,7 @@ impl DevicePlan for CollectivePlan {
 
     fn enqueue(&self, submission: Submission) -> Result<()> {
         let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
-        let submit = |call| session.hand_over(Calls::One(call), submission);
+        let submit = |call| session.hand_over(Calls::One(call), submission).map(|()| session.note_connected(&[call]));
         self.barrier.iter().try_for_each(|barrier| barrier.enqueue(0, number_on_gpu, stream))?;
         let Some(mut job) = self.job else { return submit(self.call) };
         job.status.number = number_on_gpu;

@@ -149,6 +149,7 @@ impl Route for NcclRoute {
                 session: self.session.clone(),
                 groups,
                 is_all_plain: !frames.has_other_than_plain,
+                is_connected: false.into(),
             })),
             resources: vec![Box::new(scratch.filter(|_| frames.scratch_bytes > 0))],
             ..DevicePart::default()

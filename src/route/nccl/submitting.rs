@@ -30,12 +30,7 @@ impl Session {
         }
         let request = lock(slot).take().expect("only an abandoned request is taken by the NCCL thread");
         state.store(EMPTY, SeqCst);
-        waited.and(request.error.map_or(Ok(()), |error| Err(*error)))?;
-        self.note_connected(match &request.calls {
-            Calls::One(call) => std::slice::from_ref(call),
-            Calls::Transfer(transfer, _) => &(**transfer).as_ref()[0],
-        });
-        Ok(())
+        waited.and(request.error.map_or(Ok(()), |error| Err(*error)))
     }
 
     /// Returns when no request has come for a while, or another job is waiting.

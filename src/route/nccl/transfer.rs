@@ -9,6 +9,7 @@ use crate::monitor::Awaited;
 use crate::route::device_part::{GraphLaunch, LaunchesAround, Submission, Transfer, UsableStreams};
 use crate::route::interface::Retained;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A graph saves 5 µs. But any slows all of the communicator's plain launches by 1 µs, and those that follow it by 7.
 const GRAPH_FROM_BYTES: u64 = 64 << 10;
@@ -21,6 +22,8 @@ pub struct NcclTransfer {
     pub groups: Vec<Vec<Call>>,
     /// Whether NCCL is given only plain allocations, which it does not register with a peer on this host.
     pub is_all_plain: bool,
+    /// Set once NCCL is known to be connected to every peer, which spares each post the search.
+    pub is_connected: AtomicBool,
 }
 
 impl AsRef<[Vec<Call>]> for NcclTransfer {
@@ -31,12 +34,21 @@ impl AsRef<[Vec<Call>]> for NcclTransfer {
 
 impl Transfer for NcclTransfer {
     fn streams(&self) -> UsableStreams {
-        self.session.streams_for(&self.groups[0])
+        if self.is_connected.load(Relaxed) {
+            return UsableStreams::NotPerThread;
+        }
+        let streams = self.session.streams_for(&self.groups[0]);
+        self.is_connected.store(matches!(streams, UsableStreams::NotPerThread), Relaxed);
+        streams
     }
 
     fn enqueue(self: Arc<Self>, around: Option<Arc<dyn LaunchesAround>>, submission: Submission) -> Result<()> {
-        self.session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
-        self.session.hand_over(Calls::Transfer(self.clone(), around), submission)
+        let (session, calls) = (&self.session, Calls::Transfer(self.clone(), around));
+        if self.is_connected.load(Relaxed) {
+            return session.hand_over(calls, submission);
+        }
+        session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
+        session.hand_over(calls, submission).map(|()| session.note_connected(&self.groups[0]))
     }
 
     fn graph_hold(&self) -> Retained {
