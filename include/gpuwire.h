@@ -109,7 +109,7 @@ typedef int32_t gpuwire_status;
 // which may be INFINITY, and return anything else. gpuwire_mpi.h has one for MPI.
 typedef int32_t (*gpuwire_allreduce_fn)(uint64_t *words, size_t count, double timeout_s, void *user);
 
-// Called when MPI begins to finalize, while it still works.
+// Called when MPI begins to finalize, while it still works, on a thread that every table's `thread_level` allows.
 typedef void (*gpuwire_mpi_finalizing_fn)(void *token);
 
 // Arranges for the call of `finalizing(token)`, and gives a handle for `progress`. Until that call, tables with the

@@ -10,7 +10,7 @@ pub const GPUWIRE_THREAD_FUNNELED: i32 = 1;
 pub const GPUWIRE_THREAD_SERIALIZED: i32 = 2;
 pub const GPUWIRE_THREAD_MULTIPLE: i32 = 3;
 
-/// Called when MPI begins to finalize, while it still works.
+/// Called when MPI begins to finalize, while it still works, on a thread that every table's `thread_level` allows.
 pub type gpuwire_mpi_finalizing_fn = Option<unsafe extern "C" fn(token: *mut c_void)>;
 /// Arranges for the call of `finalizing(token)`, and gives a handle for `progress`. Until that call, tables with the
 /// same `attach` and `context` share the handle, and are not attached again.

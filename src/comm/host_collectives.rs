@@ -14,7 +14,7 @@ const fn minimum(element: Element) -> Collective {
 }
 
 const LOWEST_KEY: Collective = minimum(Element::Uint128);
-/// A few milliseconds' work. Between such parts a failure is noticed, and the clock sees that the process is running.
+/// A few milliseconds' work. A failure is noticed between such parts.
 const SUMMED_AT_ONCE_BYTES: u64 = 4 << 20;
 
 impl CallState {

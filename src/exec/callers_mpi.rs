@@ -59,13 +59,23 @@ impl Executor {
         let number = self.submit(plan, origin, order.stream().map_or(order, StreamOrder::After), times)?;
         // The caller may next wait for its stream, where nothing would move MPI. A collective has several steps.
         let joined = held.filter(|_| matches!(order, StreamOrder::Within(_)));
-        let moved = if joined.is_some() || plan.operation.purpose.is_collective() {
+        let moved = if plan.work.on_host().is_some_and(|work| work.computes_first) {
+            self.compute_and_finish(number, deadline)
+        } else if joined.is_some() || plan.operation.purpose.is_collective() {
             self.drive_if_needed(number, Some(number), deadline)
         } else {
             self.hand_over(deadline)
         };
         let joined = moved.and_then(|()| joined.map_or(Ok(()), |(queue, stream)| queue.streams.join(number, stream)));
         joined.map(|()| number).map_err(|error| self.monitor().fail(error))
+    }
+
+    /// The time for this rank's own work, which comes first, is not spent waiting for a peer.
+    fn compute_and_finish(&self, number: u64, deadline: Time) -> Result<()> {
+        let (began, progress) = (Time::now(), &self.monitor().progress);
+        self.backends
+            .drive(None, Time::NEVER, || progress.position().running.is_some() || progress.done() >= number)?;
+        self.drive_if_needed(number, Some(number), deadline + began.elapsed())
     }
 
     /// What there is no time for moves in a later call.

@@ -7,7 +7,9 @@ use super::placement::own_memory;
 use super::planning::{Plan, Work};
 use crate::clock::Time;
 use crate::error::{Error, Result};
-use crate::model::{Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, Purpose, exact_sum};
+use crate::model::{
+    Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, Purpose, Transport, exact_sum,
+};
 use crate::route::device::validate_host_memory;
 use crate::route::host_arithmetic::Computation;
 use crate::route::{Planning, host_copy};
@@ -94,7 +96,9 @@ impl Backends {
         in_place: InPlace,
         planning: Planning,
     ) -> Result<Arc<HostWork>> {
-        let mut extras = HostExtras::default();
+        // Beside NCCL nobody is refused, since the GPU can take over.
+        let others_need_mpi = self.routing.transport == Transport::Mpi && !self.monitor.topology.is_one_host();
+        let mut extras = HostExtras { others_need_mpi, ..HostExtras::default() };
         let mut scratch = |bytes| {
             let memory = Arc::new(own_memory(bytes, "the reduction")?);
             extras.memory = Some(memory.clone());

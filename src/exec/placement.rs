@@ -27,7 +27,7 @@ pub fn on_host(messages: &MessageList<Buffer>) -> Result<(Placed<Buffer>, HostEx
     let write = |offset, words: &[u64]| memory.raw().slice(offset, lists - offset).write_words(words);
     let mut placed = messages.place([all.part(0, lists), all.part(lists, scratch)], write)?;
     let after = try_collect(placed.accumulations.drain(..).map(Computation::Accumulate))?;
-    Ok((placed, HostExtras { memory: Some(Arc::new(memory)), before: Vec::new(), after, may_have_counts: true }))
+    Ok((placed, HostExtras { memory: Some(Arc::new(memory)), after, may_have_counts: true, ..HostExtras::default() }))
 }
 
 /// It may have to allocate, and so may say BUSY.

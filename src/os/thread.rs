@@ -162,3 +162,18 @@ impl<T> Pending<T> {
         self.0.try_recv().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_threads_stack_is_in_a_callers_frame() {
+        static STATIC: u64 = 0;
+        let ask = std::hint::black_box(is_in_callers_frame as fn(u64) -> bool);
+        let (local, boxed) = (std::hint::black_box(0u64), Box::new(0u64));
+        let addresses = [&local, &*boxed, &STATIC].map(|value| std::ptr::from_ref(value).addr() as u64);
+        assert_eq!(addresses.map(ask), [true, false, false]);
+        assert!(!thread::spawn(move || ask(addresses[0])).join().unwrap());
+    }
+}

@@ -139,6 +139,12 @@ impl Computation {
         }
     }
 
+    /// The address of the first element that it accumulates into, if any.
+    pub fn first_accumulated(&self) -> Option<u64> {
+        let Computation::Accumulate(Accumulation { array, list, .. }) = self else { return None };
+        Some(array.layout().address + list.offsets.first()?)
+    }
+
     /// The parts come in order, and end between elements.
     pub fn run_part(&self, skip: u64, bytes: u64) {
         match self {

@@ -87,6 +87,7 @@ if(TARGET gpuwire-suite-mpi-other)
   add_suite_test(mpi-other soak mpi-host --mpi other --jobs 4 --count 24)
 endif()
 add_suite_test(mpi-multiple conformance mpi-host --mpi-threads multiple --quick ${no_slow_conformance})
+add_suite_test(mpi-multiple faults mpi-host --mpi-threads multiple --quick --jobs 3 loss/aborts/ mismatch/count/)
 add_suite_test(mpi-only conformance mpi-only-host --mpi-threads serialized --quick --ranks 3 ${no_slow_conformance})
 
 foreach(setup ipc nccl-net nccl-p2p nccl-p2p-nodirect nccl-two-hosts nccl-p2p-hosts nccl mpi-gpu)

@@ -67,8 +67,10 @@ impl HostQueue {
     }
 
     pub fn plan(&self, stages: Vec<Stage<Buffer>>, extras: HostExtras, planning: Planning) -> Result<Arc<HostWork>> {
+        let others_need_mpi = extras.others_need_mpi;
         let mut work = HostWork::new(&self.routes, stages, extras, planning)?;
         work.needs_caller = work.needs_mpi && !self.moves_mpi_by_itself();
+        work.needs_mpi |= others_need_mpi;
         Ok(Arc::new(work))
     }
 

@@ -3,6 +3,7 @@
 //! time loop it comes after the halos have been read.
 
 use crate::model::Memory;
+use crate::route::host_arithmetic::Computation;
 use crate::route::{HostStage, host_copy};
 
 /// So many posts into one buffer with no wait between them cannot be meant: each overwrites the one before.
@@ -32,7 +33,8 @@ impl Unawaited {
             received.chain(stage.own_copies.iter().map(|(_, target)| target))
         });
         let mut written = written.filter(|buffer| buffer.bytes() > 0 && !buffer.is_own());
-        let Some(address) = written.next().map(host_copy::first_address) else { return false };
+        let accumulated = || stages.last()?.computations.iter().find_map(Computation::first_accumulated);
+        let Some(address) = written.next().map(host_copy::first_address).or_else(accumulated) else { return false };
         if let Some(watched) = self.0.iter_mut().find(|watched| watched.address == address) {
             (watched.last_operation, watched.posts) = (operation, watched.posts.saturating_add(1));
             return watched.posts == SUSPECT_POSTS;

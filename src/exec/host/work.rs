@@ -14,6 +14,8 @@ pub struct HostExtras {
     pub memory: Option<OwnMemory>,
     pub before: Vec<Computation>,
     pub after: Vec<Computation>,
+    /// It is a collective that some rank takes through MPI. Where that rank would be refused, so must this one be.
+    pub others_need_mpi: bool,
     pub may_have_counts: bool,
 }
 
@@ -37,7 +39,7 @@ impl HostWork {
     pub fn new(
         routes: &Routes<Buffer, HostPart>,
         stages: Vec<Stage<Buffer>>,
-        HostExtras { memory, before, after, may_have_counts }: HostExtras,
+        HostExtras { memory, before, after, may_have_counts, .. }: HostExtras,
         planning: Planning,
     ) -> Result<HostWork> {
         let mut work = HostWork { may_have_counts, computes_first: !before.is_empty(), ..HostWork::default() };

@@ -163,6 +163,15 @@ mod tests {
     }
 
     #[test]
+    fn only_a_long_collective_keeps_to_a_few_frames_at_once() {
+        let shape = |bytes, may_go_alone| {
+            let packets = Packets::new(&flow(&[bytes]), may_go_alone).unwrap();
+            (packets.window, packets.list.len())
+        };
+        assert_eq!([shape(2 << 20, false), shape(8 << 20, false), shape(8 << 20, true)], [(3, 3), (2, 17), (3, 3)]);
+    }
+
+    #[test]
     fn small_messages_share_frames() {
         let sizes = |sizes: &[u64]| {
             Vec::from_iter(Packets::new(&flow(sizes), true).unwrap().list.iter().map(|packet| packet.bytes))

@@ -87,7 +87,7 @@ void outlives_finalize(void) {
   EXPECT(has_ring_arrived(&posted));
   if (setup->transport == GPUWIRE_TRANSPORT_MPI) {
     EXPECT_ERROR(gpuwire_post(idle.group, NULL), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
-    if (is_first_on_host()) EXPECT_ERROR(gpuwire_barrier(idle.comm), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
+    EXPECT_ERROR(gpuwire_barrier(idle.comm), GPUWIRE_ERR_UNSUPPORTED, "MPI_Finalize");
   } else {
     /* The others' waits last long enough to want MPI's progress. */
     if (rank == 0) sleep_ms(30);

@@ -16,10 +16,8 @@ static void post_is_refused(void *argument) {
   double value = 1;
   EXPECT_WRONG_THREAD(gpuwire_post(ring->group, NULL));
   EXPECT_WRONG_THREAD(gpuwire_start(ring->group, NULL));
-  if (is_first_on_host()) {
-    EXPECT_WRONG_THREAD(gpuwire_barrier(ring->comm));
-    EXPECT_WRONG_THREAD(gpuwire_allreduce_host(ring->comm, &value, &value, 1, GPUWIRE_FLOAT64, GPUWIRE_SUM));
-  }
+  EXPECT_WRONG_THREAD(gpuwire_barrier(ring->comm));
+  EXPECT_WRONG_THREAD(gpuwire_allreduce_host(ring->comm, &value, &value, 1, GPUWIRE_FLOAT64, GPUWIRE_SUM));
   EXPECT(value == 1);
   EXPECT_OK(gpuwire_check(ring->comm));
 }

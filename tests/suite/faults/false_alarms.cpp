@@ -138,14 +138,32 @@ void posts_into_separate_places(Rank &rank) {
   fixture.end_healthy();
 }
 
+// That earns a warning, and no more.
+void accumulates_with_no_wait(Rank &rank) {
+  Fixture fixture(rank, rank.patience());
+  const int64_t first = 0, one = 1;
+  int64_t total = 0;
+  const Group group(fixture.comm);
+  EXPECT_OK(gpuwire_group_send(group, &one, 8, rank.right, 0));
+  EXPECT_OK(gpuwire_group_accumulate_indexed(group, &total, GPUWIRE_INT64, GPUWIRE_SUM, 1, &first, 1, rank.left, 0));
+  for (int post = 0; post < 6; ++post) EXPECT_OK(gpuwire_post(group, nullptr));
+  EXPECT_OK(gpuwire_wait(group));
+  EXPECT_EQUAL(total, 6);
+  fixture.end_healthy();
+}
+
 // Adding its own terms is the rank's own work, like a kernel ahead of an exchange. Untouched pages cost no memory.
 void long_exact_sum(Rank &rank) {
   constexpr size_t terms = size_t{1} << 28;
-  Fixture fixture(rank, 0.1);
+  Fixture fixture(rank, rank.size == 1 ? 0.1 : rank.options.timeout / 2);
   const std::unique_ptr<float, decltype(&std::free)> zeros(static_cast<float *>(std::calloc(terms, 4)), std::free);
   double sum = -1;
   fixture.arm();
-  EXPECT_OK(gpuwire_sum_exact(fixture.comm, zeros.get(), terms, GPUWIRE_FLOAT32, &sum, nullptr));
+  // The others have no terms, and allow for those of rank 0.
+  if (rank.index > 0) EXPECT_OK(gpuwire_set_timeout(fixture.comm, rank.patience()));
+  rank.barrier();
+  const size_t own_terms = rank.index == 0 ? terms : 0;
+  EXPECT_OK(gpuwire_sum_exact(fixture.comm, zeros.get(), own_terms, GPUWIRE_FLOAT32, &sum, nullptr));
   gpuwire_status status = GPUWIRE_ERR_BUSY;
   while (status == GPUWIRE_ERR_BUSY) status = TRACED(gpuwire_wait_stream(fixture.comm, nullptr));
   expect_status(status, GPUWIRE_OK);
@@ -166,9 +184,10 @@ void plan_false_alarms(Plan &plan) {
              [=](Rank &rank) { computes_before_its_wait(rank, bytes); })
         .with_reports(0);
   }
-  if (!plan.options.setup.gpu()) plan.add("no-fault/posts-into-separate-places", posts_into_separate_places).with_reports(0);
-  if (plan.options.setup.transport == GPUWIRE_TRANSPORT_HOST) {
-    plan.add("no-fault/long-exact-sum", long_exact_sum).with_ranks(1).with_reports(0);
+  if (!plan.options.setup.gpu()) {
+    plan.add("no-fault/posts-into-separate-places", posts_into_separate_places).with_reports(0);
+    plan.add("no-fault/accumulates-with-no-wait", accumulates_with_no_wait).with_reports(0, 1);
+    plan.add("no-fault/long-exact-sum", long_exact_sum).with_ranks(plan.options.setup.mpi() ? 2 : 1).with_reports(0);
   }
   plan.add("no-fault/long-wait", long_wait_is_cheap).with_reports(0);
 }
