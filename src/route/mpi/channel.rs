@@ -29,14 +29,29 @@ pub struct MpiEndpoint {
 }
 
 pub struct MpiFlow {
-    pub end: Arc<MpiEndpoint>,
+    end: Arc<MpiEndpoint>,
     /// An index into the requests' channels.
-    pub channel: usize,
-    pub direction: Direction,
-    pub packets: Packets,
+    channel: usize,
+    direction: Direction,
+    packets: Packets,
+    /// Of the first packet, and of the others.
+    tags: [i32; 2],
 }
 
 impl MpiFlow {
+    pub fn new(
+        end: Arc<MpiEndpoint>,
+        channel: usize,
+        direction: Direction,
+        packets: Packets,
+        signature: u64,
+    ) -> MpiFlow {
+        // Packets of a mismatched flow seldom meet, where MPI would cut them short, or overrun the receive.
+        let tags = [0, 1 + signature % MAX_TAG as u64]
+            .map(|offset| (end.salt.wrapping_add(offset) % (MAX_TAG as u64 + 1)) as i32);
+        MpiFlow { end, channel, direction, packets, tags }
+    }
+
     fn holding(
         &self,
         index: usize,
@@ -68,6 +83,7 @@ impl MpiFlow {
     }
 
     /// Gives MPI as many of these packets as one pass may copy.
+    #[inline(never)]
     fn start(
         &self,
         mpi: &InMpi,
@@ -88,11 +104,8 @@ impl MpiFlow {
                 if let (Holding::Frame(_, bytes), Direction::Send) = (&holding, self.direction) { *bytes } else { 0 };
             let channel = &mut requests.channels[self.channel];
             channel.flows += u64::from(index == 0);
-            // Packets of a mismatched flow seldom meet, where MPI would cut them short, or overrun the receive.
-            let offset = if index == 0 { 0 } else { 1 + flow.signature % MAX_TAG as u64 };
-            let tag = self.end.salt.wrapping_add(offset) % (MAX_TAG as u64 + 1);
             let is_synchronous = index == 0 && channel.flows.is_multiple_of(SYNCHRONOUS_EVERY);
-            let peer_and_tag = [flow.peer as i32, tag as i32];
+            let peer_and_tag = [flow.peer as i32, self.tags[index.min(1)]];
             channel.in_flight.push_back(HeldRequest::start(
                 mpi,
                 holding,
@@ -109,6 +122,7 @@ impl MpiFlow {
     }
 
     /// Unpacks what has arrived in a frame. Says whether it is of this flow.
+    #[inline(never)]
     fn finish(
         &self,
         index: usize,

@@ -77,10 +77,12 @@ impl Packets {
             packets.list[0] = MpiPacket { contents: Contents::Alone { message: 0, skip: 0 }, bytes: lead };
         }
         for (message, buffer) in flow.buffers.iter().enumerate().filter(|(_, buffer)| is_alone(buffer)) {
-            try_reserve(&mut packets.list, buffer.bytes().div_ceil(MAX_PACKET_BYTES) as usize)?;
-            packets.list.extend((lead..buffer.bytes()).step_by(MAX_PACKET_BYTES as usize).map(|skip| MpiPacket {
+            // In one piece, a message of a few MiB takes up to a fifth longer over TCP.
+            let each = (buffer.bytes().next_power_of_two() / 4).clamp(FRAME_BYTES, MAX_PACKET_BYTES);
+            try_reserve(&mut packets.list, buffer.bytes().div_ceil(each) as usize)?;
+            packets.list.extend((lead..buffer.bytes()).step_by(each as usize).map(|skip| MpiPacket {
                 contents: Contents::Alone { message, skip },
-                bytes: (buffer.bytes() - skip).min(MAX_PACKET_BYTES),
+                bytes: (buffer.bytes() - skip).min(each),
             }));
         }
         packets.window = if is_paced { PACED_FRAMES } else { packets.list.len() };
@@ -168,7 +170,7 @@ mod tests {
             let packets = Packets::new(&flow(&[bytes]), may_go_alone).unwrap();
             (packets.window, packets.list.len())
         };
-        assert_eq!([shape(2 << 20, false), shape(8 << 20, false), shape(8 << 20, true)], [(3, 3), (2, 17), (3, 3)]);
+        assert_eq!([shape(2 << 20, false), shape(8 << 20, false), shape(8 << 20, true)], [(3, 3), (2, 17), (5, 5)]);
     }
 
     #[test]

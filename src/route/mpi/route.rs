@@ -61,7 +61,7 @@ impl Route for MpiRoute {
             HostStage::new(stage, |flow, direction| {
                 let packets = Packets::new(flow, may_go_alone)?;
                 let channel = self.channel(flow.peer, direction, packets.list.len());
-                Ok(Arc::new(MpiFlow { end: self.end.clone(), channel, direction, packets }))
+                Ok(Arc::new(MpiFlow::new(self.end.clone(), channel, direction, packets, flow.signature)))
             })
         };
         stages.into_iter().map(plan).collect()
