@@ -19,6 +19,7 @@ pub(super) unsafe fn buffer(layout: Layout, direction: Direction) -> Buffer {
     unsafe { Buffer::new(layout, if direction == Direction::Send { Permission::Read } else { Permission::Write }) }
 }
 
+#[inline(always)]
 unsafe fn buffer_of(
     direction: Direction,
     data: *const c_void,

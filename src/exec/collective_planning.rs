@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::model::{
     Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, Purpose, Transport, exact_sum,
 };
-use crate::route::device::validate_host_memory;
+use crate::route::device::{RecentAllocations, validate_host_memory};
 use crate::route::host_arithmetic::Computation;
 use crate::route::{Planning, host_copy};
 use std::sync::Arc;
@@ -43,9 +43,9 @@ impl Backends {
                 Operands::Host(buffers)
             }
             MemoryKind::Device => {
-                let validate = |at: usize| {
-                    self.device_queue().device.validate(*buffers[at].layout(), |_, _| {}).map_err(named(at))
-                };
+                let (device, mut recent) = (&self.device_queue().device, RecentAllocations::default());
+                let mut validate =
+                    |at: usize| device.validate(buffers[at].layout(), &mut recent, |_, _| {}).map_err(named(at));
                 Operands::Device([validate(0)?, validate(1)?])
             }
         })

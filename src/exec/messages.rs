@@ -5,7 +5,7 @@ use crate::Rank;
 use crate::error::{Error, Result};
 use crate::hash::{IntegerHasher, IntegerMap};
 use crate::model::{Buffer, Detail, DeviceBuffer, Direction, Memory, MemoryKind, Message, MessageList};
-use crate::route::device::validate_host_memory;
+use crate::route::device::{RecentAllocations, validate_host_memory};
 use std::collections::BTreeSet;
 use std::hash::Hasher;
 
@@ -32,6 +32,7 @@ pub struct Messages {
     /// An address in each allocation that the driver knows, by the allocation's id.
     allocations: IntegerMap<u64, u64>,
     last_id: u64,
+    recent: RecentAllocations,
 }
 
 /// All that the plan of a group without index lists or counts depends on.
@@ -84,7 +85,7 @@ impl Messages {
         self.on_host.clear();
         self.on_device.clear();
         self.allocations.clear();
-        (self.bytes, self.indices, self.last_id) = (0, 0, 0);
+        (self.bytes, self.indices, self.last_id, self.recent) = Default::default();
     }
 
     pub fn add(&mut self, backends: &Backends, message: Message<Buffer>, detail: Option<Detail<Buffer>>) -> Result<()> {
@@ -115,7 +116,7 @@ impl Messages {
         detail: Option<&Detail<M>>,
     ) -> Result<()> {
         let mut validate = |memory: &M| {
-            backends.device_queue().device.validate(*memory.layout(), |address, id| {
+            backends.device_queue().device.validate(memory.layout(), &mut self.recent, |address, id| {
                 if id != 0 && std::mem::replace(&mut self.last_id, id) != id {
                     self.allocations.insert(id, address);
                 }

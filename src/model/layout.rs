@@ -15,7 +15,7 @@ pub struct Axis {
     pub stride: i64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Shape {
     /// The first axis varies fastest. Axes that can be merged have been.
     Grid { dims: u8, axes: [Axis; MAX_DIMS] },
@@ -23,6 +23,24 @@ pub enum Shape {
     Indexed { offsets: u64, array_bytes: u64 },
     /// The runs adjoin, and the word at `count` says, when the exchange runs, how many of them travel.
     Counted { count: u64 },
+}
+
+/// Most grids have no axis in use, and a rebuilt group is compared at each post.
+impl PartialEq for Shape {
+    #[inline]
+    fn eq(&self, other: &Shape) -> bool {
+        match (self, other) {
+            (Shape::Grid { dims, axes }, Shape::Grid { dims: other_dims, axes: others }) => {
+                dims == other_dims
+                    && axes.iter().zip(others).take(usize::from(*dims)).all(|(axis, other)| axis == other)
+            }
+            (Shape::Indexed { offsets, array_bytes }, Shape::Indexed { offsets: others, array_bytes: other_bytes }) => {
+                (offsets, array_bytes) == (others, other_bytes)
+            }
+            (Shape::Counted { count }, Shape::Counted { count: other }) => count == other,
+            _ => false,
+        }
+    }
 }
 
 impl Default for Shape {

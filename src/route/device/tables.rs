@@ -3,12 +3,12 @@
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::{Context, DeviceMemory, PinnedMemory, Plain, Stream};
+use crate::hash::IntegerMap;
 use crate::monitor::Monitor;
 use crate::os::bytes::RawBytes;
 use crate::os::thread::Worker;
 use crate::route::interface::Retained;
 use crate::sync::lock;
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 const SMALLEST_BLOCK: u64 = 2 << 10;
@@ -38,14 +38,14 @@ struct Block<S> {
 
 /// Cuts slabs into blocks whose sizes are powers of two.
 struct Pool<S> {
-    free: HashMap<u64, Vec<Block<S>>>,
+    free: IntegerMap<u64, Vec<Block<S>>>,
     /// The uncut ends of the slabs, and their lengths.
     uncut: Vec<(Block<S>, u64)>,
 }
 
 impl<S: Slab> Pool<S> {
     fn with_one_slab(context: &Arc<Context>) -> Result<Arc<Mutex<Pool<S>>>> {
-        let pool = Arc::new(Mutex::new(Pool { free: HashMap::new(), uncut: Vec::new() }));
+        let pool = Arc::new(Mutex::new(Pool { free: IntegerMap::default(), uncut: Vec::new() }));
         Pool::grow(&pool, context, SLAB_BYTES).map(|()| pool)
     }
 
@@ -67,8 +67,8 @@ impl<S: Slab> Pool<S> {
         })
     }
 
-    fn give_back(&mut self, bytes: u64, block: Option<Block<S>>) {
-        self.free.entry(bytes).or_default().extend(block);
+    fn give_back(&mut self, bytes: u64, block: Block<S>) {
+        self.free.entry(bytes).or_default().push(block);
     }
 }
 
@@ -154,7 +154,7 @@ impl Table {
 impl Drop for Table {
     fn drop(&mut self) {
         let pinned = Block { slab: self.pinned.slab.clone(), address: self.pinned.address };
-        lock(&self.tables.pinned).give_back(self.bytes, Some(pinned));
-        lock(&self.tables.device).give_back(self.bytes, self.device.take());
+        lock(&self.tables.pinned).give_back(self.bytes, pinned);
+        self.device.take().into_iter().for_each(|block| lock(&self.tables.device).give_back(self.bytes, block));
     }
 }

@@ -6,6 +6,7 @@ use crate::gpu::{Capture, Driver, Residence, Stream};
 use crate::model::{Allocation, DeviceBuffer, Layout};
 use crate::os::thread;
 use crate::sync::lock;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 const MAX_REMEMBERED: usize = 1024;
@@ -18,6 +19,11 @@ pub struct ValidStream {
     pub id: u64,
     pub capture: Option<Capture>,
 }
+
+/// The last two plain allocations in which a group's messages, or a collective's operands, were found, with their ids.
+/// Asking the driver again would show nothing, since a group's allocations are checked once more when it is posted.
+#[derive(Default)]
+pub struct RecentAllocations([(Range<u64>, u64); 2]);
 
 fn residence(layout: &Layout) -> Residence {
     // A driver too old to be asked cannot be told apart from none.
@@ -50,11 +56,33 @@ impl Device {
         Ok(ValidStream { stream, id, capture })
     }
 
-    /// Gives the memory as the GPU addresses it. `note` gets an address and the id of each allocation under it.
-    pub fn validate(&self, layout: Layout, mut note: impl FnMut(u64, u64)) -> Result<DeviceBuffer> {
+    /// Gives the memory as the GPU addresses it. `note` gets an address and the id of each allocation under it, unless
+    /// that is among the `recent` ones.
+    #[inline]
+    pub fn validate(
+        &self,
+        layout: &Layout,
+        recent: &mut RecentAllocations,
+        note: impl FnMut(u64, u64),
+    ) -> Result<DeviceBuffer> {
         if layout.bytes() == 0 {
-            return Ok(DeviceBuffer { layout, plain: None });
+            return Ok(DeviceBuffer { layout: *layout, plain: None });
         }
+        let span = layout.span();
+        match recent.0.iter().find(|(range, _)| range.start <= span.start && span.end <= range.end) {
+            Some(&(ref range, id)) => {
+                Ok(DeviceBuffer { layout: *layout, plain: Some(Allocation { base: range.start, id }) })
+            }
+            None => self.ask_driver(*layout, recent, note),
+        }
+    }
+
+    fn ask_driver(
+        &self,
+        layout: Layout,
+        recent: &mut RecentAllocations,
+        mut note: impl FnMut(u64, u64),
+    ) -> Result<DeviceBuffer> {
         let (context, address, span) = (&self.context, layout.address, layout.span());
         // Asking for the id alone is ten times quicker, and a group's messages mostly lie in a few arrays.
         let id = context.buffer_id(address);
@@ -62,6 +90,7 @@ impl Device {
             lock(&self.allocations).get(&id).filter(|known| known.start <= span.start && span.end <= known.end)
         {
             note(address, id);
+            recent.0 = [(known.clone(), id), recent.0[0].clone()];
             return Ok(DeviceBuffer { layout, plain: Some(Allocation { base: known.start, id }) });
         }
         // An id that is known needs no context to vouch for it, but any other answer does.
