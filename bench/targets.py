@@ -149,10 +149,9 @@ def pattern_target(row: str, on_gpu: bool) -> LaunchTarget:
         must, goal = (3, 1.3) if on_gpu and row.removesuffix("-wide") == "sum-1GiB" else (None, None)
         return LaunchTarget(row, COMMITTED, ("cub",) if on_gpu else HOST_MPI, must, goal)
     on_device = on_gpu and row != "minloc" and not row.endswith("-host")
-    limits = {"indexed": (1.0, 0.6), "migrate": (0.7, 0.4)}.get(row, (1.4, 1.0))
-    if family(row) == "fixedroot":
-        # The peer's broadcasts overlap. gpuwire's cannot, since its root must hear that every rank agrees.
-        return LaunchTarget(row, COMMITTED, BLOCKING_NCCL if on_device else HOST_MPI, None, None)
+    # From a fixed root the peer's broadcasts overlap. gpuwire's cannot, as its root must hear that every rank agrees.
+    has_no_target = family(row) == "fixedroot"
+    limits = (None, None) if has_no_target else {"indexed": (1.0, 0.6), "migrate": (0.7, 0.4)}.get(row, (1.4, 1.0))
     return LaunchTarget(row, COMMITTED, BLOCKING_NCCL if on_device else HOST_MPI, *limits)
 
 

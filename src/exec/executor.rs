@@ -222,9 +222,7 @@ impl Executor {
 
     /// `finish` for all that has been posted, which before a blocking call is seldom anything.
     pub fn finish_all(&self, deadline: Time) -> Result<()> {
-        let Backends { trace, monitor, .. } = &self.backends;
-        let is_finished = monitor.progress.done() >= self.last_posted && trace.is_none();
-        if is_finished && monitor.is_confirmed(&mut None) && !monitor.is_failing() {
+        if self.monitor().progress.done() >= self.last_posted && self.backends.trace.is_none() && self.can_report_ok() {
             return Ok(());
         }
         self.finish(self.last_posted, deadline)
@@ -238,12 +236,14 @@ impl Executor {
 
     /// Spares a wait its deadline. Reading the clock is a twentieth of a small exchange in host memory.
     fn finishes_at_once(&self, number: u64) -> bool {
-        let Backends { device, trace, monitor, .. } = &self.backends;
-        device.is_none()
-            && trace.is_none()
-            && self.backends.host_queue().try_finish(number)
-            && monitor.is_confirmed(&mut None)
-            && !monitor.is_failing()
+        let Backends { device, trace, .. } = &self.backends;
+        device.is_none() && trace.is_none() && self.backends.host_queue().try_finish(number) && self.can_report_ok()
+    }
+
+    /// Whether what has finished may be reported as OK without waiting for a peer.
+    #[inline]
+    fn can_report_ok(&self) -> bool {
+        self.monitor().is_confirmed(&mut None) && !self.monitor().is_failing()
     }
 
     /// Whether `finish` would give OK at once.

@@ -49,8 +49,7 @@ impl Operation {
 
     #[inline]
     pub fn leased_legs(&self) -> impl Iterator<Item = &Leg> {
-        let legs = if self.needs_leases { &self.legs[..] } else { &[] };
-        legs.iter().filter(|leg| leg.guarantees.needs_lease)
+        self.legs.iter().filter(|leg| leg.guarantees.needs_lease)
     }
 }
 

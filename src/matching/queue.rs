@@ -195,22 +195,18 @@ impl Queue {
         used.map(|(index, channel)| Post { channel: index, sequence: channel.posted }).collect()
     }
 
-    /// Whether `lagging` would list anything.
     #[inline]
     pub fn is_too_far_ahead(&mut self, operation: &Operation) -> bool {
-        operation.legs.iter().any(|leg| {
-            let channel = &mut self.channels[leg.channel];
-            !channel.peer_has_posted(channel.needed_for_room())
-        })
+        self.lagging(operation).next().is_some()
     }
 
     /// What peers on this host must post before this rank may run further ahead of them.
-    pub fn lagging(&mut self, operation: &Operation) -> Vec<Post> {
-        let lagging = operation.legs.iter().filter_map(|&Leg { channel, .. }| {
+    #[inline]
+    pub fn lagging(&mut self, operation: &Operation) -> impl Iterator<Item = Post> {
+        operation.legs.iter().filter_map(|&Leg { channel, .. }| {
             let sequence = self.channels[channel].needed_for_room();
             (!self.channels[channel].peer_has_posted(sequence)).then_some(Post { channel, sequence })
-        });
-        lagging.collect()
+        })
     }
 
     /// Numbers the operation and its posts, and compares them with what the peers have posted.

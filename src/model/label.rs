@@ -100,9 +100,7 @@ impl Label {
             self.group.name.clone_from(name);
         }
     }
-}
 
-impl Label {
     /// Such as "exchange", or "replayed reduction".
     pub fn noun(&self) -> String {
         format!("{}{}", if self.is_replayed { "replayed " } else { "" }, self.kind.noun())

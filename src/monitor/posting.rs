@@ -73,7 +73,8 @@ impl Monitor {
     #[cold]
     fn await_room(&self, mut locked: Locked, operation: &Operation, deadline: Time) -> Result<()> {
         let queue = &mut locked.machine().queue;
-        let lagging = queue.lagging(operation);
+        let lagging = Vec::from_iter(queue.lagging(operation));
+        // Peers post through shared memory, so they may have caught up although the lock was held.
         if lagging.is_empty() {
             return Ok(());
         }

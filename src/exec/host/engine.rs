@@ -79,12 +79,14 @@ impl Engine {
 
     /// For peers that may not know that this rank is waiting for them.
     pub fn wake_peers(&self) {
-        self.any_flow(|HostFlow { flow, channel, .. }, cursor| {
+        let Some(HostStage { sends, receives, .. }) = self.current().map(|work| &work.stages[self.stage]) else {
+            return;
+        };
+        for (HostFlow { flow, channel, .. }, cursor) in sends.iter().chain(receives).zip(&self.cursors) {
             if !cursor.is_at_end(flow) {
                 channel.wake_peer();
             }
-            false
-        });
+        }
     }
 
     /// Whether there is work that is worth waking the progress thread for.

@@ -260,7 +260,9 @@ void plan_stalls(Plan &plan) {
   for (const NamedOperation &named : every_operation()) {
     for (const bool is_warm : {false, true}) {
       // The quick form has each operation either first or warm, and only one of those that have a twin on a stream.
-      if (plan.options.quick && (named.name.rfind("host-", 0) == 0 ? turn != 4 || !is_warm : turn % 2 != is_warm)) continue;
+      const bool has_twin = named.name.rfind("host-", 0) == 0;
+      const bool is_in_quick = has_twin ? is_warm && named.name == "host-broadcast" : is_warm == (turn % 2 == 1);
+      if (plan.options.quick && !is_in_quick) continue;
       plan.add(text("stall/in-", is_warm ? "" : "first-", named.name),
                [=](Rank &rank) { absent_from_operation(rank, named, is_warm); });
     }
