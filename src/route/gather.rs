@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::model::{Axis, Layout, Row, Shape};
+use crate::os::prefetch;
 use std::ptr;
 
 /// The packed side of a copy, which moves on with each piece. With `PACKS` it is the target.
@@ -59,10 +60,15 @@ impl<const PACKS: bool> Packed<PACKS> {
 
     #[inline(always)]
     unsafe fn listed(&mut self, array: u64, offsets: &[u64], bytes: u64) {
+        const GROUPS_AHEAD: usize = 8;
         let (groups, rest) = offsets.as_chunks::<4>();
         // SAFETY: the caller vouches for it.
         unsafe {
-            for group in groups {
+            for (at, group) in groups.iter().enumerate() {
+                // A processor overlaps the cache misses of scattered loads by itself, but few of those of stores.
+                if !PACKS && let Some(later) = groups.get(at + GROUPS_AHEAD) {
+                    later.iter().for_each(|offset| prefetch::for_writing(array + offset));
+                }
                 for offset in group {
                     self.piece(array + offset, bytes);
                 }
