@@ -3,7 +3,7 @@
 use super::communicator::Communicator;
 use super::state::CallState;
 use crate::error::{Code, Error, Result};
-use crate::exec::{Operands, StreamOrder};
+use crate::exec::{Executor, Operands, Plan, StreamOrder};
 use crate::gpu::nccl::sizes_for_every_algorithm;
 use crate::gpu::{Driver, Stream};
 use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
@@ -29,10 +29,10 @@ impl Communicator {
     ) -> Result<()> {
         self.shared.call(|state| {
             let purpose = Purpose::Collective { call: call.as_agreed(), host_part: None };
-            if let Some(plan) = state.send_ahead(call, purpose, addresses, stream) {
-                let (CallState { executor, collectives, .. }, order) =
-                    (state, StreamOrder::Within(ValidStream { stream, id: 0, capture: None }));
-                return executor.post(&collectives[plan].1, Origin::Call, order, executor.begin()?).map(drop);
+            if let Some((executor, plan)) = state.checked_plan(call, purpose, addresses, stream) {
+                executor.send_ahead(plan);
+                let order = StreamOrder::Within(ValidStream { stream, id: 0, capture: None });
+                return executor.post(plan, Origin::Call, order, executor.begin()?).map(drop);
             }
             let times = state.executor.begin()?;
             let operands = state.executor.backends.validate_operands(call, operands()?)?;
@@ -55,9 +55,12 @@ impl Communicator {
     ) -> Result<()> {
         let outcome = self.shared.call(|state| {
             let purpose = |part| Purpose::Collective { call: call.as_agreed(), host_part: Some(part) };
-            if let Some(plan) = state.send_ahead(call, purpose(0), addresses, Stream::NULL) {
-                let CallState { executor, collectives, .. } = state;
-                return executor.post_and_finish(&collectives[plan].1, Origin::Call, executor.begin()?.deadline);
+            if let Some((executor, plan)) = state.checked_plan(call, purpose(0), addresses, Stream::NULL) {
+                let (has_begun, deadline) = (executor.send_ahead(plan), executor.begin()?.deadline);
+                if !has_begun {
+                    executor.finish_all(deadline)?;
+                }
+                return executor.post_and_finish(plan, Origin::Call, deadline);
             }
             let deadline = state.executor.begin()?.deadline;
             // Buffers are large, so they are borrowed where they lie.
@@ -122,17 +125,22 @@ impl Communicator {
 }
 
 impl CallState {
-    /// Begins a collective in host memory whose plan is remembered, and gives that plan's index. Its arguments have
-    /// passed their checks before, and the addresses cannot be a GPU's by now while CUDA is not even loaded.
+    /// The remembered plan of a collective in host memory whose arguments need no checks. They have passed those
+    /// before, and the addresses cannot be a GPU's by now while CUDA is not even loaded.
     #[inline]
-    fn send_ahead(&mut self, call: Collective, purpose: Purpose, addresses: [u64; 2], stream: Stream) -> Option<usize> {
-        // A location travels as a key of our own, and beside a GPU nothing goes ahead.
+    fn checked_plan(
+        &mut self,
+        call: Collective,
+        purpose: Purpose,
+        addresses: [u64; 2],
+        stream: Stream,
+    ) -> Option<(&mut Executor, &Plan)> {
+        // A location travels as a key of our own, and beside a GPU the operands may have to pass through it.
         if matches!(call, Collective::Location(_)) || self.executor.backends.routing.memory == MemoryKind::Device {
             return None;
         }
         let key = (call, purpose, (MemoryKind::Host, addresses));
-        let index = self.collectives.iter().rposition(|(known, _)| *known == key)?;
-        let is_checked = stream == Stream::NULL && matches!(Driver::in_use(), Ok(None));
-        (is_checked && self.executor.send_ahead(&self.collectives[index].1)).then_some(index)
+        let (_, plan) = self.collectives.iter().rfind(|(known, _)| *known == key)?;
+        (stream == Stream::NULL && matches!(Driver::in_use(), Ok(None))).then_some((&mut self.executor, plan))
     }
 }

@@ -62,7 +62,7 @@ impl Executor {
         let moved = if plan.work.on_host().is_some_and(|work| work.computes_first) {
             self.compute_and_finish(number, deadline)
         } else if joined.is_some() || plan.operation.purpose.is_collective() {
-            self.drive_if_needed(number, Some(number), deadline)
+            if self.finishes_at_once(number) { Ok(()) } else { self.drive_if_needed(number, Some(number), deadline) }
         } else {
             self.hand_over(deadline)
         };

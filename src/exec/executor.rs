@@ -235,7 +235,7 @@ impl Executor {
     }
 
     /// Spares a wait its deadline. Reading the clock is a twentieth of a small exchange in host memory.
-    fn finishes_at_once(&self, number: u64) -> bool {
+    pub(super) fn finishes_at_once(&self, number: u64) -> bool {
         let Backends { device, trace, .. } = &self.backends;
         device.is_none() && trace.is_none() && self.backends.host_queue().try_finish(number) && self.can_report_ok()
     }

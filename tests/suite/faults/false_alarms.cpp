@@ -75,11 +75,17 @@ void slow_but_moving(Rank &rank) {
   const Transfer ring(rank, fixture.comm, KiB);
   ring.run(0);
   ring.out.fill_now(ring.key_out(1));
+  int32_t total = 0;
+  const auto sum = [&] { return gpuwire_allreduce_host(fixture.comm, &total, &total, 1, GPUWIRE_INT32, GPUWIRE_SUM); };
+  EXPECT_OK(sum());
   fixture.arm();
   for (int post = 0; post < 8; ++post) {
     if (fixture.is_victim) sleep_for(fixture.timeout / 4);
     EXPECT_OK(gpuwire_post(ring.group, rank.stream));
   }
+  // A blocking call whose plan is remembered must wait for them too before it posts anything.
+  const bool receives_from_victim = !fixture.is_victim && rank.index == (fixture.victim + 1) % rank.size;
+  if (receives_from_victim && !rank.setup.gpu() && !rank.setup.mpi()) EXPECT_STATUS(sum(), GPUWIRE_ERR_BUSY);
   rank.barrier();
   EXPECT_OK(ring.finish(1));
   fixture.end();
