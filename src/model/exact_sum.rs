@@ -24,6 +24,9 @@ pub const REDUCTION: Reduction = Reduction { count: WORDS as u64, element: Eleme
 const MAX_ELEMENTS: u64 = 1 << 40;
 const MAX_RANKS: Rank = 1 << 20;
 
+/// From here on it pays to clear a word for each exponent, and to collect them afterwards.
+const MANY_VALUES: usize = 4096;
+
 const SIGN: u64 = 1 << 63;
 const FRACTION_BITS: u32 = 52;
 const SPECIAL_EXPONENT: u64 = 0x7ff;
@@ -45,16 +48,43 @@ impl WideSum {
     pub const ZERO: WideSum = WideSum([0; WORDS]);
 
     /// Leaves each digit but the last below 2^32.
-    pub fn add(&mut self, values: impl Iterator<Item = f64>) {
-        // A value shifted into its digit has 85 bits, so one addition does it, and nothing is carried until the end.
-        let (mut bins, mut count, mut zeros) = ([0i128; DIGITS], 0u64, 0u64);
+    pub fn add(&mut self, values: impl ExactSizeIterator<Item = f64>) {
+        // A term shifted into its digit has at most 95 bits, so one addition does it, and nothing is carried until the end.
+        let mut bins = [0i128; DIGITS];
+        let mut add_to_bin = |position: usize, term: i64| {
+            bins[position / 32] += i128::from(term) * i128::from(1i64 << (position % 32));
+        };
+        if values.len() < MANY_VALUES {
+            self.for_each_term(values, add_to_bin);
+        } else {
+            // Terms of one exponent need no shift, and a thousand or more fit one word.
+            let mut sums = [0i64; SPECIAL_EXPONENT as usize];
+            self.for_each_term(values, |position, term| {
+                sums[position] = sums[position].checked_add(term).unwrap_or_else(|| {
+                    add_to_bin(position, sums[position]);
+                    term
+                });
+            });
+            sums.iter().enumerate().for_each(|(position, &sum)| add_to_bin(position, sum));
+        }
+        let mut carry = 0;
+        for (digit, bin) in self.0.iter_mut().zip(bins) {
+            let total = i128::from(*digit) + bin + carry;
+            (*digit, carry) = (i64::from(total as u32), total >> 32);
+        }
+        self.0[DIGITS - 1] += (carry as i64) << 32;
+    }
+
+    /// Sets the flags, and visits each finite value as a position and a term: it is term * 2^(position - 1074).
+    #[inline(always)]
+    fn for_each_term(&mut self, values: impl ExactSizeIterator<Item = f64>, mut visit: impl FnMut(usize, i64)) {
+        let (count, mut negative_zeros) = (values.len(), 0);
         for bits in values.map(f64::to_bits) {
             let (exponent, fraction) = (bits >> FRACTION_BITS & SPECIAL_EXPONENT, bits & ((1 << FRACTION_BITS) - 1));
-            count += 1;
             let (position, magnitude) = if exponent.wrapping_sub(1) < SPECIAL_EXPONENT - 1 {
                 (exponent - 1, fraction | 1 << FRACTION_BITS)
             } else if exponent == 0 {
-                zeros += u64::from(bits == SIGN);
+                negative_zeros += usize::from(bits == SIGN);
                 (0, fraction)
             } else {
                 self.0[POSITIVE_INFINITY] |= i64::from(fraction != 0 || bits & SIGN == 0);
@@ -62,17 +92,10 @@ impl WideSum {
                 continue;
             };
             let sign = bits as i64 >> 63;
-            bins[(position / 32) as usize] +=
-                i128::from((magnitude as i64 ^ sign) - sign) * i128::from(1i64 << (position % 32));
+            visit(position as usize, (magnitude as i64 ^ sign) - sign);
         }
-        self.0[NEGATIVE_ZERO] |= i64::from(zeros > 0);
-        self.0[NOT_NEGATIVE_ZERO] |= i64::from(zeros < count);
-        let mut carry = 0;
-        for (digit, bin) in self.0.iter_mut().zip(bins) {
-            let total = i128::from(*digit) + bin + carry;
-            (*digit, carry) = (i64::from(total as u32), total >> 32);
-        }
-        self.0[DIGITS - 1] += (carry as i64) << 32;
+        self.0[NEGATIVE_ZERO] |= i64::from(negative_zeros > 0);
+        self.0[NOT_NEGATIVE_ZERO] |= i64::from(negative_zeros < count);
     }
 
     /// The nearest double, with ties to even. A sum of nothing is +0, and one of nothing but -0 is -0.
@@ -133,6 +156,24 @@ mod tests {
             let b = (near ^ random.below(1 << FRACTION_BITS)) & u64::MAX << random.below(53);
             let [a, b] = [a, b].map(f64::from_bits);
             assert_eq!(sum(&[a, b]), if (a + b).is_nan() { f64::NAN } else { a + b }.to_bits(), "{a:e} + {b:e}");
+        }
+    }
+
+    #[test]
+    fn many_values_at_once_give_the_words_of_one_at_a_time() {
+        let mut random = Random(10);
+        // The signs, the lowest exponent field, and how many follow it. With one of each, a word overflows often.
+        let kinds = [(0..1, 2046, 1), (1..2, 2046, 1), (1..2, 0, 2), (0..2, 1020, 3), (0..2, 0, 2047), (0..2, 0, 2048)];
+        for (signs, lowest, exponents) in kinds {
+            let values = Vec::from_iter((0..4 * MANY_VALUES).map(|_| {
+                let sign = signs.start + random.below(signs.end - signs.start);
+                let fraction = random.below(1 << FRACTION_BITS) * random.below(8).min(1);
+                f64::from_bits(sign << 63 | (lowest + random.below(exponents)) << FRACTION_BITS | fraction)
+            }));
+            let (mut at_once, mut one_by_one) = (WideSum::ZERO, WideSum::ZERO);
+            at_once.add(values.iter().copied());
+            values.iter().for_each(|&value| one_by_one.add([value].into_iter()));
+            assert_eq!(at_once.0, one_by_one.0, "{exponents} exponents from {lowest}");
         }
     }
 
