@@ -134,8 +134,13 @@ impl<M: Memory + Default, P> Routes<M, P> {
         let block = [Layout::contiguous(0, call.block_bytes())];
         match &self.flagged {
             Some(flagged) if flagged.takes_collective(call, planning) => RouteKind::Flagged,
-            _ => self.kind_for(peer, call.is_pairwise().then_some(&block), planning.is_captured()),
+            _ => self.kind_for(peer, self.goes_by_size(call).then_some(&block), planning.is_captured()),
         }
+    }
+
+    /// Whether a collective's flows are routed as those of a group are.
+    pub fn goes_by_size(&self, call: Collective) -> bool {
+        call.is_pairwise() || self.flagged.as_ref().is_some_and(|flagged| flagged.takes_steps(call))
     }
 
     pub fn route(&self, kind: RouteKind) -> &SharedRoute<M, P> {
@@ -158,10 +163,10 @@ impl<M: Memory + Default, P> Routes<M, P> {
     pub fn split(
         &self,
         mut stages: Vec<Stage<M>>,
-        is_pairwise: bool,
+        goes_by_size: bool,
         planning: Planning,
     ) -> impl Iterator<Item = (&SharedRoute<M, P>, Vec<Stage<M>>)> {
-        let (goes_by_size, is_captured) = (is_pairwise && !planning.is_warm_up, planning.is_captured());
+        let (goes_by_size, is_captured) = (goes_by_size && !planning.is_warm_up, planning.is_captured());
         self.all.iter().enumerate().map(move |(index, (kind, route))| {
             let is_taken =
                 |flow: &Flow<M>| self.kind_for(flow.peer, goes_by_size.then_some(&flow.buffers), is_captured) == *kind;

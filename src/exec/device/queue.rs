@@ -99,7 +99,7 @@ impl DeviceQueue {
     pub fn plan(
         &self,
         stages: Vec<Stage<DeviceBuffer>>,
-        is_pairwise: bool,
+        goes_by_size: bool,
         extras: DeviceExtras,
         planning: Planning,
     ) -> Result<DeviceWork> {
@@ -108,7 +108,7 @@ impl DeviceQueue {
         }
         let own_copies = batch::own_copies(&stages[0].own_copies, self.device.monitor.topology.rank)?;
         let shares =
-            self.routes.split(stages, is_pairwise, planning).filter(|(_, share)| share.iter().any(Stage::has_flows));
+            self.routes.split(stages, goes_by_size, planning).filter(|(_, share)| share.iter().any(Stage::has_flows));
         let parts = shares.map(|(route, share)| route.plan(share, planning));
         self.prepare(merge::merge(parts, own_copies)?, extras, planning)
     }
@@ -145,6 +145,7 @@ impl DeviceQueue {
         planning: Planning,
     ) -> Result<DeviceWork> {
         let extras = DeviceExtras { last_copies: Vec::from_iter(rounded.iter().map(batch::rounding)), memory: None };
+        let goes_by_size = self.routes.goes_by_size(call);
         if !schedule.steps.is_empty() && !call.is_pairwise() {
             let whole = |call, buffers| {
                 self.routes.all.iter().find_map(|(_, route)| route.plan_collective(call, buffers, signature, planning))
@@ -152,7 +153,7 @@ impl DeviceQueue {
             if let Some(part) = whole(call, buffers) {
                 return self.prepare(merge::merge([part].into_iter(), Vec::new())?, extras, planning);
             }
-            if let Some(route) = &self.own_collectives {
+            if let Some(route) = self.own_collectives.as_ref().filter(|_| !goes_by_size) {
                 let barrier = whole(Collective::Reduction(Reduction::BARRIER), Default::default()).transpose()?;
                 let plan = route.clone().plan(
                     (call, buffers, signature),
@@ -163,7 +164,7 @@ impl DeviceQueue {
                 return Ok(DeviceWork { plan, staged: None });
             }
         }
-        self.plan(schedule.stages(call, buffers, InPlace::Always, signature), call.is_pairwise(), extras, planning)
+        self.plan(schedule.stages(call, buffers, InPlace::Always, signature), goes_by_size, extras, planning)
     }
 
     fn prepare(&self, mut part: DevicePart, extras: DeviceExtras, planning: Planning) -> Result<DeviceWork> {

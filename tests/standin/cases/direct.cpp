@@ -50,11 +50,23 @@ void add_fallback(const std::string &name, const char *variable, const char *val
   });
 }
 
+// They are too large for one launch.
+void broadcast_and_gather(const Rank &rank, gpuwire_comm *comm) {
+  constexpr size_t bytes = 100'000;
+  const DeviceBuffer own(bytes, static_cast<unsigned char>(rank.number + 1)), all(ranks * bytes, 0);
+  CHECK_EQUAL(gpuwire_allgather(comm, own.data(), all.data(), bytes, nullptr), GPUWIRE_OK);
+  CHECK_EQUAL(gpuwire_broadcast(comm, own.data(), bytes, odd_rank, nullptr), GPUWIRE_OK);
+  CHECK_EQUAL(gpuwire_wait_stream(comm, nullptr), GPUWIRE_OK);
+  for (int peer = 0; peer < ranks; ++peer) CHECK_EQUAL(all.count(static_cast<unsigned char>(peer + 1)), bytes);
+  CHECK_EQUAL(own.count(odd_rank + 1), bytes);
+}
+
 // NCCL would wait for the peer to connect, and these calls would enable peer access for the whole context.
 void small_messages_leave_nccl_and_peer_access_alone(Rank &rank, const Variant &variant) {
   script("cuCtxEnablePeerAccess,cuIpcOpenMemHandle_v2,connect-fails");
   gpuwire_comm *comm = variant.create(rank);
   exchange_and_sum(rank, comm);
+  broadcast_and_gather(rank, comm);
   CHECK_EQUAL(gpuwire_destroy(&comm), GPUWIRE_OK);
 }
 

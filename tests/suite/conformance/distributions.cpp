@@ -47,6 +47,18 @@ void random_sizes(Rank &rank, bool on_host) {
   }
 }
 
+// On a GPU these go in one launch, in a launch for each step, and by the route of large messages.
+void sizes_round_the_limits(Rank &rank) {
+  for (const size_t beyond : {0, 1}) {
+    for (const size_t limit : {4 * KiB, 256 * KiB}) {
+      distribute(rank, {Distribution::broadcast, limit + beyond, false, rank.size - 1});
+    }
+    for (const size_t limit : {4 * KiB, 256 * KiB / std::max(rank.size - 1, 1)}) {
+      distribute(rank, {Distribution::allgather, limit + beyond, false, 0, rank.index % 2 == 1});
+    }
+  }
+}
+
 // The quick sizes still take three rounds through staging slots and through the bounce buffer.
 void large_sizes(Rank &rank, bool on_host) {
   const bool quick = rank.options.quick;
@@ -127,6 +139,7 @@ void plan_distributions(Plan &plan) {
   add("random", random_sizes);
   add("large", large_sizes);
   add("none-finishes-early", none_finishes_early);
+  if (options.setup.gpu()) plan.add("collectives/sizes-round-the-limits", sizes_round_the_limits);
   plan.add("collectives/among-other-operations", among_other_operations);
 
   // On a GPU, more ranks than usual would mean starting more processes.

@@ -1,4 +1,4 @@
-//! Cuts stages into frames. Only a captured operation takes more than one launch: elsewhere the slots carry what is large.
+//! Cuts stages into frames. A stage takes several launches only in a graph: elsewhere other routes carry what is large.
 
 use super::exchange::{ExchangeLaunch, FramePlan, Placement};
 use crate::error::{Result, try_reserve};

@@ -3,7 +3,7 @@
 use super::layout::{InboxLayout, MAX_COLLECTIVE_BYTES};
 use crate::Rank;
 use crate::gpu::flagged::{MAX_GATHERED_UNITS, UNIT_BYTES};
-use crate::model::{Collective, Layout, Topology, packed_bytes};
+use crate::model::{ALIGNMENT, Collective, Layout, Topology, packed_bytes};
 use crate::route::interface::Planning;
 use std::sync::{Arc, OnceLock};
 
@@ -65,5 +65,18 @@ impl FlaggedPeers {
             && !call.is_pairwise()
             && bytes <= MAX_COLLECTIVE_BYTES
             && ranks * bytes.div_ceil(UNIT_BYTES) <= MAX_GATHERED_UNITS
+    }
+
+    /// Whether it takes every flow of a broadcast or an allgather, on every rank.
+    pub fn takes_steps(&self, call: Collective) -> bool {
+        let (agreed, ranks) = (self.agreed(), u64::from(self.topology.size()));
+        let largest_flow = match call {
+            Collective::Broadcast { bytes, .. } => bytes,
+            Collective::Allgather { bytes } => bytes.saturating_mul(ranks - 1),
+            _ => return false,
+        };
+        // Each rank's block may be a message of its own, and be padded.
+        let room = self.layout.frame_bytes().saturating_sub(ranks * ALIGNMENT);
+        agreed.is_every_pair && agreed.runs_side_by_side && largest_flow <= MAX_BYTES.min(room)
     }
 }
