@@ -4,10 +4,10 @@ use super::communicator::Communicator;
 use super::state::CallState;
 use crate::error::{Code, Error, Result};
 use crate::exec::{Executor, Operands, Plan, StreamOrder};
+use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
-use crate::gpu::{Driver, Stream};
 use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
-use crate::route::device::{ValidStream, validate_host_memory};
+use crate::route::device::{ValidStream, are_unknown_to_cuda, validate_host_memory};
 use crate::route::host_copy;
 
 fn validate_on_host(call: Collective, buffers: &[Buffer; 2]) -> Result<()> {
@@ -29,7 +29,8 @@ impl Communicator {
     ) -> Result<()> {
         self.shared.call(|state| {
             let purpose = Purpose::Collective { call: call.as_agreed(), host_part: None };
-            if let Some((executor, plan)) = state.checked_plan(call, purpose, addresses, stream) {
+            let is_on_host = state.executor.backends.routing.memory == MemoryKind::Host && stream == Stream::NULL;
+            if is_on_host && let Some((executor, plan)) = state.checked_plan(call, purpose, addresses) {
                 executor.send_ahead(plan);
                 let order = StreamOrder::Within(ValidStream { stream, id: 0, capture: None });
                 return executor.post(plan, Origin::Call, order, executor.begin()?).map(drop);
@@ -55,7 +56,7 @@ impl Communicator {
     ) -> Result<()> {
         let outcome = self.shared.call(|state| {
             let purpose = |part| Purpose::Collective { call: call.as_agreed(), host_part: Some(part) };
-            if let Some((executor, plan)) = state.checked_plan(call, purpose(0), addresses, Stream::NULL) {
+            if let Some((executor, plan)) = state.checked_plan(call, purpose(0), addresses) {
                 let (has_begun, deadline) = (executor.send_ahead(plan), executor.begin()?.deadline);
                 if !has_begun {
                     executor.finish_all(deadline)?;
@@ -107,7 +108,7 @@ impl Communicator {
             // BUSY must come before the first part is posted, or calling again would post that part twice.
             state.executor.finish(state.executor.last_posted, deadline)?;
             state.executor.warm_up((0..self.size()).collect(), deadline)?;
-            let Some(device) = state.executor.backends.reducing_device() else {
+            let Some(device) = state.executor.backends.reducing_device().cloned() else {
                 return state.barrier(Origin::SameCall, deadline);
             };
             sizes_for_every_algorithm(device.bounce.bytes).into_iter().try_for_each(|bytes| {
@@ -126,21 +127,20 @@ impl Communicator {
 
 impl CallState {
     /// The remembered plan of a collective in host memory whose arguments need no checks. They have passed those
-    /// before, and the addresses cannot be a GPU's by now while CUDA is not even loaded.
+    /// before, and the addresses have not become a GPU's since.
     #[inline]
     fn checked_plan(
         &mut self,
         call: Collective,
         purpose: Purpose,
         addresses: [u64; 2],
-        stream: Stream,
     ) -> Option<(&mut Executor, &Plan)> {
-        // A location travels as a key of our own, and beside a GPU the operands may have to pass through it.
-        if matches!(call, Collective::Location(_)) || self.executor.backends.routing.memory == MemoryKind::Device {
+        // A location travels as a key of our own.
+        if matches!(call, Collective::Location(_)) || self.executor.backends.staging_device().is_some() {
             return None;
         }
         let key = (call, purpose, (MemoryKind::Host, addresses));
         let (_, plan) = self.collectives.iter().rfind(|(known, _)| *known == key)?;
-        (stream == Stream::NULL && matches!(Driver::in_use(), Ok(None))).then_some((&mut self.executor, plan))
+        are_unknown_to_cuda(addresses).then_some((&mut self.executor, plan))
     }
 }

@@ -92,7 +92,7 @@ impl CallState {
         mut origin: Origin,
         deadline: Time,
     ) -> Result<()> {
-        let Some(device) = self.executor.backends.staging_device() else {
+        let Some(device) = self.executor.backends.staging_device().cloned() else {
             return self.run_now(call, &Operands::Host(*buffers), (purpose(0), origin), deadline);
         };
         if self.executor.backends.routing.carries(MemoryKind::Host) && !self.has_lost_mpi {

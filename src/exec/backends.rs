@@ -178,13 +178,13 @@ impl Backends {
     }
 
     /// The GPU through which host memory passes between hosts, unless MPI can carry it.
-    pub fn staging_device(&self) -> Option<Arc<Device>> {
+    pub fn staging_device(&self) -> Option<&Arc<Device>> {
         self.reducing_device().filter(|_| !self.routing.is_one_host)
     }
 
     /// The GPU of a route that reduces by itself, and connects for that on first use.
-    pub fn reducing_device(&self) -> Option<Arc<Device>> {
-        self.device.as_ref().filter(|queue| queue.own_collectives.is_some()).map(|queue| queue.device.clone())
+    pub fn reducing_device(&self) -> Option<&Arc<Device>> {
+        self.device.as_ref().filter(|queue| queue.own_collectives.is_some()).map(|queue| &queue.device)
     }
 
     /// As `Routes::kind_for`, for the memory that groups hold.

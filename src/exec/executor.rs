@@ -122,7 +122,8 @@ impl Executor {
     #[inline]
     pub fn send_ahead(&self, plan: &Plan) -> bool {
         let Work::Host(work) = &plan.work else { return false };
-        let may_go = self.backends.device.is_none()
+        // The engine knows nothing of operations on the GPU, which may yet write what this one sends.
+        let may_go = (self.backends.device.is_none() || self.has_finished_all())
             && !work.needs_mpi
             && !work.may_have_counts
             && Arc::strong_count(&self.planners) == 1;
@@ -170,10 +171,10 @@ impl Executor {
     /// Posts an operation and waits for it. Calling again would post it twice, so running out of time is a failure.
     pub fn post_and_finish(&mut self, plan: &Plan, origin: Origin, deadline: Time) -> Result<()> {
         let number = self.post(plan, origin, StreamOrder::Alone, self.part_of_call(deadline))?;
-        if self.finishes_at_once(number) {
+        let memory = if matches!(plan.work, Work::Host(_)) { MemoryKind::Host } else { MemoryKind::Device };
+        if memory == MemoryKind::Host && self.finishes_on_host_at_once(number) {
             return Ok(());
         }
-        let memory = if matches!(plan.work, Work::Host(_)) { MemoryKind::Host } else { MemoryKind::Device };
         let times = self.part_of_call(deadline);
         self.confirm("wait", times, self.await_done(memory, number, Some(number), deadline))
             .map_err(|error| self.monitor().fail(error))
@@ -222,10 +223,15 @@ impl Executor {
 
     /// `finish` for all that has been posted, which before a blocking call is seldom anything.
     pub fn finish_all(&self, deadline: Time) -> Result<()> {
-        if self.monitor().progress.done() >= self.last_posted && self.backends.trace.is_none() && self.can_report_ok() {
+        if self.backends.trace.is_none() && self.has_finished_all() {
             return Ok(());
         }
         self.finish(self.last_posted, deadline)
+    }
+
+    #[inline]
+    fn has_finished_all(&self) -> bool {
+        self.monitor().progress.done() >= self.last_posted && self.can_report_ok()
     }
 
     /// `finish`, as a call of the application's.
@@ -236,8 +242,11 @@ impl Executor {
 
     /// Spares a wait its deadline. Reading the clock is a twentieth of a small exchange in host memory.
     pub(super) fn finishes_at_once(&self, number: u64) -> bool {
-        let Backends { device, trace, .. } = &self.backends;
-        device.is_none() && trace.is_none() && self.backends.host_queue().try_finish(number) && self.can_report_ok()
+        self.backends.device.is_none() && self.finishes_on_host_at_once(number)
+    }
+
+    fn finishes_on_host_at_once(&self, number: u64) -> bool {
+        self.backends.trace.is_none() && self.backends.host_queue().try_finish(number) && self.can_report_ok()
     }
 
     /// Whether what has finished may be reported as OK without waiting for a peer.
