@@ -7,7 +7,7 @@ use crate::exec::{Executor, Operands, Plan, StreamOrder};
 use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
 use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
-use crate::route::device::{ValidStream, are_unknown_to_cuda, validate_host_memory};
+use crate::route::device::{ValidStream, validate_host_memory};
 use crate::route::host_copy;
 
 fn validate_on_host(call: Collective, buffers: &[Buffer; 2]) -> Result<()> {
@@ -64,6 +64,10 @@ impl Communicator {
                 return executor.post_and_finish(plan, Origin::Call, deadline);
             }
             let deadline = state.executor.begin()?.deadline;
+            if let Collective::Location(operator) = call {
+                let checked = || operands().and_then(|buffers| validate_on_host(call, &buffers).map(|()| buffers));
+                return state.locate(operator, addresses, checked, purpose, deadline);
+            }
             // Buffers are large, so they are borrowed where they lie.
             let operands = operands();
             let buffers = operands.as_ref().map_err(Error::clone)?;
@@ -126,10 +130,10 @@ impl Communicator {
 }
 
 impl CallState {
-    /// The remembered plan of a collective in host memory whose arguments need no checks. They have passed those
-    /// before, and the addresses have not become a GPU's since.
+    /// The remembered plan of a collective in host memory whose arguments have passed their checks before. As with a
+    /// group, CUDA is not asked about the addresses again: that takes longer than a small collective.
     #[inline]
-    fn checked_plan(
+    pub(super) fn checked_plan(
         &mut self,
         call: Collective,
         purpose: Purpose,
@@ -141,6 +145,6 @@ impl CallState {
         }
         let key = (call, purpose, (MemoryKind::Host, addresses));
         let (_, plan) = self.collectives.iter().rfind(|(known, _)| *known == key)?;
-        are_unknown_to_cuda(addresses).then_some((&mut self.executor, plan))
+        Some((&mut self.executor, plan))
     }
 }

@@ -1,6 +1,6 @@
 //! Carries out the collectives that take host memory on any transport, and return when they are done.
 
-use super::state::CallState;
+use super::state::{CallState, LocationOperands};
 use crate::clock::Time;
 use crate::error::Result;
 use crate::exec::{Operands, own_memory};
@@ -35,7 +35,7 @@ impl CallState {
         self.run_on_host(call, &[Buffer::default(); 2], |_| Purpose::Barrier, origin, deadline)
     }
 
-    /// Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
+    /// Any but a location. Where it has to pass through the GPU, it goes in parts, and `purpose` gets the number of each.
     pub(super) fn run_on_host(
         &mut self,
         call: Collective,
@@ -46,32 +46,50 @@ impl CallState {
     ) -> Result<()> {
         // Until something has been posted, running out of time is only BUSY.
         self.executor.finish_all(deadline)?;
-        match call {
-            Collective::ExactSum { element, .. } => {
-                let (own, began, mut sum) = (self.own_operand(call)?, Time::now(), WideSum::ZERO);
-                for skip in (0..input.bytes()).step_by(SUMMED_AT_ONCE_BYTES as usize) {
-                    self.executor.monitor().verdict()?;
-                    let bytes = (input.bytes() - skip).min(SUMMED_AT_ONCE_BYTES);
-                    host_arithmetic::add_exactly(&mut sum, input, element, skip, bytes);
-                }
-                host_arithmetic::write_wide_sum(&own, &sum);
-                // The time for this rank's own additions is not spent waiting for a peer.
-                let (reduction, deadline) = (Collective::Reduction(exact_sum::REDUCTION), deadline + began.elapsed());
-                self.transfer(reduction, &[own; 2], purpose, origin, deadline)?;
-                host_copy::write_words(output, &[host_arithmetic::read_wide_sum(&own).round().to_bits()]);
-            }
-            Collective::Location(operator) => {
-                let (own, [[value], [at]]) = (self.own_operand(call)?, buffers.each_ref().map(host_copy::read_words));
-                let key = location::key(f64::from_bits(value), at as i64, operator);
-                host_copy::write_words(&own, &[key as u64, (key >> 64) as u64]);
-                self.transfer(LOWEST_KEY, &[own; 2], purpose, origin, deadline)?;
-                let [low, high] = host_copy::read_words(&own).map(u128::from);
-                let (value, at) = location::value_and_location(high << 64 | low, operator);
-                host_copy::write_words(input, &[value.to_bits()]);
-                host_copy::write_words(output, &[at as u64]);
-            }
-            _ => self.transfer(call, buffers, purpose, origin, deadline)?,
+        let Collective::ExactSum { element, .. } = call else {
+            return self.transfer(call, buffers, purpose, origin, deadline);
+        };
+        let (own, began, mut sum) = (self.own_operand(call)?, Time::now(), WideSum::ZERO);
+        for skip in (0..input.bytes()).step_by(SUMMED_AT_ONCE_BYTES as usize) {
+            self.executor.monitor().verdict()?;
+            let bytes = (input.bytes() - skip).min(SUMMED_AT_ONCE_BYTES);
+            host_arithmetic::add_exactly(&mut sum, input, element, skip, bytes);
         }
+        host_arithmetic::write_wide_sum(&own, &sum);
+        // The time for this rank's own additions is not spent waiting for a peer.
+        let (reduction, deadline) = (Collective::Reduction(exact_sum::REDUCTION), deadline + began.elapsed());
+        self.transfer(reduction, &[own; 2], purpose, origin, deadline)?;
+        host_copy::write_words(output, &[host_arithmetic::read_wide_sum(&own).round().to_bits()]);
+        Ok(())
+    }
+
+    /// Finds the location of an extreme. `checked` gives the operands, unless the last such call had the same.
+    pub(super) fn locate(
+        &mut self,
+        operator: Operator,
+        addresses: [u64; 2],
+        checked: impl FnOnce() -> Result<[Buffer; 2]>,
+        purpose: impl Fn(u64) -> Purpose,
+        deadline: Time,
+    ) -> Result<()> {
+        let operands = match self.last_location.take().filter(|last| last.addresses == addresses) {
+            Some(last) => last,
+            None => {
+                let (callers, key) = (checked()?, self.own_operand(Collective::Location(operator))?);
+                Box::new(LocationOperands { addresses, callers, keys: [key; 2] })
+            }
+        };
+        let LocationOperands { callers: callers @ [value, at], keys: keys @ [key, _], .. } = &*operands;
+        self.executor.finish_all(deadline)?;
+        let [[own_value], [own_at]] = callers.each_ref().map(host_copy::read_words);
+        let own = location::key(f64::from_bits(own_value), own_at as i64, operator);
+        host_copy::write_words(key, &[own as u64, (own >> 64) as u64]);
+        self.transfer(LOWEST_KEY, keys, purpose, Origin::Call, deadline)?;
+        let [low, high] = host_copy::read_words(key).map(u128::from);
+        let (extreme, found_at) = location::value_and_location(high << 64 | low, operator);
+        host_copy::write_words(value, &[extreme.to_bits()]);
+        host_copy::write_words(at, &[found_at as u64]);
+        self.last_location = Some(operands);
         Ok(())
     }
 
@@ -92,6 +110,11 @@ impl CallState {
         mut origin: Origin,
         deadline: Time,
     ) -> Result<()> {
+        let addresses = buffers.each_ref().map(|buffer| buffer.layout().address);
+        if let Some((executor, plan)) = self.checked_plan(call, purpose(0), addresses) {
+            executor.send_ahead(plan);
+            return executor.post_and_finish(plan, origin, deadline);
+        }
         let Some(device) = self.executor.backends.staging_device().cloned() else {
             return self.run_now(call, &Operands::Host(*buffers), (purpose(0), origin), deadline);
         };

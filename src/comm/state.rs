@@ -4,7 +4,7 @@ use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Error, Result, catching};
 use crate::exec::{CapturedEnd, CapturedPlan, Executor, Messages, Operands, Plan};
-use crate::model::{Collective, DeviceBuffer, GroupLabel, MemoryKind, Purpose};
+use crate::model::{Buffer, Collective, DeviceBuffer, GroupLabel, MemoryKind, Purpose};
 use crate::os::bytes::HeapBytes;
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
@@ -50,6 +50,15 @@ pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
 /// What NCCL may be given in a graph depends on the allocations too.
 pub type CapturedKey = (Collective, Purpose, [DeviceBuffer; 2]);
 
+/// Of a call that finds the location of an extreme.
+pub struct LocationOperands {
+    pub addresses: [u64; 2],
+    /// The value and its location, which have been checked.
+    pub callers: [Buffer; 2],
+    /// What is reduced in their place, as the input and the output.
+    pub keys: [Buffer; 2],
+}
+
 pub struct CallState {
     pub executor: Executor,
     pub null_peer: Option<i32>,
@@ -61,6 +70,7 @@ pub struct CallState {
     pub captured_collectives: Vec<(CapturedKey, CapturedPlan)>,
     /// What a blocking call reduces in place of its operands. It keeps its address, so that the plan is found again.
     pub own_operand: Option<HeapBytes>,
+    pub last_location: Option<Box<LocationOperands>>,
     /// Beside NCCL: some rank has made a collective in host memory where it could not call MPI.
     pub has_lost_mpi: bool,
 }
@@ -138,6 +148,7 @@ impl Shared {
             collectives: Vec::new(),
             captured_collectives: Vec::new(),
             own_operand: None,
+            last_location: None,
             has_lost_mpi: false,
         };
         Shared { state: Arc::new(Mutex::new(Some(state))), created_in: Generation::current() }

@@ -31,13 +31,6 @@ fn residence(layout: &Layout) -> Residence {
     driver.map_or(Residence::Unknown, |driver| driver.pointer(layout.address).residence)
 }
 
-/// Whether they are ordinary host memory, or no memory at all.
-#[inline]
-pub fn are_unknown_to_cuda(addresses: [u64; 2]) -> bool {
-    let driver = Driver::in_use().ok().flatten();
-    driver.is_none_or(|driver| addresses.iter().all(|&at| thread::is_in_callers_frame(at) || !driver.knows(at)))
-}
-
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
 pub fn validate_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
     // Asking the driver takes longer than a small reduction does.
