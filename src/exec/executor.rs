@@ -149,8 +149,9 @@ impl Executor {
         if self.last_posted - self.monitor().progress.done() >= MAX_UNFINISHED {
             self.await_done(self.backends.routing.memory, self.last_posted + 1 - MAX_UNFINISHED, None, deadline)?;
         }
-        if let Work::Device(work) = &plan.work {
-            self.backends.device_queue().await_room(work, order, deadline)?;
+        match &plan.work {
+            Work::Host(work) => work.prefetch_arrivals(),
+            Work::Device(work) => self.backends.device_queue().await_room(work, order, deadline)?,
         }
         let request = self.monitor().enter(&plan.operation, origin, deadline)?;
         self.last_posted = request.number;

@@ -16,6 +16,9 @@ pub trait HostChannel: Send + Sync {
     /// Has the peer's progress thread look, in case its caller is elsewhere.
     fn wake_peer(&self) {}
 
+    /// Starts fetching what the next `advance` will look at first.
+    fn prefetch(&self) {}
+
     /// Whether the rest would move with no further `advance` by the caller.
     fn is_handed_over(&self, _: &Cursor) -> bool {
         true

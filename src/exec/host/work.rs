@@ -52,6 +52,14 @@ impl HostWork {
         Ok(work)
     }
 
+    /// A message takes about as long to come from another core as its post takes to be recorded.
+    #[inline]
+    pub fn prefetch_arrivals(&self) {
+        if !self.needs_mpi {
+            self.stages[0].receives.iter().for_each(|receive| receive.channel.prefetch());
+        }
+    }
+
     /// Adds stages at the end. `memory` is what they use of our own.
     pub fn extend(
         &mut self,

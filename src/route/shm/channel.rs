@@ -155,6 +155,10 @@ impl HostChannel for Receiver {
         has_moved
     }
 
+    fn prefetch(&self) {
+        prefetch::for_reading(self.end.ring.slot(self.reader.received()).number.as_ptr().addr() as u64);
+    }
+
     /// A small receive can lie in the ring until someone wants it. A sender with work to do wakes its own thread.
     fn is_pressing(&self, flow: &HostFlow, _: &Cursor) -> bool {
         flow.bytes >= WORTH_WAKING_BYTES
