@@ -176,11 +176,24 @@ impl fmt::Display for Timeout {
     }
 }
 
+/// A rank that is bound to a core or two shares them with the very threads that it waits for.
+static HAS_SPARE_CORES: LazyLock<bool> =
+    LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() >= 4));
+
+/// Polls for a microsecond or two, with no look at the clock in between to delay the answer.
+#[inline]
+pub fn spin_until(is_ready: impl Fn() -> bool) -> bool {
+    let polls = if *HAS_SPARE_CORES { 32 } else { 1 };
+    (0..polls).any(|_| {
+        is_ready() || {
+            std::hint::spin_loop();
+            false
+        }
+    })
+}
+
 /// Passes the time in a wait that nothing can signal: it spins, then yields the core, and later sleeps.
 pub fn pause(waited: Duration) {
-    // A rank that is bound to a core or two shares them with the very threads that it waits for.
-    static HAS_SPARE_CORES: LazyLock<bool> =
-        LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() >= 4));
     if waited < SPIN_WITH_SPARE_CORES && *HAS_SPARE_CORES {
         std::hint::spin_loop();
     } else if waited < YIELD_LIMIT {

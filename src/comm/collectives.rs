@@ -35,10 +35,12 @@ impl Communicator {
                 let order = StreamOrder::Within(ValidStream { stream, id: 0, capture: None });
                 return executor.post(plan, Origin::Call, order, executor.begin()?).map(drop);
             }
-            let times = state.executor.begin()?;
-            let operands = state.executor.backends.validate_operands(call, operands()?)?;
-            let stream = state.executor.validate_stream(stream)?;
+            let (times, stream) = (state.executor.begin()?, state.executor.validate_stream(stream)?);
             let order = StreamOrder::Within(stream);
+            let was_handed_over = state.collectives.last().is_some_and(|(_, plan)| plan.is_handed_over());
+            let _early = (was_handed_over && stream.capture.is_none())
+                .then(|| state.executor.start_early(order, times.deadline));
+            let operands = state.executor.backends.validate_operands(call, operands()?)?;
             if let Some(capture) = stream.capture {
                 let plan = state.plan_captured_collective(call, &operands, purpose, times.deadline)?;
                 return state.executor.capture(&plan, capture, order, times.deadline).map(drop);

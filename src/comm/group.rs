@@ -299,6 +299,7 @@ impl Group {
                 contents.check_allocations(executor)?;
                 return contents.capture(executor, (capture, order), times.deadline);
             }
+            let _early = contents.was_handed_over.then(|| executor.start_early(order, times.deadline));
             if !contents.is_ready_on_host(executor) {
                 let planned =
                     contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
@@ -308,6 +309,7 @@ impl Group {
                 unreachable!("it has just been planned")
             };
             contents.last_started = executor.post(plan, Origin::Group(&contents.label), order, times)?;
+            contents.was_handed_over = plan.is_handed_over();
             (contents.has_posted, contents.last_captured) = (contents.messages.count() > 0, None);
             Ok(())
         })

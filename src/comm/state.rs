@@ -43,6 +43,8 @@ pub struct GroupContents {
     pub label: GroupLabel,
     /// Whether any of its present messages has been posted.
     pub has_posted: bool,
+    /// As `Plan::is_handed_over`, of its last post. The next is likely to be the same, even with other messages.
+    pub was_handed_over: bool,
 }
 
 pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));

@@ -119,14 +119,15 @@ impl Backends {
             };
             let nccl = libraries.nccl.map(|library| Ok((library, start_worker("gpuwire-nccl", NCCL_THREAD_LINGER)?)));
             let (nccl, features, topology) = (nccl.transpose()?, libraries.nccl_features, topology.clone());
-            let watcher = nccl.as_ref().map(|_| start_worker("gpuwire-events", Duration::ZERO)).transpose()?;
+            let may_flag =
+                (nccl.is_some() || routing.uses(MemoryKind::Device, RouteKind::Direct)) && topology.has_shared_host();
+            let watcher =
+                (nccl.is_some() || may_flag).then(|| start_worker("gpuwire-events", Duration::ZERO)).transpose()?;
             let flagged_use = match () {
                 () if nccl.is_none() => FlaggedUse::SideBySide,
                 () if libraries.is_direct_off => FlaggedUse::Never,
                 () => FlaggedUse::Always,
             };
-            let may_flag =
-                (nccl.is_some() || routing.uses(MemoryKind::Device, RouteKind::Direct)) && topology.has_shared_host();
             let host = backends.host.clone();
             let (queue, found) = Device::open(context, monitor, threads, deadline, move |device| {
                 let mut routes = Routes::new(topology.clone(), routing, MemoryKind::Device);

@@ -1,7 +1,7 @@
 //! The path that every operation takes: make room, take a number, launch, wait, and confirm.
 
 use super::backends::Backends;
-use super::device::StreamOrder;
+use super::device::{EarlyStartGuard, StreamOrder};
 use super::messages::{Messages, SELECT_A_GPU};
 use super::planning::{Plan, Work};
 use super::recent_plans::RecentPlans;
@@ -128,6 +128,12 @@ impl Executor {
             && !work.may_have_counts
             && Arc::strong_count(&self.planners) == 1;
         may_go && !self.monitor().is_failing() && self.backends.host_queue().send_ahead(work)
+    }
+
+    /// For a call whose plan is likely to be handed over. One that must wait for room has nothing to gain.
+    pub fn start_early(&self, order: StreamOrder, deadline: Time) -> Option<EarlyStartGuard> {
+        let has_room = self.last_posted - self.monitor().progress.done() < MAX_UNFINISHED;
+        self.backends.device.as_ref().filter(|_| has_room)?.start_early(order, deadline)
     }
 
     /// Gives the operation's number.

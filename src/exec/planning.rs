@@ -43,6 +43,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether a thread of ours queues it on the stream.
+    #[inline]
+    pub fn is_handed_over(&self) -> bool {
+        matches!(&self.work, Work::Device(work) if work.plan.is_handed_over())
+    }
+
     /// It takes the same sequence numbers, and moves nothing.
     pub(super) fn without_work(&self) -> Plan {
         let work = HostWork { stages: vec![HostStage::default()], ..HostWork::default() };

@@ -29,6 +29,8 @@ pub const OPEN: u32 = 1;
 pub const CLOSE: u32 = 2;
 /// What it writes may be read by the host, or by another GPU.
 pub const BEYOND_GPU: u32 = 4;
+/// The host watches an event for its end, and is told of that only if it has been told of a wait.
+pub const ENDS_BY_EVENT: u32 = 64;
 
 /// Of the kernel's `Progress`: when it is not 0, kernels stop waiting.
 pub const FAILED_WORD: usize = 3;
@@ -54,7 +56,7 @@ const MAX_SUMMING_BLOCKS: u64 = 1024;
 const SUMMED_PER_THREAD: u64 = 16;
 
 pub const fn first_word_of_signal(signal: usize) -> usize {
-    6 + 4 * signal
+    7 + 4 * signal
 }
 
 #[repr(u8)]

@@ -291,7 +291,8 @@ impl NcclCommunicator {
         self.nccl.checked(doing, state).map(|()| state == 0)
     }
 
-    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<()> {
+    /// Says whether the group is on the stream. If not, `is_ready` tells when it is.
+    pub fn submit(&self, calls: &[Call], stream: Stream) -> Result<bool> {
         let (nccl, comm, stream) = (&self.nccl.functions, self.live()?, stream.raw());
         // SAFETY: the communicator is live, and the addresses were checked when their messages were added.
         unsafe {
@@ -317,7 +318,8 @@ impl NcclCommunicator {
                     self.nccl.checked("ncclAllGather", status)
                 }
             });
-            added.and(self.nccl.checked("ncclGroupEnd", (nccl.ncclGroupEnd)()))
+            let status = (nccl.ncclGroupEnd)();
+            added.and(self.nccl.checked("ncclGroupEnd", status)).map(|()| status != IN_PROGRESS)
         }
     }
 

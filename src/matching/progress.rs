@@ -17,7 +17,7 @@ const CAPACITY: usize = 5;
 const CPU_MARKS: usize = 16;
 /// Not 0 while an operation moves only in the caller's calls. It changes with each pass that the caller makes.
 const CALLER_PASSES: usize = 17;
-/// As `REACHED` and `DONE`, for the GPU's operations that have no kernel of ours. Whoever polls their events writes these.
+/// As `REACHED` and `DONE`, for what the GPU's operations leave to their events. Whoever polls those writes these.
 const REACHED_BY_EVENT: usize = 18;
 const DONE_BY_EVENT: usize = 19;
 /// Device memory passes through the host in rounds. The GPU counts those that it has packed, and the CPU those moved.
@@ -71,7 +71,9 @@ impl Progress {
 
     #[inline]
     pub fn position(&self) -> Position {
-        let (on_gpu, marks) = (self.done_on_gpu(), self.word(CPU_MARKS).load(Acquire));
+        // The operations before one that has begun have ended, though nobody may have looked at their events.
+        let on_gpu = self.done_on_gpu().max(self.word(REACHED).load(Acquire).saturating_sub(1));
+        let marks = self.word(CPU_MARKS).load(Acquire);
         let done = on_gpu + marks / 2;
         Position { done, running: (marks % 2 == 1 || self.is_reached_on_gpu(on_gpu + 1)).then_some(done + 1) }
     }

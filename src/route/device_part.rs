@@ -87,6 +87,8 @@ pub struct Submission {
     pub number_on_gpu: u64,
     /// A kernel of ours ends the one before, and so leaves its number for a graph to find.
     pub follows_kernel: bool,
+    /// For `Marks::KernelsOrEvent`.
+    pub ends_by_event: bool,
     pub stream: Stream,
     pub deadline: Time,
 }
@@ -94,7 +96,7 @@ pub struct Submission {
 impl Submission {
     /// For the caller's graph, whose replays number themselves.
     pub fn captured(stream: Stream, deadline: Time) -> Submission {
-        Submission { number: 0, number_on_gpu: 0, follows_kernel: false, stream, deadline }
+        Submission { number: 0, number_on_gpu: 0, follows_kernel: false, ends_by_event: false, stream, deadline }
     }
 
     pub fn awaited(self) -> Awaited {
@@ -146,14 +148,29 @@ pub struct Footprint {
     /// Its share of `MAX_LOAD`.
     pub load: usize,
     pub streams: UsableStreams,
-    /// If so, they mark its start and its end in `Progress`. If not, its events have to be watched.
-    pub has_kernels: bool,
+    pub marks: Marks,
+}
+
+/// How the host learns that an operation has begun, and has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Marks {
+    /// Its kernels write that in `Progress`.
+    Kernels,
+    /// The same, but it can leave the end to its event.
+    KernelsOrEvent,
+    /// It has no kernel of ours to say so.
+    Events,
 }
 
 /// A whole operation, ready to be launched any number of times.
 pub trait DevicePlan: Send + Sync {
     /// The most of `MAX_LOAD` that a launch can take.
     fn load(&self) -> usize;
+
+    /// Whether all of it is queued by a thread of the route's, which serves `Device::early_start` first.
+    fn is_handed_over(&self) -> bool {
+        false
+    }
 
     /// Called when the operation has its number, with no lock held.
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint>;

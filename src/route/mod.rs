@@ -15,7 +15,7 @@ mod interface;
 mod select;
 
 pub use device_part::{
-    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, HostRounds, LaunchPlan, LaunchesAround,
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, HostRounds, LaunchPlan, LaunchesAround, Marks,
     OwnCollectives, SlotPeers, SlotWaits, Spinning, Submission, Transfer, UsableStreams,
 };
 pub use host_part::{HostFlow, HostPart, HostStage, OwnMemory};

@@ -8,7 +8,7 @@ add_executable(gpuwire-suite
   faults/bad_counts.cpp faults/broken_stderr.cpp faults/control_links.cpp faults/delays.cpp faults/endings.cpp
   faults/false_alarms.cpp faults/fixture.cpp faults/forks.cpp faults/links.cpp faults/losses.cpp faults/mismatches.cpp
   faults/printing.cpp faults/reports.cpp faults/slow_link.cpp faults/stalls.cpp faults/starts.cpp
-  faults/graphs.cpp faults/suspensions.cpp
+  faults/graphs.cpp faults/queues.cpp faults/suspensions.cpp
   harness/child.cpp harness/cuda.cpp harness/device.cpp harness/distribution.cpp harness/every_operation.cpp
   harness/exact_sum.cpp harness/exchange.cpp harness/expect.cpp harness/floating_point_mode.cpp harness/location.cpp
   harness/memory.cpp harness/mixed_group.cpp harness/options.cpp harness/plan.cpp harness/process.cpp
@@ -114,7 +114,7 @@ if(TARGET standin-nccl)
   add_standin_test(standin-nccl-p2p-hosts faults nccl-p2p-hosts --jobs 6)
   foreach(setup nccl-p2p-nodirect nccl-two-hosts)
     add_standin_test(standin-${setup} conformance ${setup} routes/ graphs/ streams/ irregular/random)
-    add_standin_test(standin-${setup} faults ${setup} --jobs 6 graphs/ mismatch/ stall/watchdog/)
+    add_standin_test(standin-${setup} faults ${setup} --jobs 6 graphs/ mismatch/ queue/ stall/watchdog/)
   endforeach()
   add_standin_test(standin-replays conformance nccl --ranks 2 --count 100000 graphs/many-replays)
   add_standin_test(standin-beside-nccl conformance nccl-p2p-hosts --mpi built mpi-is-lost/)
@@ -130,7 +130,8 @@ if(TARGET standin-nccl)
   add_suite_test(standin-mps conformance ipc --quick --ranks 3 matching/ shapes/halo shapes/all-to-all
     shapes/large-and streams/replays streams/repeats reductions/on- irregular/random/committed irregular/counts
     irregular/accumulation/large-send collectives/among collectives/sizes)
-  add_suite_test(standin-mps faults ipc --quick --ranks 3 --jobs 2 loss/aborts/before stall/chain/never-posts)
+  add_suite_test(standin-mps faults ipc --quick --ranks 3 --jobs 2 loss/aborts/before stall/chain/never-posts
+    queue/)
   set_tests_properties(suite.standin-mps.conformance suite.standin-mps.faults PROPERTIES LABELS standin
     ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib/standin;STANDIN_MPS=1;GPUWIRE_TEST_REQUIRE_GPU=1")
 endif()

@@ -34,6 +34,7 @@ void plan_delays(Plan &plan);
 void plan_starts(Plan &plan);
 void plan_endings(Plan &plan);
 void plan_false_alarms(Plan &plan);
+void plan_queues(Plan &plan);
 void plan_suspensions(Plan &plan);
 void plan_links(Plan &plan);
 void plan_forks(Plan &plan);

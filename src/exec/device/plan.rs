@@ -5,15 +5,15 @@ use super::replay::Replay;
 use crate::clock::Time;
 use crate::error::Result;
 use crate::gpu::flagged::{RECEIVES, SENDS};
-use crate::gpu::kernel::{CLOSE, CopyTask, Launch, OPEN};
+use crate::gpu::kernel::{CLOSE, CopyTask, ENDS_BY_EVENT, Launch, OPEN};
 use crate::gpu::{OwnStream, Stream};
 use crate::matching::Request;
 use crate::monitor::Awaited;
 use crate::route::device::batch::Batch;
 use crate::route::device::{Device, MAX_LOAD};
 use crate::route::{
-    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, LaunchesAround, Planning, Retained, SlotPeers,
-    SlotWaits, Submission, Transfer,
+    DevicePart, DevicePlan, FlaggedLaunch, Footprint, GraphLaunch, LaunchesAround, Marks, Planning, Retained,
+    SlotPeers, SlotWaits, Submission, Transfer,
 };
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,8 +42,13 @@ struct Kernels {
 impl Kernels {
     /// `number` is as in `Status`.
     fn run(&self, rounds: Range<usize>, number: u64, stream: Stream) -> Result<()> {
+        self.run_marked(rounds, 0, number, stream)
+    }
+
+    /// With further marks for the flagged launch.
+    fn run_marked(&self, rounds: Range<usize>, further: u32, number: u64, stream: Stream) -> Result<()> {
         let run_flagged = |when: usize| match &self.flagged {
-            Some((launch, marks)) if marks[when] != 0 => launch.enqueue(marks[when], number, stream),
+            Some((launch, marks)) if marks[when] != 0 => launch.enqueue(marks[when] | further, number, stream),
             _ => Ok(()),
         };
         if rounds.start == 0 {
@@ -84,6 +89,7 @@ enum Method {
 pub struct MergedPlan {
     kernels: Arc<Kernels>,
     launches: usize,
+    marks: Marks,
     method: Method,
     transfer: Option<Arc<dyn Transfer>>,
     slots: Option<Arc<dyn SlotWaits>>,
@@ -148,9 +154,15 @@ impl MergedPlan {
         }
         let mut last = (!last_copies.is_empty()).then(|| device.batch(last_copies, 0, planning)).transpose()?;
         last.iter_mut().for_each(|batch| batch.launch.marks |= CLOSE);
+        let marks = match () {
+            () if is_bare => Marks::Events,
+            () if flagged.is_some() && !has_peers && last.is_none() => Marks::KernelsOrEvent,
+            () => Marks::Kernels,
+        };
         let kernels = Kernels { rounds, flagged: flagged.zip(Some(flagged_marks)), last, device: device.clone() };
         let mut plan = MergedPlan {
             launches: kernels.count(),
+            marks,
             kernels: Arc::new(kernels),
             method: unbroken
                 .map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::new(planning.is_committed))),
@@ -215,6 +227,10 @@ impl DevicePlan for MergedPlan {
         self.slots.as_ref().map_or(0, |_| self.launches)
     }
 
+    fn is_handed_over(&self) -> bool {
+        self.transfer.is_some() && self.slots.is_none() && matches!(self.method, Method::Stepwise(None))
+    }
+
     fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
         if let Method::Unbroken(_, replay) = &self.method
             && replay.is_due()
@@ -222,7 +238,7 @@ impl DevicePlan for MergedPlan {
             self.record(replay);
         }
         let streams = self.transfer.as_ref().map(|transfer| transfer.streams()).unwrap_or_default();
-        Ok(Footprint { load: self.load(), streams, has_kernels: self.launches > 0 })
+        Ok(Footprint { load: self.load(), streams, marks: self.marks })
     }
 
     /// A graph costs the host less than even one launch, and reaches the GPU sooner. But one that holds a
@@ -244,6 +260,9 @@ impl DevicePlan for MergedPlan {
             self.kernels.rounds.iter().for_each(|round| slots.count(round.signals));
         }
         match replay.graph().filter(|_| is_numbered_right) {
+            _ if submission.ends_by_event => {
+                self.kernels.run_marked(0..self.rounds(), ENDS_BY_EVENT, number_on_gpu, stream)
+            }
             Some(graph) => graph.launch(stream),
             None => self.kernels.run(0..self.rounds(), number_on_gpu, stream),
         }

@@ -4,7 +4,7 @@ use super::graphs::CallersGraphs;
 use super::merge;
 use super::plan::MergedPlan;
 use super::staged::StagedPlan;
-use super::streams::{StreamOrder, Streams};
+use super::streams::{EarlyStartGuard, StreamOrder, Streams};
 use super::summing::SummingPlan;
 use crate::clock::{self, Time};
 use crate::error::Result;
@@ -59,7 +59,7 @@ pub struct DeviceQueue {
     capture_stream: Arc<OwnStream>,
     is_freeing: Arc<AtomicBool>,
     is_checking: Arc<AtomicBool>,
-    /// Polls events for the watchdog, if operations can be without kernels. Any other thread of ours may be stuck.
+    /// Polls events for the watchdog, if operations can leave their marks to those. Any other thread of ours may be stuck.
     watcher: Option<Worker>,
     is_watching: Arc<AtomicBool>,
     pub device: Arc<Device>,
@@ -198,6 +198,12 @@ impl DeviceQueue {
             self.has_deferred.store(true, SeqCst);
         }
         Ok(())
+    }
+
+    /// As `Streams::start_early`, unless the event's record could block, or another thread could not name the stream.
+    pub fn start_early(&self, order: StreamOrder, deadline: Time) -> Option<EarlyStartGuard> {
+        let StreamOrder::Within(ValidStream { stream, .. }) = order else { return None };
+        (!stream.is_per_thread() && !self.is_freeing.load(SeqCst)).then(|| self.streams.start_early(stream, deadline))
     }
 
     pub fn has_deferred(&self) -> bool {

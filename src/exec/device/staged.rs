@@ -10,7 +10,7 @@ use crate::exec::host::{HostQueue, HostWork};
 use crate::gpu::{MemoryOperation, Stream};
 use crate::matching::{Progress, Request};
 use crate::route::device::{Device, MAX_LOAD};
-use crate::route::{DevicePlan, Footprint, Submission, UsableStreams};
+use crate::route::{DevicePlan, Footprint, Marks, Submission, UsableStreams};
 use crate::sync::lock;
 use std::sync::{Arc, Mutex};
 
@@ -81,7 +81,7 @@ impl DevicePlan for StagedPlan {
         let earlier_rounds = self.host.launch_rounds(&self.work);
         *lock(&self.latest) = StagedRun { submission: None, earlier_rounds, queued: 0 };
         let streams = if self.work.needs_caller { UsableStreams::OnlyOurs } else { UsableStreams::Any };
-        Ok(Footprint { load: self.load(), streams, has_kernels: true })
+        Ok(Footprint { load: self.load(), streams, marks: Marks::Kernels })
     }
 
     fn enqueue(&self, submission: Submission) -> Result<()> {

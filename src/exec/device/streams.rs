@@ -5,12 +5,16 @@ use crate::error::Result;
 use crate::gpu::{CudaEvent, Stream};
 use crate::matching::{MAX_UNFINISHED, Request};
 use crate::route::device::{Device, ValidStream};
-use crate::route::{DevicePlan, Footprint, Submission, UsableStreams};
+use crate::route::{DevicePlan, Footprint, Marks, Submission, UsableStreams};
 use crate::sync::lock;
+use crate::timing::CLEANUP_PATIENCE;
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
+
+/// Behind so many unfinished operations, the GPU's time matters more than how soon the host hears of an end.
+const LONG_QUEUE: u64 = 8;
 
 /// How an operation is ordered with the caller's work.
 #[derive(Clone, Copy, Debug)]
@@ -60,7 +64,21 @@ pub struct Streams {
     launched: Mutex<Launched>,
     /// How many operations have been launched. It changes only under the lock.
     last_on_gpu: AtomicU64,
+    /// The present call has requested an early start, which may not have been served.
+    has_early_start: AtomicBool,
     device: Arc<Device>,
+}
+
+/// Withdraws an early start that no launch has used, since the caller may destroy its stream once the call has returned.
+pub struct EarlyStartGuard {
+    streams: Arc<Streams>,
+    deadline: Time,
+}
+
+impl Drop for EarlyStartGuard {
+    fn drop(&mut self) {
+        self.streams.withdraw_early_start(self.deadline);
+    }
 }
 
 impl Streams {
@@ -76,6 +94,7 @@ impl Streams {
                 load: 0,
             }),
             last_on_gpu: 0.into(),
+            has_early_start: false.into(),
             device: device.clone(),
         })
     }
@@ -100,6 +119,21 @@ impl Streams {
         launched.load
     }
 
+    /// For a call that is likely to launch a plan that is handed over, within this stream.
+    pub fn start_early(self: &Arc<Self>, stream: Stream, deadline: Time) -> EarlyStartGuard {
+        self.device.early_start.request(self.last_on_gpu.load(Relaxed) + 1, stream);
+        self.has_early_start.store(true, Relaxed);
+        EarlyStartGuard { streams: self.clone(), deadline }
+    }
+
+    #[inline]
+    fn withdraw_early_start(&self, deadline: Time) {
+        if self.has_early_start.load(Relaxed) {
+            self.has_early_start.store(false, Relaxed);
+            clock::poll_until(deadline.max(Time::now() + CLEANUP_PATIENCE), || self.device.early_start.withdraw());
+        }
+    }
+
     pub fn launch(
         &self,
         plan: &Arc<dyn DevicePlan>,
@@ -108,7 +142,7 @@ impl Streams {
         deadline: Time,
     ) -> Result<()> {
         let (device, number) = (&self.device, request.number);
-        let Footprint { load, streams, has_kernels } = plan.before_launch(request, deadline)?;
+        let Footprint { load, streams, marks } = plan.before_launch(request, deadline)?;
         let _entered = device.context.enter()?;
         let mut launched = lock(&self.launched);
         // A drain on another thread either sees this, or has seen the failure that stops it.
@@ -129,19 +163,28 @@ impl Streams {
         }
         // Even an operation that shows as done may have a last few writes to make.
         let previous = std::mem::replace(&mut launched.last_number, number);
-        if std::mem::replace(&mut launched.last_stream, target.id) != target.id && previous > 0 {
+        let changes_stream = std::mem::replace(&mut launched.last_stream, target.id) != target.id && previous > 0;
+        if changes_stream {
             self.last_ending().hold(target.stream)?;
         }
         device.await_uploads(target.stream)?;
         let (events, progress, number_on_gpu) =
             (&device.events, &device.monitor.progress, self.last_on_gpu.load(Relaxed) + 1);
-        if !has_kernels {
+        let starts_early =
+            self.has_early_start.load(Relaxed) && plan.is_handed_over() && other.is_none() && !changes_stream;
+        if !starts_early {
+            self.withdraw_early_start(deadline);
+        }
+        let has_kernels = marks != Marks::Events;
+        let ends_by_event = marks == Marks::KernelsOrEvent && number - progress.done() > LONG_QUEUE;
+        if !has_kernels && !starts_early {
             events.start(number_on_gpu).record(target.stream)?;
         }
         let submission = Submission {
             number,
             number_on_gpu,
             follows_kernel: std::mem::replace(&mut launched.last_has_kernels, has_kernels),
+            ends_by_event,
             stream: target.stream,
             deadline,
         };
@@ -151,8 +194,9 @@ impl Streams {
         let recorded = events.end(number_on_gpu).record(target.stream);
         self.last_on_gpu.store(number_on_gpu, SeqCst);
         enqueued.and(recorded)?;
-        if !has_kernels {
-            events.watch(number_on_gpu, progress);
+        self.has_early_start.store(false, Relaxed);
+        if !has_kernels || ends_by_event {
+            events.watch(number_on_gpu, !has_kernels, progress);
         }
         match (order, other) {
             (StreamOrder::Within(_), Some(callers)) => self.last_ending().hold(callers.stream),

@@ -28,7 +28,9 @@ struct InboxHead {
 
 // For a wait that has lasted. Only now does the watchdog need to know of the operation.
 static __device__ __noinline__ bool keeps_waiting(Status status) {
-  status.progress->reached = number_of(status);
+  const u64 number = number_of(status);
+  status.progress->reached = number;
+  *(volatile u64*)&status.counters->last_waiting = number;
   __nanosleep(20);
   if (!status.progress->failed) return true;
   if (status.captured != 0) status.counters->has_given_up = 1;

@@ -35,12 +35,13 @@ struct Counters {
   u64 checked_collectives;
   u64 replays_begun;
   u64 has_given_up;  // a replay has, on a wait
+  u64 last_waiting;  // the last operation that has told the host of a wait
   Signal signals[SIGNALS];
   u64 wide_sum[WIDE_SUM_WORDS];  // zero between operations
 };
 
 // Bits of a launch's marks: it begins an operation, or ends one; the host or another GPU may read what it writes.
-enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4, IS_FENCED = 32 };
+enum Mark { OPEN = 1, CLOSE = 2, BEYOND_GPU = 4, IS_FENCED = 32, ENDS_BY_EVENT = 64 };
 
 // Where a launch tells of its operation.
 struct Status {
@@ -104,9 +105,14 @@ static __device__ __forceinline__ void mark_reached(const Status& status, Number
 
 // It orders what the block has written before the mark, unless `marks` says that this is done. What a replay writes on this
 // GPU needs no such order, since it is awaited only through its stream.
+//
+// A write to host memory delays the next kernel by over a microsecond, so an event may take its place. But a watchdog that
+// has heard of a wait must hear of its end with no CUDA call.
 static __device__ __forceinline__ void mark_done(const Status& status, u64 number, u32 marks) {
-  if (!(marks & IS_FENCED) && (status.captured == 0 || marks & BEYOND_GPU)) fence(marks & BEYOND_GPU);
-  status.progress->done = number;
+  if (!(marks & ENDS_BY_EVENT) || *(volatile u64*)&status.counters->last_waiting == number) {
+    if (!(marks & IS_FENCED) && (status.captured == 0 || marks & BEYOND_GPU)) fence(marks & BEYOND_GPU);
+    status.progress->done = number;
+  }
   status.counters->done = number;
 }
 

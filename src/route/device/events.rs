@@ -1,5 +1,5 @@
-//! The events round each operation. They order streams, and tell how far an operation is that has no kernel of ours to
-//! say so: an event costs a fraction of a microsecond, and a kernel three.
+//! The events round each operation. They order streams, and tell how far an operation is where no kernel of ours
+//! says so: an event costs a fraction of a microsecond, and a kernel three.
 
 use crate::error::Result;
 use crate::gpu::{Context, CudaEvent};
@@ -10,12 +10,19 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 
+#[derive(Clone, Copy)]
+struct WatchedOperation {
+    number: u64,
+    /// If not, its start event is an earlier operation's.
+    has_start: bool,
+}
+
 /// Operations are given by their number among those on the GPU.
 pub struct OperationEvents {
     /// For its start and its end. Operation n has pair n modulo their number, which is more than can be unfinished.
     pairs: Vec<[CudaEvent; 2]>,
     /// Those that only their events tell of, oldest first.
-    watched: Mutex<VecDeque<u64>>,
+    watched: Mutex<VecDeque<WatchedOperation>>,
     is_any_watched: AtomicBool,
     context: Arc<Context>,
 }
@@ -39,10 +46,10 @@ impl OperationEvents {
         &self.pairs[(number % self.pairs.len() as u64) as usize][1]
     }
 
-    /// Both of its events must have been recorded.
-    pub fn watch(&self, number: u64, progress: &Progress) {
+    /// Its events must have been recorded.
+    pub fn watch(&self, number: u64, has_start: bool, progress: &Progress) {
         let mut watched = self.unfinished(progress);
-        watched.push_back(number);
+        watched.push_back(WatchedOperation { number, has_start });
         self.is_any_watched.store(true, Release);
     }
 
@@ -50,9 +57,9 @@ impl OperationEvents {
         self.is_any_watched.load(Acquire)
     }
 
-    fn unfinished(&self, progress: &Progress) -> std::sync::MutexGuard<'_, VecDeque<u64>> {
+    fn unfinished(&self, progress: &Progress) -> std::sync::MutexGuard<'_, VecDeque<WatchedOperation>> {
         let (mut watched, done) = (lock(&self.watched), progress.done_on_gpu());
-        while watched.front().is_some_and(|&oldest| oldest <= done) {
+        while watched.front().is_some_and(|oldest| oldest.number <= done) {
             watched.pop_front();
         }
         watched
@@ -60,7 +67,7 @@ impl OperationEvents {
 
     /// For an operation that is known to have finished, which spares asking its event.
     pub fn note_finished(&self, number: u64, progress: &Progress) {
-        if self.unfinished(progress).back() == Some(&number) {
+        if self.unfinished(progress).back().is_some_and(|last| last.number == number) {
             progress.mark_done_by_event(number);
             self.is_any_watched.store(!self.unfinished(progress).is_empty(), Release);
         }
@@ -74,16 +81,16 @@ impl OperationEvents {
         let ends = || {
             let watched = self.unfinished(progress);
             self.is_any_watched.store(!watched.is_empty(), Release);
-            watched.front().copied().zip(watched.get(watched.len() * 3 / 4).copied())
+            watched.front().copied().zip(watched.get(watched.len() * 3 / 4).map(|late| late.number))
         };
         self.context.with(|| {
             // A host that runs ahead finds many finished at once.
-            while let Some((oldest, late)) = ends() {
+            while let Some((WatchedOperation { number: oldest, has_start }, late)) = ends() {
                 match () {
                     () if late != oldest && self.end(late).has_happened()? => progress.mark_done_by_event(late),
                     () if self.end(oldest).has_happened()? => progress.mark_done_by_event(oldest),
                     () => {
-                        if !progress.is_reached_on_gpu(oldest) && self.start(oldest).has_happened()? {
+                        if has_start && !progress.is_reached_on_gpu(oldest) && self.start(oldest).has_happened()? {
                             progress.mark_reached_by_event(oldest);
                         }
                         break;

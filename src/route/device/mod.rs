@@ -3,6 +3,7 @@
 pub mod accumulation;
 pub mod batch;
 mod disposal;
+mod early_start;
 mod events;
 mod exit;
 mod replay_memory;

@@ -1,6 +1,7 @@
 //! What a communicator holds on its GPU.
 
 use super::disposal::DeferredFrees;
+use super::early_start::EarlyStart;
 use super::events::OperationEvents;
 use super::exit::Teardown;
 use super::replay_state::{ReplayMemory, SharedWithReplays};
@@ -36,6 +37,7 @@ pub struct Device {
     pub kernel: Arc<Kernel>,
     pub counters: DeviceMemory,
     pub events: OperationEvents,
+    pub early_start: EarlyStart,
     pub(super) replay_memory: OnceLock<Arc<ReplayMemory>>,
     pub shared_with_replays: SharedWithReplays,
     pub tables: Arc<Tables>,
@@ -66,6 +68,7 @@ impl Device {
             kernel: Arc::new(Kernel::load(&context)?),
             counters: DeviceMemory::new(&context, 8 * COUNTER_WORDS as u64)?,
             events: OperationEvents::new(&context)?,
+            early_start: EarlyStart::default(),
             replay_memory: OnceLock::new(),
             shared_with_replays: SharedWithReplays::default(),
             tables: Tables::new(&context, &monitor, &cleanup)?,

@@ -6,7 +6,7 @@
 use crate::error::Error;
 use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
-use crate::route::device_part::LaunchesAround;
+use crate::route::device_part::{FlaggedLaunch, LaunchesAround};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +17,8 @@ pub const SERVED: u8 = 2;
 pub const ABANDONED: u8 = 3;
 
 pub enum Calls {
-    One(Call),
+    /// With a launch of ours that follows it.
+    One(Call, Option<Arc<dyn FlaggedLaunch>>),
     /// Its groups, in order.
     Transfer(Arc<dyn AsRef<[Vec<Call>]> + Send + Sync>, Option<Arc<dyn LaunchesAround>>),
 }

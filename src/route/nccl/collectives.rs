@@ -18,7 +18,9 @@ use crate::matching::Request;
 use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
 use crate::monitor::Awaited;
 use crate::route::device::Disposable;
-use crate::route::device_part::{DevicePlan, FlaggedLaunch, Footprint, OwnCollectives, Submission, UsableStreams};
+use crate::route::device_part::{
+    DevicePlan, FlaggedLaunch, Footprint, Marks, OwnCollectives, Submission, UsableStreams,
+};
 use crate::route::interface::{Planning, Retained};
 use std::sync::Arc;
 
@@ -86,7 +88,7 @@ impl OwnCollectives for NcclCollectives {
         }
         // A broadcast's root could finish before the others have even posted.
         let is_broadcast = matches!(call, Call::Broadcast { .. });
-        let barrier = barrier.filter(|_| is_broadcast && !is_checked);
+        let barrier = barrier.filter(|_| is_broadcast && !is_checked).map(Arc::from);
         let has_second_sum = gathered.is_none() && (is_checked || is_broadcast && barrier.is_none());
         let reduction = gathered.unwrap_or(Reduction::BARRIER);
         let job = ReductionJob {
@@ -117,7 +119,8 @@ struct CollectivePlan {
     call: Call,
     /// `None` if NCCL's call is all that it takes.
     job: Option<ReductionJob>,
-    barrier: Option<Box<dyn FlaggedLaunch>>,
+    /// It follows the call, so that it is launched while that runs.
+    barrier: Option<Arc<dyn FlaggedLaunch>>,
     /// As in `Planning`.
     is_open: bool,
 }
@@ -127,6 +130,10 @@ impl DevicePlan for CollectivePlan {
         0
     }
 
+    fn is_handed_over(&self) -> bool {
+        self.job.is_none()
+    }
+
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
         let session = &self.collectives.session;
         let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
@@ -134,13 +141,16 @@ impl DevicePlan for CollectivePlan {
         // A capture has been refused unless it is connected. Another stream would give the graph a branch, which slows
         // all of its nodes.
         let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&[self.call]) };
-        Ok(Footprint { load: 0, streams, has_kernels: self.job.is_some() })
+        Ok(Footprint { load: 0, streams, marks: if self.job.is_some() { Marks::Kernels } else { Marks::Events } })
     }
 
     fn enqueue(&self, submission: Submission) -> Result<()> {
         let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
-        let submit = |call| session.hand_over(Calls::One(call), submission).map(|()| session.note_connected(&[call]));
-        self.barrier.iter().try_for_each(|barrier| barrier.enqueue(0, number_on_gpu, stream))?;
+        let submit = |call| {
+            session.hand_over(Calls::One(call, self.barrier.clone()), submission)?;
+            session.note_connected(&[call]);
+            Ok(())
+        };
         let Some(mut job) = self.job else { return submit(self.call) };
         job.status.number = number_on_gpu;
         let threads = (job.gathered.ranks.saturating_mul(job.bytes) / 8).clamp(1, THREADS).next_multiple_of(WARP);

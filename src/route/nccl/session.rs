@@ -205,8 +205,7 @@ impl Session {
 
     /// Returns when the group is on the stream. Only for the NCCL thread.
     pub(super) fn call(&self, calls: &[Call], stream: Stream) -> Result<()> {
-        self.communicator.submit(calls, stream)?;
-        self.await_ready("an NCCL group", || false)
+        if self.communicator.submit(calls, stream)? { Ok(()) } else { self.await_ready("an NCCL group", || false) }
     }
 
     pub(super) fn note_connected(&self, calls: &[Call]) {

@@ -4,6 +4,7 @@ use super::call_slot::{ABANDONED, CallSlot, Calls, EMPTY, HandedOver, REQUESTED,
 use super::session::{Session, halted};
 use crate::clock::{self, Time};
 use crate::error::{Result, catching};
+use crate::route::device::Device;
 use crate::route::device_part::Submission;
 use crate::sync::lock;
 use crate::timing::NCCL_THREAD_LINGER;
@@ -23,7 +24,7 @@ impl Session {
             let session = self.shared();
             self.worker.run_unattended(move || session.device.context.with(|| session.serve()));
         }
-        let is_served = || (state.load(Acquire) == SERVED).then_some(());
+        let is_served = || clock::spin_until(|| state.load(Acquire) == SERVED).then_some(());
         let waited = self.device.monitor.await_with_peers(submission.awaited(), deadline, is_served);
         if waited.is_err() && state.compare_exchange(REQUESTED, ABANDONED, SeqCst, SeqCst).is_ok() {
             return waited;
@@ -37,7 +38,12 @@ impl Session {
     fn serve(&self) -> Result<()> {
         let (CallSlot { state, is_served, slot }, mut last_served) = (&self.call_slot, Time::now());
         loop {
-            match state.load(Acquire) {
+            clock::spin_until(|| state.load(Acquire) == REQUESTED || self.device.early_start.is_requested());
+            // In this order, a request finds its start event recorded.
+            let current = state.load(Acquire);
+            let Device { early_start, events, monitor, .. } = &*self.device;
+            early_start.serve(events).unwrap_or_else(|error| monitor.report_error(error));
+            match current {
                 REQUESTED => {
                     if let Some(request) = lock(slot).as_mut() {
                         request.error = catching(|| self.perform(request)).err().map(Box::new);
@@ -67,7 +73,10 @@ impl Session {
             return Err(halted());
         }
         match calls {
-            Calls::One(call) => self.call(&[*call], stream),
+            Calls::One(call, next) => {
+                self.call(&[*call], stream)?;
+                next.iter().try_for_each(|launch| launch.enqueue(0, number_on_gpu, stream))
+            }
             Calls::Transfer(transfer, around) => {
                 around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
                 (**transfer).as_ref().iter().try_for_each(|group| self.call(group, stream))?;
