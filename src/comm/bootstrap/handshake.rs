@@ -9,7 +9,7 @@ use crate::hash::mix;
 use crate::{Rank, text};
 
 /// Changes whenever the later rounds, the shared memory or the control channel do.
-const PROTOCOL: u16 = 3;
+const PROTOCOL: u16 = 4;
 pub const MAX_RANKS: u64 = 1 << 22;
 
 /// Its sum wraps and needs all 64 bits, so a callback that adds doubles or ints, or takes a maximum, spoils it.

@@ -80,7 +80,9 @@ bool Fixture::mpi_may_hold_buffers() const { return rank.setup.mpi() && rank.set
 
 void Fixture::end() {
   const double limit = cleanup_limit + rank.options.slack;
+  const double began = now();
   const gpuwire_status drained = TRACED(gpuwire_drain(comm, mpi_may_hold_buffers() ? 0.2 : limit));
+  if (now() - began > one_second) rank.measured("drained", now() - began, "s");
   const bool is_held = drained == GPUWIRE_ERR_BUSY && mpi_may_hold_buffers();
   if (is_held) expect_mention(gpuwire_last_error(), "MPI still holds");
   else expect_status(drained, GPUWIRE_OK);
