@@ -12,10 +12,24 @@
 //!
 //! The monitor thread takes only 4 and 5, and never waits for CUDA or for I/O under either.
 
+use std::ops::Deref;
 pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Locks through poison: after a panic the communicator is already dead, and it must still be torn down.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For what each post writes, beside fields that another thread reads at each post.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct OwnCacheLine<T>(pub T);
+
+impl<T> Deref for OwnCacheLine<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }

@@ -4,7 +4,7 @@
 use crate::error::Result;
 use crate::gpu::{Context, CudaEvent};
 use crate::matching::{MAX_UNFINISHED, Progress};
-use crate::sync::lock;
+use crate::sync::{OwnCacheLine, lock};
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -22,8 +22,8 @@ pub struct OperationEvents {
     /// For its start and its end. Operation n has pair n modulo their number, which is more than can be unfinished.
     pairs: Vec<[CudaEvent; 2]>,
     /// Those that only their events tell of, oldest first.
-    watched: Mutex<VecDeque<WatchedOperation>>,
-    is_any_watched: AtomicBool,
+    watched: OwnCacheLine<Mutex<VecDeque<WatchedOperation>>>,
+    is_any_watched: OwnCacheLine<AtomicBool>,
     context: Arc<Context>,
 }
 
@@ -32,8 +32,8 @@ impl OperationEvents {
         let pair = |_| Ok([CudaEvent::new(context)?, CudaEvent::new(context)?]);
         Ok(OperationEvents {
             pairs: (0..=MAX_UNFINISHED).map(pair).collect::<Result<_>>()?,
-            watched: Mutex::new(VecDeque::with_capacity(MAX_UNFINISHED as usize + 1)),
-            is_any_watched: false.into(),
+            watched: OwnCacheLine(Mutex::new(VecDeque::with_capacity(MAX_UNFINISHED as usize + 1))),
+            is_any_watched: OwnCacheLine::default(),
             context: context.clone(),
         })
     }

@@ -16,6 +16,7 @@ use crate::monitor::Monitor;
 use crate::os::segment::PAGE;
 use crate::os::thread::Worker;
 use crate::route::interface::{Planning, Released, Retained};
+use crate::sync::OwnCacheLine;
 use crate::timing::CLEANUP_PATIENCE;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
@@ -48,7 +49,7 @@ pub struct Device {
     uploaded: CudaEvent,
     has_pending_upload: AtomicBool,
     /// The last operation of which anything may be on a stream.
-    pub begun: AtomicU64,
+    pub begun: OwnCacheLine<AtomicU64>,
     /// After a failure: the streams have run out, whatever the count of operations says.
     pub has_settled: AtomicBool,
     pub is_context_dead: AtomicBool,
@@ -77,7 +78,7 @@ impl Device {
             allocations: Mutex::default(),
             uploaded: CudaEvent::new(&context)?,
             has_pending_upload: false.into(),
-            begun: 0.into(),
+            begun: OwnCacheLine::default(),
             has_settled: false.into(),
             is_context_dead: false.into(),
             reaches_beyond_gpu: false.into(),

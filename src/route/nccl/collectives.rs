@@ -23,6 +23,7 @@ use crate::route::device_part::{
 };
 use crate::route::interface::{Planning, Retained};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Offsets in device memory.
 const CHECK_WORD: u64 = 0;
@@ -106,7 +107,14 @@ impl OwnCollectives for NcclCollectives {
             unused: 0,
         };
         let job = Some(job).filter(|job| job.rounded | job.cell | job.check_word != 0);
-        Ok(Arc::new(CollectivePlan { collectives: self, call, job, barrier, is_open: planning.is_open }))
+        Ok(Arc::new(CollectivePlan {
+            collectives: self,
+            call,
+            job,
+            barrier,
+            is_open: planning.is_open,
+            is_connected: false.into(),
+        }))
     }
 
     fn retained(&self) -> Retained {
@@ -123,32 +131,18 @@ struct CollectivePlan {
     barrier: Option<Arc<dyn FlaggedLaunch>>,
     /// As in `Planning`.
     is_open: bool,
+    /// Set once NCCL has made its calls, which spares each post the search for their connections.
+    is_connected: AtomicBool,
 }
 
-impl DevicePlan for CollectivePlan {
-    fn load(&self) -> usize {
-        0
-    }
-
-    fn is_handed_over(&self) -> bool {
-        self.job.is_none()
-    }
-
-    fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
-        let session = &self.collectives.session;
-        let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
-        session.prepare_to_connect(&[self.call], awaited, deadline)?;
-        // A capture has been refused unless it is connected. Another stream would give the graph a branch, which slows
-        // all of its nodes.
-        let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&[self.call]) };
-        Ok(Footprint { load: 0, streams, marks: if self.job.is_some() { Marks::Kernels } else { Marks::Events } })
-    }
-
-    fn enqueue(&self, submission: Submission) -> Result<()> {
+impl CollectivePlan {
+    fn enqueue_calls(&self, submission: Submission) -> Result<()> {
         let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
         let submit = |call| {
             session.hand_over(Calls::One(call, self.barrier.clone()), submission)?;
-            session.note_connected(&[call]);
+            if !self.is_connected.load(Relaxed) {
+                session.note_connected(&[call]);
+            }
             Ok(())
         };
         let Some(mut job) = self.job else { return submit(self.call) };
@@ -164,6 +158,34 @@ impl DevicePlan for CollectivePlan {
             submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum))?;
         }
         run(Phase::CopyOut)
+    }
+}
+
+impl DevicePlan for CollectivePlan {
+    fn load(&self) -> usize {
+        0
+    }
+
+    fn is_handed_over(&self) -> bool {
+        self.job.is_none()
+    }
+
+    fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
+        let marks = if self.job.is_some() { Marks::Kernels } else { Marks::Events };
+        if self.is_connected.load(Relaxed) {
+            return Ok(Footprint { load: 0, streams: UsableStreams::NotPerThread, marks });
+        }
+        let session = &self.collectives.session;
+        let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
+        session.prepare_to_connect(&[self.call], awaited, deadline)?;
+        // A capture has been refused unless it is connected. Another stream would give the graph a branch, which slows
+        // all of its nodes.
+        let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&[self.call]) };
+        Ok(Footprint { load: 0, streams, marks })
+    }
+
+    fn enqueue(&self, submission: Submission) -> Result<()> {
+        self.enqueue_calls(submission).map(|()| self.is_connected.store(true, Relaxed))
     }
 
     fn graph_hold(&self) -> Option<Retained> {

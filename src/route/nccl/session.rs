@@ -19,7 +19,7 @@ use crate::os::exiting_child::isolating_pipes;
 use crate::os::thread::{Pending, Worker};
 use crate::route::device::{Device, Disposable, hold_exit};
 use crate::route::device_part::UsableStreams;
-use crate::sync::lock;
+use crate::sync::{OwnCacheLine, lock};
 use crate::timing::NCCL_LAST_CHANCE;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -49,8 +49,7 @@ pub struct Session {
     pub(super) captured_memory: CapturedMemory,
     pub(super) worker: Worker,
     pub(super) call_slot: CallSlot,
-    /// Apart from what the NCCL thread reads, since each post locks it.
-    connections: Box<Mutex<Connections>>,
+    connections: OwnCacheLine<Mutex<Connections>>,
     graphs: Mutex<Vec<Weak<GraphSlot>>>,
     are_graphs_destroyed: AtomicBool,
     /// For want of an abort handle, a graph that is never launched. An abort from the cleanup thread waits for it, and
@@ -72,7 +71,7 @@ impl Session {
             thread.run_unattended(move || context.bind_thread());
         }
         Arc::new_cyclic(|this| Session {
-            connections: Box::new(Connections::new(device.bounce.bytes).into()),
+            connections: OwnCacheLine(Connections::new(device.bounce.bytes).into()),
             call_slot: CallSlot::default(),
             callers_graphs: GraphUse::default(),
             captured_memory: CapturedMemory::new(device.context.clone()),
