@@ -37,16 +37,20 @@ impl Communicator {
             }
             let (times, stream) = (state.executor.begin()?, state.executor.validate_stream(stream)?);
             let order = StreamOrder::Within(stream);
-            let was_handed_over = state.collectives.last().is_some_and(|(_, plan)| plan.is_handed_over());
-            let _early = (was_handed_over && stream.capture.is_none())
-                .then(|| state.executor.start_early(order, times.deadline));
-            let operands = state.executor.backends.validate_operands(call, operands()?)?;
             if let Some(capture) = stream.capture {
+                let operands = state.executor.backends.validate_operands(call, operands()?)?;
                 let plan = state.plan_captured_collective(call, &operands, purpose, times.deadline)?;
                 return state.executor.capture(&plan, capture, order, times.deadline).map(drop);
             }
-            let (executor, plan) = state.plan_collective(call, &operands, purpose, times.deadline)?;
-            executor.post(plan, Origin::Call, order, times).map(drop)
+            if state.collectives.last().is_some_and(|last| last.plan.is_queued_by_worker()) {
+                state.executor.start_early(order);
+            }
+            let post = || {
+                let operands = state.executor.backends.validate_operands(call, operands()?)?;
+                let (executor, plan) = state.plan_collective(call, &operands, purpose, times.deadline)?;
+                executor.post(plan, Origin::Call, order, times).map(drop)
+            };
+            post().map_err(|error| state.executor.withdraw_early_start(error, times.deadline))
         })
     }
 
@@ -133,7 +137,7 @@ impl Communicator {
 
 impl CallState {
     /// The remembered plan of a collective in host memory whose arguments have passed their checks before. As with a
-    /// group, CUDA is not asked about the addresses again: that takes longer than a small collective.
+    /// group, CUDA is not asked again about pageable memory: that takes longer than a small collective.
     #[inline]
     pub(super) fn checked_plan(
         &mut self,
@@ -146,7 +150,7 @@ impl CallState {
             return None;
         }
         let key = (call, purpose, (MemoryKind::Host, addresses));
-        let (_, plan) = self.collectives.iter().rfind(|(known, _)| *known == key)?;
-        Some((&mut self.executor, plan))
+        let known = self.collectives.iter().rfind(|known| known.key == key)?;
+        known.is_pageable.then_some((&mut self.executor, &known.plan))
     }
 }

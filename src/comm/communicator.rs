@@ -115,7 +115,11 @@ impl Communicator {
     }
 
     pub fn report(&self) -> Result<String> {
-        self.monitor().map(Monitor::report)
+        let monitor = self.monitor()?;
+        if !monitor.is_failing() {
+            self.background.backends.iter().for_each(|backends| backends.refresh_progress());
+        }
+        Ok(monitor.report())
     }
 
     pub fn drain(&self, seconds: f64) -> Result<()> {

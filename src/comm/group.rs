@@ -5,7 +5,7 @@ use super::state::{CallState, GroupContents, Preparation, Shared};
 use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Code, Error, Result};
-use crate::exec::{Executor, StreamOrder};
+use crate::exec::{CallTimes, Executor, StreamOrder};
 use crate::gpu::{Capture, Stream};
 use crate::model::{Buffer, Detail, Direction, MemoryKind, Message, Name, Origin};
 use crate::route::device::ValidStream;
@@ -194,6 +194,21 @@ impl GroupContents {
         self.await_plan(executor, deadline)
     }
 
+    #[inline]
+    fn post(&mut self, executor: &mut Executor, order: StreamOrder, times: CallTimes) -> Result<()> {
+        if !self.is_ready_on_host(executor) {
+            let planned = self.check_allocations(executor).and_then(|()| self.plan(executor, times.deadline));
+            planned.map_err(|error| self.explain(error))?;
+        }
+        let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &self.preparation else {
+            unreachable!("it has just been planned")
+        };
+        self.last_started = executor.post(plan, Origin::Group(&self.label), order, times)?;
+        self.was_queued_by_worker = plan.is_queued_by_worker();
+        (self.has_posted, self.last_captured) = (self.messages.count() > 0, None);
+        Ok(())
+    }
+
     fn commit(&mut self, executor: &mut Executor, deadline: Time) -> Result<()> {
         if !self.is_committed() {
             self.check_allocations(executor)?;
@@ -299,19 +314,10 @@ impl Group {
                 contents.check_allocations(executor)?;
                 return contents.capture(executor, (capture, order), times.deadline);
             }
-            let _early = contents.was_handed_over.then(|| executor.start_early(order, times.deadline));
-            if !contents.is_ready_on_host(executor) {
-                let planned =
-                    contents.check_allocations(executor).and_then(|()| contents.plan(executor, times.deadline));
-                planned.map_err(|error| contents.explain(error))?;
+            if std::mem::take(&mut contents.was_queued_by_worker) {
+                executor.start_early(order);
             }
-            let (Preparation::Planned(plan) | Preparation::Committed(plan)) = &contents.preparation else {
-                unreachable!("it has just been planned")
-            };
-            contents.last_started = executor.post(plan, Origin::Group(&contents.label), order, times)?;
-            contents.was_handed_over = plan.is_handed_over();
-            (contents.has_posted, contents.last_captured) = (contents.messages.count() > 0, None);
-            Ok(())
+            contents.post(executor, order, times).map_err(|error| executor.withdraw_early_start(error, times.deadline))
         })
     }
 

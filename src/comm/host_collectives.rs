@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::exec::{Operands, own_memory};
 use crate::model::exact_sum::{self, WideSum};
 use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Operator, Origin, Purpose, Reduction, location};
-use crate::route::device::Device;
+use crate::route::device::{Device, are_pageable};
 use crate::route::{host_arithmetic, host_copy};
 
 const fn minimum(element: Element) -> Collective {
@@ -72,11 +72,15 @@ impl CallState {
         purpose: impl Fn(u64) -> Purpose,
         deadline: Time,
     ) -> Result<()> {
-        let operands = match self.last_location.take().filter(|last| last.addresses == addresses) {
+        let operands = match self.last_location.take().filter(|last| last.addresses == Some(addresses)) {
             Some(last) => last,
             None => {
                 let (callers, key) = (checked()?, self.own_operand(Collective::Location(operator))?);
-                Box::new(LocationOperands { addresses, callers, keys: [key; 2] })
+                Box::new(LocationOperands {
+                    addresses: are_pageable(&callers).then_some(addresses),
+                    callers,
+                    keys: [key; 2],
+                })
             }
         };
         let LocationOperands { callers: callers @ [value, at], keys: keys @ [key, _], .. } = &*operands;

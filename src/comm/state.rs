@@ -8,6 +8,7 @@ use crate::model::{Buffer, Collective, DeviceBuffer, GroupLabel, MemoryKind, Pur
 use crate::os::bytes::HeapBytes;
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
+use crate::route::device::are_pageable;
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -43,18 +44,26 @@ pub struct GroupContents {
     pub label: GroupLabel,
     /// Whether any of its present messages has been posted.
     pub has_posted: bool,
-    /// As `Plan::is_handed_over`, of its last post. The next is likely to be the same, even with other messages.
-    pub was_handed_over: bool,
+    /// As `Plan::is_queued_by_worker`, of its last post. The next is likely to be the same, even with other messages.
+    pub was_queued_by_worker: bool,
 }
 
 pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
+
+pub struct RememberedCollective {
+    pub key: CollectiveKey,
+    pub plan: Plan,
+    /// Its operands are in host memory that CUDA knew nothing of. Once freed, pinned memory's addresses may be a GPU's.
+    pub is_pageable: bool,
+}
 
 /// What NCCL may be given in a graph depends on the allocations too.
 pub type CapturedKey = (Collective, Purpose, [DeviceBuffer; 2]);
 
 /// Of a call that finds the location of an extreme.
 pub struct LocationOperands {
-    pub addresses: [u64; 2],
+    /// `None` unless they are pageable, and so need no second check.
+    pub addresses: Option<[u64; 2]>,
     /// The value and its location, which have been checked.
     pub callers: [Buffer; 2],
     /// What is reduced in their place, as the input and the output.
@@ -67,7 +76,7 @@ pub struct CallState {
     pub groups: Vec<GroupContents>,
     pub free_groups: Vec<usize>,
     /// The most recently used is last.
-    pub collectives: Vec<(CollectiveKey, Plan)>,
+    pub collectives: Vec<RememberedCollective>,
     /// Likewise, in the form for the caller's graphs.
     pub captured_collectives: Vec<(CapturedKey, CapturedPlan)>,
     /// What a blocking call reduces in place of its operands. It keeps its address, so that the plan is found again.
@@ -86,18 +95,19 @@ impl CallState {
         deadline: Time,
     ) -> Result<(&mut Executor, &Plan)> {
         let key = (call, purpose, operands.key());
-        if self.collectives.first().is_some_and(|(_, plan)| !self.executor.backends.is_up_to_date(plan)) {
+        if self.collectives.first().is_some_and(|oldest| !self.executor.backends.is_up_to_date(&oldest.plan)) {
             self.collectives.clear();
         }
-        match self.collectives.iter().rposition(|(known, _)| *known == key) {
+        match self.collectives.iter().rposition(|known| known.key == key) {
             Some(index) => self.collectives[index..].rotate_left(1),
             None => {
-                self.collectives
-                    .push((key, self.executor.backends.plan_collective(call, *operands, purpose, deadline)?));
+                let plan = self.executor.backends.plan_collective(call, *operands, purpose, deadline)?;
+                let is_pageable = matches!(operands, Operands::Host(buffers) if are_pageable(buffers));
+                self.collectives.push(RememberedCollective { key, plan, is_pageable });
                 self.collectives.drain(..self.collectives.len().saturating_sub(REMEMBERED_COLLECTIVES));
             }
         }
-        Ok((&mut self.executor, &self.collectives[self.collectives.len() - 1].1))
+        Ok((&mut self.executor, &self.collectives[self.collectives.len() - 1].plan))
     }
 
     pub fn plan_captured_collective(

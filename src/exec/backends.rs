@@ -209,6 +209,11 @@ impl Backends {
         }
     }
 
+    /// As `DeviceQueue::refresh_progress`.
+    pub fn refresh_progress(&self) {
+        self.device.iter().for_each(|queue| queue.refresh_progress());
+    }
+
     /// Whether the last operation stands still unless the caller is in a call. No other can be unfinished then.
     #[inline]
     pub(super) fn needs_caller(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The path that every operation takes: make room, take a number, launch, wait, and confirm.
 
 use super::backends::Backends;
-use super::device::{EarlyStartGuard, StreamOrder};
+use super::device::StreamOrder;
 use super::messages::{Messages, SELECT_A_GPU};
 use super::planning::{Plan, Work};
 use super::recent_plans::RecentPlans;
@@ -130,10 +130,19 @@ impl Executor {
         may_go && !self.monitor().is_failing() && self.backends.host_queue().send_ahead(work)
     }
 
-    /// For a call whose plan is likely to be handed over. One that must wait for room has nothing to gain.
-    pub fn start_early(&self, order: StreamOrder, deadline: Time) -> Option<EarlyStartGuard> {
-        let has_room = self.last_posted - self.monitor().progress.done() < MAX_UNFINISHED;
-        self.backends.device.as_ref().filter(|_| has_room)?.start_early(order, deadline)
+    /// For a call whose plan is likely to be queued by a worker. One that must wait for room has nothing to gain.
+    /// If the call then posts nothing, it must call `withdraw_early_start`.
+    pub fn start_early(&self, order: StreamOrder) {
+        if self.last_posted - self.monitor().progress.done() < MAX_UNFINISHED {
+            self.backends.device_queue().start_early(order);
+        }
+    }
+
+    /// Gives the call's error back, unless there is a worse one.
+    #[cold]
+    pub fn withdraw_early_start(&self, error: Error, deadline: Time) -> Error {
+        let withdrawn = self.backends.device.iter().try_for_each(|queue| queue.streams.withdraw_early_start(deadline));
+        withdrawn.err().unwrap_or(error)
     }
 
     /// Gives the operation's number.

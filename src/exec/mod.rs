@@ -19,7 +19,7 @@ pub use backends::{Backends, Holder, Libraries, SharedLayout};
 pub use capturing::CapturedPlan;
 pub use collective_planning::Operands;
 pub use device::{CapturedEnd, StreamOrder};
-pub use executor::Executor;
+pub use executor::{CallTimes, Executor};
 pub use messages::Messages;
 pub use placement::own_memory;
 pub use planning::Plan;

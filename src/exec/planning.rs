@@ -45,8 +45,8 @@ pub struct Plan {
 impl Plan {
     /// Whether a thread of ours queues it on the stream.
     #[inline]
-    pub fn is_handed_over(&self) -> bool {
-        matches!(&self.work, Work::Device(work) if work.plan.is_handed_over())
+    pub fn is_queued_by_worker(&self) -> bool {
+        matches!(&self.work, Work::Device(work) if work.plan.is_queued_by_worker())
     }
 
     /// It takes the same sequence numbers, and moves nothing.

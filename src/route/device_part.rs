@@ -168,7 +168,7 @@ pub trait DevicePlan: Send + Sync {
     fn load(&self) -> usize;
 
     /// Whether all of it is queued by a thread of the route's, which serves `Device::early_start` first.
-    fn is_handed_over(&self) -> bool {
+    fn is_queued_by_worker(&self) -> bool {
         false
     }
 

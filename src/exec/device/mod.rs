@@ -11,4 +11,4 @@ mod summing;
 
 pub use graphs::{CapturedEnd, CapturedWork};
 pub use queue::{DeviceExtras, DeviceQueue, DeviceWork};
-pub use streams::{EarlyStartGuard, StreamOrder};
+pub use streams::StreamOrder;

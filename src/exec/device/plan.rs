@@ -228,7 +228,7 @@ impl DevicePlan for MergedPlan {
         self.slots.as_ref().map_or(0, |_| self.launches)
     }
 
-    fn is_handed_over(&self) -> bool {
+    fn is_queued_by_worker(&self) -> bool {
         self.transfer.is_some() && self.slots.is_none() && matches!(self.method, Method::Stepwise(None))
     }
 

@@ -4,7 +4,7 @@ use super::graphs::CallersGraphs;
 use super::merge;
 use super::plan::MergedPlan;
 use super::staged::StagedPlan;
-use super::streams::{EarlyStartGuard, StreamOrder, Streams};
+use super::streams::{StreamOrder, Streams};
 use super::summing::SummingPlan;
 use crate::clock::{self, Time};
 use crate::error::Result;
@@ -201,9 +201,13 @@ impl DeviceQueue {
     }
 
     /// As `Streams::start_early`, unless the event's record could block, or another thread could not name the stream.
-    pub fn start_early(&self, order: StreamOrder, deadline: Time) -> Option<EarlyStartGuard> {
-        let StreamOrder::Within(ValidStream { stream, .. }) = order else { return None };
-        (!stream.is_per_thread() && !self.is_freeing.load(SeqCst)).then(|| self.streams.start_early(stream, deadline))
+    pub fn start_early(&self, order: StreamOrder) {
+        if let StreamOrder::Within(ValidStream { stream, .. }) = order
+            && !stream.is_per_thread()
+            && !self.is_freeing.load(SeqCst)
+        {
+            self.streams.start_early(stream);
+        }
     }
 
     pub fn has_deferred(&self) -> bool {
@@ -239,7 +243,7 @@ impl DeviceQueue {
 
     /// `expected` is as for `Monitor::await_operation`.
     pub fn wait(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
-        let is_done = || Ok(self.device.done()? >= number);
+        let is_done = || Ok(self.device.monitor.progress.done() >= number || self.device.done()? >= number);
         self.device.monitor.await_operation(expected, deadline, is_done, idle).map(|()| self.end_wait())
     }
 
@@ -277,8 +281,13 @@ impl DeviceQueue {
         }
     }
 
-    /// Looks for a fault in the context, after which nothing would ever run again, and for the routes' errors.
-    pub fn check(&self) {
+    /// Brings `Progress` up to date with the events. It makes no CUDA call itself, and stays only a little for them.
+    pub fn refresh_progress(&self) {
+        self.poll_in_background();
+        clock::poll_until(Time::now() + CLEANUP_PATIENCE, || !self.is_watching.load(SeqCst));
+    }
+
+    fn poll_in_background(&self) {
         let watcher = self.watcher.as_ref().filter(|_| self.device.events.is_any_watched());
         if let Some(watcher) = watcher.filter(|_| !self.is_watching.swap(true, SeqCst)) {
             let (device, is_watching) = (self.device.clone(), self.is_watching.clone());
@@ -291,6 +300,11 @@ impl DeviceQueue {
                 polled.map(drop)
             });
         }
+    }
+
+    /// Looks for progress, for a fault in the context, after which nothing would ever run again, and for the routes' errors.
+    pub fn check(&self) {
+        self.poll_in_background();
         if !self.is_checking.swap(true, SeqCst) {
             let (streams, is_checking) = (self.streams.clone(), self.is_checking.clone());
             self.device.cleanup.run_unattended(move || {

@@ -1,7 +1,7 @@
 //! Orders each operation behind the one before it, and with the caller's work.
 
 use crate::clock::{self, Time};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::gpu::{CudaEvent, Stream};
 use crate::matching::{MAX_UNFINISHED, Request};
 use crate::route::device::{Device, ValidStream};
@@ -69,18 +69,6 @@ pub struct Streams {
     device: Arc<Device>,
 }
 
-/// Withdraws an early start that no launch has used, since the caller may destroy its stream once the call has returned.
-pub struct EarlyStartGuard {
-    streams: Arc<Streams>,
-    deadline: Time,
-}
-
-impl Drop for EarlyStartGuard {
-    fn drop(&mut self) {
-        self.streams.withdraw_early_start(self.deadline);
-    }
-}
-
 impl Streams {
     pub fn new(device: &Arc<Device>) -> Result<Streams> {
         let in_flight = VecDeque::with_capacity(MAX_UNFINISHED as usize + 1);
@@ -119,19 +107,25 @@ impl Streams {
         launched.load
     }
 
-    /// For a call that is likely to launch a plan that is handed over, within this stream.
-    pub fn start_early(self: &Arc<Self>, stream: Stream, deadline: Time) -> EarlyStartGuard {
+    /// For a call that is likely to post within this stream a plan that a worker queues. It must launch, or withdraw.
+    pub fn start_early(&self, stream: Stream) {
         self.device.early_start.request(self.last_on_gpu.load(Relaxed) + 1, stream);
         self.has_early_start.store(true, Relaxed);
-        EarlyStartGuard { streams: self.clone(), deadline }
     }
 
+    /// The caller may destroy its stream once the call has returned, so a record that does not end is a failure.
     #[inline]
-    fn withdraw_early_start(&self, deadline: Time) {
-        if self.has_early_start.load(Relaxed) {
-            self.has_early_start.store(false, Relaxed);
-            clock::poll_until(deadline.max(Time::now() + CLEANUP_PATIENCE), || self.device.early_start.withdraw());
+    pub fn withdraw_early_start(&self, deadline: Time) -> Result<()> {
+        if !self.has_early_start.load(Relaxed) {
+            return Ok(());
         }
+        self.has_early_start.store(false, Relaxed);
+        let (monitor, withdraw) = (&self.device.monitor, || self.device.early_start.withdraw());
+        clock::poll_until(deadline, || withdraw() || monitor.is_failing());
+        if clock::poll_until(Time::now() + CLEANUP_PATIENCE, withdraw) {
+            return Ok(());
+        }
+        monitor.verdict().and(Err(Error::new(Code::Timeout, "cuEventRecord did not return")))
     }
 
     pub fn launch(
@@ -171,9 +165,9 @@ impl Streams {
         let (events, progress, number_on_gpu) =
             (&device.events, &device.monitor.progress, self.last_on_gpu.load(Relaxed) + 1);
         let starts_early =
-            self.has_early_start.load(Relaxed) && plan.is_handed_over() && other.is_none() && !changes_stream;
+            self.has_early_start.load(Relaxed) && plan.is_queued_by_worker() && other.is_none() && !changes_stream;
         if !starts_early {
-            self.withdraw_early_start(deadline);
+            self.withdraw_early_start(deadline)?;
         }
         let has_kernels = marks != Marks::Events;
         let ends_by_event = marks == Marks::KernelsOrEvent && number - progress.done() > LONG_QUEUE;

@@ -18,4 +18,4 @@ pub use exit::{drop_in_background, hold_exit, hold_exit_for};
 pub use resources::{Device, MAX_LOAD};
 pub use start::await_setup;
 pub use tables::Table;
-pub use validation::{RecentAllocations, ValidStream, validate_host_memory, validate_readable_by_host};
+pub use validation::{RecentAllocations, ValidStream, are_pageable, validate_host_memory, validate_readable_by_host};

@@ -3,7 +3,7 @@
 use super::resources::Device;
 use crate::error::{Error, Result};
 use crate::gpu::{Capture, Driver, Residence, Stream};
-use crate::model::{Allocation, DeviceBuffer, Layout};
+use crate::model::{Allocation, Buffer, DeviceBuffer, Layout, Memory};
 use crate::os::thread;
 use crate::sync::lock;
 use std::ops::Range;
@@ -29,6 +29,12 @@ fn residence(layout: &Layout) -> Residence {
     // A driver too old to be asked cannot be told apart from none.
     let driver = Driver::in_use().ok().flatten().filter(|driver| layout.bytes() > 0 && driver.knows(layout.address));
     driver.map_or(Residence::Unknown, |driver| driver.pointer(layout.address).residence)
+}
+
+pub fn are_pageable(buffers: &[Buffer]) -> bool {
+    let is_pageable =
+        |layout: &Layout| thread::is_in_callers_frame(layout.address) || residence(layout) == Residence::Unknown;
+    buffers.iter().map(Buffer::layout).all(is_pageable)
 }
 
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.

@@ -127,7 +127,7 @@ struct CollectivePlan {
     call: Call,
     /// `None` if NCCL's call is all that it takes.
     job: Option<ReductionJob>,
-    /// It follows the call, so that it is launched while that runs.
+    /// Only with no job. It follows the call, so that it is launched while that runs.
     barrier: Option<Arc<dyn FlaggedLaunch>>,
     /// As in `Planning`.
     is_open: bool,
@@ -138,24 +138,24 @@ struct CollectivePlan {
 impl CollectivePlan {
     fn enqueue_calls(&self, submission: Submission) -> Result<()> {
         let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
-        let submit = |call| {
-            session.hand_over(Calls::One(call, self.barrier.clone()), submission)?;
+        let submit = |call, next| {
+            session.hand_over(Calls::One(call, next), submission)?;
             if !self.is_connected.load(Relaxed) {
                 session.note_connected(&[call]);
             }
             Ok(())
         };
-        let Some(mut job) = self.job else { return submit(self.call) };
+        let Some(mut job) = self.job else { return submit(self.call, self.barrier.clone()) };
         job.status.number = number_on_gpu;
         let threads = (job.gathered.ranks.saturating_mul(job.bytes) / 8).clamp(1, THREADS).next_multiple_of(WARP);
         let run = |phase| session.device.kernel.launch_phase(phase, threads, &job, stream);
         // With the id of a captured operation, this phase would count the replay and log it a second time.
         let status = Status { captured: if self.is_open { 0 } else { job.status.captured }, ..job.status };
         session.device.kernel.launch_phase(Phase::CopyIn, threads, &ReductionJob { status, ..job }, stream)?;
-        submit(self.call)?;
+        submit(self.call, None)?;
         if job.check_word != 0 {
             run(Phase::CheckWord)?;
-            submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum))?;
+            submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum), None)?;
         }
         run(Phase::CopyOut)
     }
@@ -166,7 +166,7 @@ impl DevicePlan for CollectivePlan {
         0
     }
 
-    fn is_handed_over(&self) -> bool {
+    fn is_queued_by_worker(&self) -> bool {
         self.job.is_none()
     }
 

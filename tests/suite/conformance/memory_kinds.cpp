@@ -58,6 +58,19 @@ void same_address_again(Rank &rank, bool committed) {
   if (rank.same_everywhere(repeated) && !repeated) throw Skip{"the allocator never gave the same address again"};
 }
 
+// A repeated collective is spared most checks.
+void device_memory_where_pinned_was(Rank &rank) {
+  constexpr size_t bytes = 4 * MiB;
+  std::optional<Memory> memory(std::in_place, rank.device, bytes, Kind::pinned);
+  uint8_t *address = memory->data();
+  const auto sum = [&] { return gpuwire_allreduce_host(rank.comm(), address, address, 1, GPUWIRE_INT32, GPUWIRE_SUM); };
+  for (int round = 0; round < 2; ++round) EXPECT_OK(sum());
+  memory.emplace(rank.device, bytes, Kind::plain);
+  if (address < memory->data() || address >= memory->data() + bytes) throw Skip{"the allocator gave another address"};
+  EXPECT_STATUS(sum(), GPUWIRE_ERR_ARGUMENT);
+  expect_mention(gpuwire_last_error(), "device memory");
+}
+
 // The library may refuse the stale group or follow the address, but the old bytes must not arrive.
 void reallocated_under_commit(Rank &rank) {
   constexpr size_t bytes = 4 * MiB;
@@ -132,6 +145,7 @@ void plan_memory(Plan &plan) {
       plan.add_both(text("memory/from-", name_of(kind)),
                     [kind](Rank &rank, bool committed) { into_every_kind(rank, kind, committed); });
     }
+    plan.add("memory/device-where-pinned-was", device_memory_where_pinned_was).with_ranks(1);
     plan.add("memory/reductions", reductions_in_every_kind);
   }
   plan.add_both("memory/same-address-again", same_address_again);

@@ -225,6 +225,18 @@ void group_meets_reduction(Rank &rank) {
   ring.expect_guards();
 }
 
+// The ranks agree on the sum itself, so its sender may finish it before the receiver has found the fault.
+void receive_is_skipped_before_a_sum(Rank &rank) {
+  MismatchFixture fixture(rank);
+  Reducer reducer(rank, fixture.comm, {1, GPUWIRE_INT32, GPUWIRE_SUM, true});
+  const Transfer skipped = fixture.transfer(64);
+  EXPECT_OK(reducer.attempt(0));
+  fixture.begin();
+  gpuwire_status status = rank.index == fixture.sender ? skipped.attempt(0) : GPUWIRE_OK;
+  if (status == GPUWIRE_OK) status = reducer.attempt(1);
+  fixture.expect_mismatch(status);
+}
+
 // Empty messages both ways look most like a warm-up.
 void group_meets_warm_up(Rank &rank) {
   Fixture fixture(rank, rank.options.timeout);
@@ -318,7 +330,10 @@ void plan_mismatches(Plan &plan) {
   plan.add("mismatch/only-receiver-commits", [](Rank &rank) { one_end_commits(rank, false); });
   plan.add("mismatch/committed-meets-uncommitted", committed_meets_uncommitted);
   plan.add("mismatch/group-meets-warm-up", group_meets_warm_up);
-  if (!plan.options.setup.several_hosts()) plan.add("mismatch/then-drain", drain_under_suspicion).with_ranks(3);
+  if (!plan.options.setup.several_hosts()) {
+    plan.add("mismatch/then-drain", drain_under_suspicion).with_ranks(3);
+    plan.add("mismatch/receive-skipped-before-a-sum", receive_is_skipped_before_a_sum).with_ranks(2);
+  }
   plan.add("mismatch/reduction/group", group_meets_reduction);
 
   const std::pair<const char *, Reduction> oddities[] = {

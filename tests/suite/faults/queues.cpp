@@ -49,6 +49,17 @@ void ends_while_the_caller_is_away(Rank &rank, bool last_one_waits) {
   EXPECT_OK(to_rank_1.finish(0));
 }
 
+void report_after_its_stream(Rank &rank) {
+  Fixture fixture(rank, long_timeout);
+  const Transfer ring(rank, fixture.comm, KiB);
+  queue_posts(rank, ring, long_queue);
+  rank.device.release();
+  rank.device.synchronize(rank.stream);
+  const std::string report = report_of(fixture.comm);
+  EXPECT(report.find("not reached") == std::string::npos && report.find("unfinished") == std::string::npos, report);
+  fixture.end_healthy();
+}
+
 // The second post's stream is idle, but its exchange cannot begin before the first has.
 void on_an_idle_stream_behind_a_busy_one(Rank &rank) {
   Fixture fixture(rank, rank.options.timeout);
@@ -93,6 +104,7 @@ void plan_queues(Plan &plan) {
         .with_ranks(2)
         .with_reports(0);
   }
+  plan.add("queue/report", report_after_its_stream).with_reports(0);
   plan.add("queue/idle-stream-behind-a-busy-one", on_an_idle_stream_behind_a_busy_one).with_reports(0);
   plan.add("queue/refused-then-stream-is-destroyed", refused_on_a_stream_that_is_then_destroyed).with_reports(0);
 }
