@@ -3,7 +3,7 @@
 use super::communicator::Communicator;
 use super::state::CallState;
 use crate::error::{Code, Error, Result};
-use crate::exec::{Executor, Operands, Plan, StreamOrder};
+use crate::exec::{Executor, OperandPlace, Operands, Plan, StreamOrder};
 use crate::gpu::Stream;
 use crate::gpu::nccl::sizes_for_every_algorithm;
 use crate::model::{Buffer, Collective, Element, Memory, MemoryKind, Origin, Purpose, Reduction};
@@ -30,7 +30,7 @@ impl Communicator {
         self.shared.call(|state| {
             let purpose = Purpose::Collective { call: call.as_agreed(), host_part: None };
             let is_on_host = state.executor.backends.routing.memory == MemoryKind::Host && stream == Stream::NULL;
-            if is_on_host && let Some((executor, plan)) = state.checked_plan(call, purpose, addresses) {
+            if is_on_host && let Some((executor, plan)) = state.checked_on_host(call, purpose, addresses) {
                 executor.send_ahead(plan);
                 let order = StreamOrder::Within(ValidStream { stream, id: 0, capture: None });
                 return executor.post(plan, Origin::Call, order, executor.begin()?).map(drop);
@@ -42,10 +42,15 @@ impl Communicator {
                 let plan = state.plan_captured_collective(call, &operands, purpose, times.deadline)?;
                 return state.executor.capture(&plan, capture, order, times.deadline).map(drop);
             }
-            if state.collectives.last().is_some_and(|last| last.plan.is_queued_by_worker()) {
+            let key = (call, purpose, (MemoryKind::Device, addresses));
+            let known = state.collectives.iter().rposition(|known| known.key == key);
+            if known.is_some_and(|index| state.collectives[index].plan.is_queued_by_worker()) {
                 state.executor.start_early(order);
             }
             let post = || {
+                if let Some((executor, plan)) = known.and_then(|index| state.checked_on_device(index, addresses)) {
+                    return executor.post(plan, Origin::Call, order, times).map(drop);
+                }
                 let operands = state.executor.backends.validate_operands(call, operands()?)?;
                 let (executor, plan) = state.plan_collective(call, &operands, purpose, times.deadline)?;
                 executor.post(plan, Origin::Call, order, times).map(drop)
@@ -62,7 +67,7 @@ impl Communicator {
     ) -> Result<()> {
         let outcome = self.shared.call(|state| {
             let purpose = |part| Purpose::Collective { call: call.as_agreed(), host_part: Some(part) };
-            if let Some((executor, plan)) = state.checked_plan(call, purpose(0), addresses) {
+            if let Some((executor, plan)) = state.checked_on_host(call, purpose(0), addresses) {
                 let (has_begun, deadline) = (executor.send_ahead(plan), executor.begin()?.deadline);
                 if !has_begun {
                     executor.finish_all(deadline)?;
@@ -136,10 +141,20 @@ impl Communicator {
 }
 
 impl CallState {
-    /// The remembered plan of a collective in host memory whose arguments have passed their checks before. As with a
-    /// group, CUDA is not asked again about pageable memory: that takes longer than a small collective.
+    /// The remembered plan at `index`, if its operands in device memory need no further checks.
     #[inline]
-    pub(super) fn checked_plan(
+    fn checked_on_device(&mut self, index: usize, addresses: [u64; 2]) -> Option<(&mut Executor, &Plan)> {
+        let (known, backends) = (&self.collectives[index], &self.executor.backends);
+        if !backends.is_up_to_date(&known.plan) || !backends.are_still_in(known.place, addresses) {
+            return None;
+        }
+        self.collectives[index..].rotate_left(1);
+        Some((&mut self.executor, &self.collectives.last()?.plan))
+    }
+
+    /// The remembered plan of a collective in host memory whose arguments need no further checks.
+    #[inline]
+    pub(super) fn checked_on_host(
         &mut self,
         call: Collective,
         purpose: Purpose,
@@ -151,6 +166,6 @@ impl CallState {
         }
         let key = (call, purpose, (MemoryKind::Host, addresses));
         let known = self.collectives.iter().rfind(|known| known.key == key)?;
-        known.is_pageable.then_some((&mut self.executor, &known.plan))
+        (known.place == OperandPlace::Pageable).then_some((&mut self.executor, &known.plan))
     }
 }

@@ -115,7 +115,7 @@ impl CallState {
         deadline: Time,
     ) -> Result<()> {
         let addresses = buffers.each_ref().map(|buffer| buffer.layout().address);
-        if let Some((executor, plan)) = self.checked_plan(call, purpose(0), addresses) {
+        if let Some((executor, plan)) = self.checked_on_host(call, purpose(0), addresses) {
             executor.send_ahead(plan);
             return executor.post_and_finish(plan, origin, deadline);
         }

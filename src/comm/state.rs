@@ -3,12 +3,11 @@
 use crate::Rank;
 use crate::clock::Time;
 use crate::error::{Error, Result, catching};
-use crate::exec::{CapturedEnd, CapturedPlan, Executor, Messages, Operands, Plan};
+use crate::exec::{CapturedEnd, CapturedPlan, Executor, Messages, OperandPlace, Operands, Plan};
 use crate::model::{Buffer, Collective, DeviceBuffer, GroupLabel, MemoryKind, Purpose};
 use crate::os::bytes::HeapBytes;
 use crate::os::fork::Generation;
 use crate::os::thread::Pending;
-use crate::route::device::are_pageable;
 use crate::sync::lock;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -53,8 +52,8 @@ pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
 pub struct RememberedCollective {
     pub key: CollectiveKey,
     pub plan: Plan,
-    /// Its operands are in host memory that CUDA knew nothing of. Once freed, pinned memory's addresses may be a GPU's.
-    pub is_pageable: bool,
+    /// When its operands were last checked.
+    pub place: OperandPlace,
 }
 
 /// What NCCL may be given in a graph depends on the allocations too.
@@ -99,11 +98,13 @@ impl CallState {
             self.collectives.clear();
         }
         match self.collectives.iter().rposition(|known| known.key == key) {
-            Some(index) => self.collectives[index..].rotate_left(1),
+            Some(index) => {
+                self.collectives[index].place = operands.place();
+                self.collectives[index..].rotate_left(1);
+            }
             None => {
                 let plan = self.executor.backends.plan_collective(call, *operands, purpose, deadline)?;
-                let is_pageable = matches!(operands, Operands::Host(buffers) if are_pageable(buffers));
-                self.collectives.push(RememberedCollective { key, plan, is_pageable });
+                self.collectives.push(RememberedCollective { key, plan, place: operands.place() });
                 self.collectives.drain(..self.collectives.len().saturating_sub(REMEMBERED_COLLECTIVES));
             }
         }

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::model::{
     Buffer, Collective, DeviceBuffer, Envelope, InPlace, Memory, MemoryKind, Purpose, Transport, exact_sum,
 };
-use crate::route::device::{RecentAllocations, validate_host_memory};
+use crate::route::device::{RecentAllocations, are_pageable, validate_host_memory};
 use crate::route::host_arithmetic::Computation;
 use crate::route::{Planning, host_copy};
 use std::sync::Arc;
@@ -22,7 +22,29 @@ pub enum Operands {
     Device([DeviceBuffer; 2]),
 }
 
+/// What lets the same addresses pass again, without the whole check.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OperandPlace {
+    /// Host memory that CUDA knows nothing of. As with a group, it is not asked again, which takes longer than a small
+    /// collective. Pinned memory does not count: once it is freed, a GPU's may get its addresses.
+    Pageable,
+    /// Plain device memory, with the id of each one's allocation, or 0 if it is empty.
+    Allocations([u64; 2]),
+    Other,
+}
+
 impl Operands {
+    pub fn place(&self) -> OperandPlace {
+        let id = |buffer: &DeviceBuffer| buffer.plain.map(|plain| plain.id).or((buffer.bytes() == 0).then_some(0));
+        match self {
+            Operands::Host(buffers) if are_pageable(buffers) => OperandPlace::Pageable,
+            Operands::Device([input, output]) => {
+                id(input).zip(id(output)).map_or(OperandPlace::Other, |ids| OperandPlace::Allocations(ids.into()))
+            }
+            Operands::Host(_) => OperandPlace::Other,
+        }
+    }
+
     /// With the call itself, this identifies a plan.
     pub fn key(&self) -> (MemoryKind, [u64; 2]) {
         match self {
@@ -33,6 +55,14 @@ impl Operands {
 }
 
 impl Backends {
+    /// Whether device operands at these addresses still lie where they did.
+    #[inline]
+    pub fn are_still_in(&self, place: OperandPlace, addresses: [u64; 2]) -> bool {
+        let OperandPlace::Allocations(ids) = place else { return false };
+        let holds = |at: usize| ids[at] == 0 || self.device_queue().device.context.buffer_id(addresses[at]) == ids[at];
+        holds(0) && (ids[1] == ids[0] || holds(1))
+    }
+
     /// For buffers of the transport's own kind of memory.
     pub fn validate_operands(&self, call: Collective, buffers: [Buffer; 2]) -> Result<Operands> {
         let named = |at: usize| move |error: Error| error.within(call.operand_names()[at]);

@@ -17,7 +17,7 @@ mod trace_file;
 
 pub use backends::{Backends, Holder, Libraries, SharedLayout};
 pub use capturing::CapturedPlan;
-pub use collective_planning::Operands;
+pub use collective_planning::{OperandPlace, Operands};
 pub use device::{CapturedEnd, StreamOrder};
 pub use executor::{CallTimes, Executor};
 pub use messages::Messages;

@@ -31,7 +31,6 @@ struct Round {
 
 /// Flagged frames go out before the first round and come in after the last, so that waiting for one holds up no other
 /// route. If no round has a peer, one launch after the last does both.
-#[repr(align(64))] // apart from its reference count, since a route's thread may read it
 struct Kernels {
     rounds: Vec<Round>,
     /// With its marks before and after the rounds. It is not launched where they are 0.

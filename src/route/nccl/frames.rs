@@ -4,7 +4,7 @@
 //! messages out differently, so which message travels alone depends on the sizes only. NCCL takes its sizes from
 //! the host, so a counted message's whole capacity travels, in the frame.
 
-use crate::error::{Result, try_collect, try_reserve};
+use crate::error::{Result, try_collect, try_reserve, try_with_capacity};
 use crate::gpu::kernel::{CopyKind, CopyTask};
 use crate::gpu::nccl::Call;
 use crate::model::{
@@ -49,7 +49,11 @@ impl Frames {
             let has_header = !topology.is_local(flow.peer) || (rules.meets_replays)(flow.peer, direction);
             let alone = travelling_alone(flow, if has_header { 0 } else { 1 + usize::from(in_one_group) })?;
             let (frame, mut used, mut turn) = (scratch + frames.scratch_bytes, 0, 0);
-            try_reserve(frames.copies(direction), 1 + flow.buffers.len())?;
+            match frames.copies(direction) {
+                // The least room that a growing list takes is more than the allocator keeps at hand.
+                copies if copies.is_empty() => *copies = try_with_capacity(1 + flow.buffers.len())?,
+                copies => try_reserve(copies, 1 + flow.buffers.len())?,
+            }
             if has_header {
                 frames.add_header(direction, flow, frame, (topology.rank, rules.is_captured));
                 used = HEADER_BYTES;

@@ -134,7 +134,8 @@ impl Route for NcclRoute {
             }
             scratch.grow(frames.scratch_bytes, deadline)?;
         };
-        let groups = if rules.in_one_group { vec![frames.turns.concat()] } else { frames.turns };
+        let groups =
+            if rules.in_one_group && frames.turns.len() != 1 { vec![frames.turns.concat()] } else { frames.turns };
         if is_captured {
             groups.iter().try_for_each(|calls| self.check_captured_calls(calls))?;
         }
@@ -146,6 +147,7 @@ impl Route for NcclRoute {
                 .map(|copies| LaunchPlan { copies, ..LaunchPlan::default() })
                 .into(),
             transfer: Some(Arc::new(NcclTransfer {
+                padding: Default::default(),
                 session: self.session.clone(),
                 groups,
                 is_all_plain: !frames.has_other_than_plain,

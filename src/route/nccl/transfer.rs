@@ -14,9 +14,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// A graph saves 5 µs. But any slows all of the communicator's plain launches by 1 µs, and those that follow it by 7.
 const GRAPH_FROM_BYTES: u64 = 64 << 10;
 
-/// The alignment keeps its reference count out of the cache line that the NCCL thread reads.
-#[repr(align(64))]
+#[repr(C)]
 pub struct NcclTransfer {
+    /// Keeps its reference count out of the cache line that the NCCL thread reads. Aligning it would slow the allocator.
+    pub padding: [u64; 6],
     pub session: Arc<Session>,
     /// The first names every peer.
     pub groups: Vec<Vec<Call>>,

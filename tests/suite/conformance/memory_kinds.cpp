@@ -59,6 +59,20 @@ void same_address_again(Rank &rank, bool committed) {
 }
 
 // A repeated collective is spared most checks.
+void collective_on_freed_memory(Rank &rank) {
+  for (const int freed : {0, 1}) {
+    std::optional<Memory> operands[2];
+    for (auto &operand : operands) operand.emplace(rank.device, 4 * MiB);
+    void *in = operands[0]->data(), *out = operands[1]->data();
+    const auto sum = [&] { return gpuwire_allreduce(rank.comm(), in, out, 1, GPUWIRE_INT32, GPUWIRE_SUM, rank.stream); };
+    for (int round = 0; round < 2; ++round) EXPECT_OK(sum());
+    EXPECT_OK(gpuwire_wait_stream(rank.comm(), rank.stream));
+    operands[freed].reset();
+    EXPECT_STATUS(sum(), GPUWIRE_ERR_ARGUMENT);
+    expect_mention(gpuwire_last_error(), "freed");
+  }
+}
+
 void device_memory_where_pinned_was(Rank &rank) {
   constexpr size_t bytes = 4 * MiB;
   std::optional<Memory> memory(std::in_place, rank.device, bytes, Kind::pinned);
@@ -145,6 +159,7 @@ void plan_memory(Plan &plan) {
       plan.add_both(text("memory/from-", name_of(kind)),
                     [kind](Rank &rank, bool committed) { into_every_kind(rank, kind, committed); });
     }
+    plan.add("memory/collective-on-freed", collective_on_freed_memory).with_ranks(1);
     plan.add("memory/device-where-pinned-was", device_memory_where_pinned_was).with_ranks(1);
     plan.add("memory/reductions", reductions_in_every_kind);
   }
