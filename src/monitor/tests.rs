@@ -7,15 +7,22 @@ use crate::error::Code;
 use crate::matching::{Guarantees, Operation, Pairs};
 use crate::model::{Direction, Envelope, Identity, Member, Origin, Purpose, Token, Topology};
 use crate::os::segment::SharedRange;
+use crate::sync::lock;
 use crate::{Rank, os};
 use std::net::{IpAddr, Ipv4Addr};
 use std::process::Command;
-use std::sync::{Arc, Barrier, OnceLock};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// Communicators of one process tell each other of their waits and failures, so one test's would show in another's report.
+pub fn run_alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    lock(&TURN)
+}
 
 pub struct Started(Arc<Monitor>, Option<JoinHandle<()>>);
 
@@ -119,6 +126,7 @@ fn post(monitor: &Monitor, direction: Direction, peer: Rank, bytes: u64) {
 
 #[test]
 fn an_abort_reaches_every_host() {
+    let _alone = run_alone();
     let ranks = start_hosts(&[1, 1, 1, 2, 3, 3, 4, 5, 6, 6, 7], 300.0);
     ranks[4].abort("bad cell".into());
     for (rank, monitor) in ranks.iter().enumerate() {
@@ -128,6 +136,7 @@ fn an_abort_reaches_every_host() {
 
 #[test]
 fn a_stall_is_traced_from_host_to_host() {
+    let _alone = run_alone();
     let ranks = start_hosts(&[1, 2, 3, 4, 5, 6, 7], 300.0);
     for (waiter, peer) in [(6, 1), (3, 6), (0, 3)] {
         post(&ranks[waiter], Direction::Receive, peer, 8);
@@ -140,6 +149,7 @@ fn a_stall_is_traced_from_host_to_host() {
 
 #[test]
 fn a_stuck_mismatch_between_hosts_is_found_long_before_the_timeout() {
+    let _alone = run_alone();
     let ranks = start_hosts(&[1, 2, 3], 300.0);
     post(&ranks[0], Direction::Send, 1, 4096);
     post(&ranks[1], Direction::Receive, 0, 8192);
@@ -151,6 +161,7 @@ fn a_stuck_mismatch_between_hosts_is_found_long_before_the_timeout() {
 
 #[test]
 fn leaving_is_no_failure_but_posting_to_the_leaver_is() {
+    let _alone = run_alone();
     let mut ranks = start_hosts(&[1, 2, 3], 300.0);
     drop(ranks.pop());
     std::thread::sleep(Duration::from_millis(600));
@@ -163,6 +174,7 @@ fn leaving_is_no_failure_but_posting_to_the_leaver_is() {
 
 #[test]
 fn links_that_cannot_be_made_are_reported_with_the_remedy() {
+    let _alone = run_alone();
     let token = Token(os::identity::random_words().unwrap());
     let [listener, closed] = [0, 1].map(|_| Listener::open(LOOPBACK).unwrap());
     let topology = Topology::new(0, [member(1, 0, &listener), member(2, 1, &closed)].into(), token);
@@ -193,6 +205,7 @@ fn a_cut_link_is_reported_as_unreachable_within_the_timeout() {
         assert!(std::env::var_os("CI").is_none(), "CI must be able to make network namespaces");
         return crate::logging::print("SKIPPED: the cut link needs root and iproute2");
     }
+    let _alone = run_alone();
     let (token, together) = (Token(os::identity::random_words().unwrap()), Barrier::new(2));
     let (second_host, members) = (OnceLock::new(), [OnceLock::new(), OnceLock::new()]);
     let host = |rank: usize| {

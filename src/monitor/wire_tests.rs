@@ -1,7 +1,7 @@
 //! What a rank makes of bytes that no rank would send.
 
 use super::fuzzing::parse_control_bytes;
-use super::tests::{assert_dies, start_hosts};
+use super::tests::{assert_dies, run_alone, start_hosts};
 use crate::control::{
     ControlMessage, Description, Edge, Failure, Finding, Greeting, MAX_FRAME_BYTES, Probe, WaitState, encode_frame,
 };
@@ -52,6 +52,7 @@ fn damaged_bytes_never_panic_and_a_damaged_token_admits_nothing() {
 
 #[test]
 fn strangers_garbage_and_oversized_frames_are_dropped_and_harm_nothing() {
+    let _alone = run_alone();
     let ranks = start_hosts(&[1, 2], 300.0);
     let (address, token) = (ranks[0].topology.members[0].address.unwrap(), ranks[0].topology.token);
     let greeting = |secret, from| Greeting { secret, from, to: 0 }.encode();
