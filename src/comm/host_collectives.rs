@@ -114,6 +114,7 @@ impl CallState {
         mut origin: Origin,
         deadline: Time,
     ) -> Result<()> {
+        // As `run_now`, without copying the operands: that is a tenth of finding a location.
         let addresses = buffers.each_ref().map(|buffer| buffer.layout().address);
         if let Some((executor, plan)) = self.checked_on_host(call, purpose(0), addresses) {
             executor.send_ahead(plan);

@@ -52,7 +52,6 @@ pub type CollectiveKey = (Collective, Purpose, (MemoryKind, [u64; 2]));
 pub struct RememberedCollective {
     pub key: CollectiveKey,
     pub plan: Plan,
-    /// When its operands were last checked.
     pub place: OperandPlace,
 }
 
@@ -99,7 +98,10 @@ impl CallState {
         }
         match self.collectives.iter().rposition(|known| known.key == key) {
             Some(index) => {
-                self.collectives[index].place = operands.place();
+                // Other allocations may have taken the addresses. For host memory it would mean asking CUDA once more.
+                if let Operands::Device(_) = operands {
+                    self.collectives[index].place = operands.place();
+                }
                 self.collectives[index..].rotate_left(1);
             }
             None => {

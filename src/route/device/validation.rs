@@ -26,23 +26,21 @@ pub struct ValidStream {
 pub struct RecentAllocations([(Range<u64>, u64); 2]);
 
 fn residence(layout: &Layout) -> Residence {
+    // Asking the driver takes longer than a small reduction does.
+    if thread::is_in_callers_frame(layout.address) {
+        return Residence::Unknown;
+    }
     // A driver too old to be asked cannot be told apart from none.
     let driver = Driver::in_use().ok().flatten().filter(|driver| layout.bytes() > 0 && driver.knows(layout.address));
     driver.map_or(Residence::Unknown, |driver| driver.pointer(layout.address).residence)
 }
 
 pub fn are_pageable(buffers: &[Buffer]) -> bool {
-    let is_pageable =
-        |layout: &Layout| thread::is_in_callers_frame(layout.address) || residence(layout) == Residence::Unknown;
-    buffers.iter().map(Buffer::layout).all(is_pageable)
+    buffers.iter().all(|buffer| residence(buffer.layout()) == Residence::Unknown)
 }
 
 /// Refuses memory that lives on a GPU. `remedy` says what to do instead.
 pub fn validate_host_memory(layout: &Layout, remedy: &str) -> Result<()> {
-    // Asking the driver takes longer than a small reduction does.
-    if thread::is_in_callers_frame(layout.address) {
-        return Ok(());
-    }
     let kind = match residence(layout) {
         Residence::Unknown | Residence::Pinned => return Ok(()),
         Residence::Managed => "managed",
