@@ -37,39 +37,67 @@ struct CopyTask {
   u64 operand_first;  // COMBINE: both partners must put the same operand on the left
 };
 
+// Takes the index along one axis off each of `rest`, and adds its share to the offset. With a loop here in place of the
+// recursion, the compiler would unroll its caller's loop too.
+template <typename Index, int N, int K = 0>
+static __device__ __forceinline__ void take_axis(Index extent, u64 stride, Index (&rest)[N], u64 (&offsets)[N]) {
+  const Index outer = rest[K] / extent;
+  offsets[K] += u64(rest[K] - outer * extent) * stride;
+  rest[K] = outer;
+  if constexpr (K + 1 < N) take_axis<Index, N, K + 1>(extent, stride, rest, offsets);
+}
+
+// Where N positions of the packed order lie. They go through the axes together, so that their divisions overlap.
 // Index is 32 bits wide whenever the message allows it, because 64-bit division is several times slower.
+template <Variant VARIANT, typename Index, int N>
+static __device__ __forceinline__ void offsets_of(const Side& side, const u64 (&positions)[N], u64 (&offsets)[N]) {
+  Index rest[N];
+#pragma unroll
+  for (int k = 0; k < N; k++) {
+    rest[k] = Index(side.skip + positions[k]);
+    offsets[k] = side.dims == 0 ? side.skip + positions[k] : 0;
+  }
+  if (side.dims == 0) return;
+  take_axis(Index(side.run), 1, rest, offsets);
+  if (VARIANT == IRREGULAR && side.list) {
+#pragma unroll
+    for (int k = 0; k < N; k++) offsets[k] += side.list[rest[k]];
+    return;
+  }
+#pragma unroll 1
+  for (u32 dim = 0; dim + 1 < side.dims; dim++) take_axis(Index(side.extents[dim]), side.strides[dim], rest, offsets);
+#pragma unroll
+  for (int k = 0; k < N; k++) offsets[k] += u64(rest[k]) * u64(side.strides[side.dims - 1]);
+}
+
 template <Variant VARIANT, typename Index>
 static __device__ __forceinline__ u64 offset_of(const Side& side, u64 position) {
-  if (side.dims == 0) return side.skip + position;
-  const Index at = Index(side.skip + position);
-  Index rest = at / Index(side.run);
-  u64 offset = at - rest * Index(side.run);
-  if (VARIANT == IRREGULAR && side.list) return side.list[rest] + offset;
-#pragma unroll 1
-  for (u32 dim = 0; dim + 1 < side.dims; dim++) {
-    const Index outer = rest / Index(side.extents[dim]);
-    offset += u64(rest - outer * Index(side.extents[dim])) * u64(side.strides[dim]);
-    rest = outer;
-  }
-  return offset + u64(rest) * u64(side.strides[side.dims - 1]);
+  u64 offset[1];
+  offsets_of<VARIANT, Index>(side, {position}, offset);
+  return offset[0];
 }
 
 template <Variant VARIANT, typename Word, typename Index>
 static __device__ __forceinline__ void move_strided(const CopyTask& copy, u64 from, u64 to, u64 thread, u64 threads) {
   // Only the usual cases are unrolled: the driver compiles this file when a communicator is first made.
   constexpr int BATCH = sizeof(Word) >= 4 && sizeof(Index) == 4 ? UNROLL : 1;
-  const u64 step = threads * sizeof(Word);
+  const u64 step = threads * sizeof(Word), bytes = copy.bytes;
 #pragma unroll 1
-  for (u64 at = thread * sizeof(Word); at < copy.bytes; at += BATCH * step) {
+  for (u64 at = thread * sizeof(Word); at < bytes; at += BATCH * step) {
+    u64 positions[BATCH], offsets[BATCH];
     Word held[BATCH] = {};
+    // A position past the end would be looked up beyond an index list.
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) positions[k] = at + k * step < bytes ? at + k * step : at;
+    offsets_of<VARIANT, Index>(copy.from, positions, offsets);
 #pragma unroll
     for (int k = 0; k < BATCH; k++) {
-      const u64 next = at + k * step;
-      if (next < copy.bytes) held[k] = *(const Word*)(from + offset_of<VARIANT, Index>(copy.from, next));
+      if (at + k * step < bytes) held[k] = *(const Word*)(from + offsets[k]);
     }
+    offsets_of<VARIANT, Index>(copy.to, positions, offsets);
 #pragma unroll
     for (int k = 0; k < BATCH; k++) {
-      if (at + k * step < copy.bytes) *(Word*)(to + offset_of<VARIANT, Index>(copy.to, at + k * step)) = held[k];
+      if (at + k * step < bytes) *(Word*)(to + offsets[k]) = held[k];
     }
   }
 }
