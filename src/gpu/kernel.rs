@@ -159,6 +159,9 @@ pub enum Phase {
     CopyIn = Variant::Irregular as isize + 1,
     CheckWord,
     CopyOut,
+    /// These two take the others' place where NCCL gathers the blocks of a broadcast or an allgather.
+    FillSlot,
+    EmptySlots,
 }
 
 #[repr(C)]
@@ -190,8 +193,10 @@ pub struct ReductionJob {
     pub bytes: u32,
     pub rank: u32,
     pub marks: u32,
-    pub unused: u32,
+    pub root: u32,
 }
+
+pub const NO_ROOT: u32 = u32::MAX;
 
 #[repr(C)]
 pub struct SumJob {
@@ -201,7 +206,7 @@ pub struct SumJob {
     pub element: u64,
 }
 
-const WIDE_SUM: usize = Phase::CopyOut as usize + 1;
+const WIDE_SUM: usize = Phase::EmptySlots as usize + 1;
 pub(super) const FLAGGED_EXCHANGE: usize = WIDE_SUM + 1;
 pub(super) const FLAGGED_COLLECTIVE: usize = WIDE_SUM + 2;
 
@@ -215,6 +220,8 @@ const NAMES: [&CStr; FLAGGED_COLLECTIVE + 1] = [
     c"gpuwire_copy_in",
     c"gpuwire_check_word",
     c"gpuwire_copy_out",
+    c"gpuwire_fill_slot",
+    c"gpuwire_empty_slots",
     c"gpuwire_wide_sum",
     c"gpuwire_flagged_exchange",
     c"gpuwire_flagged_collective",
@@ -359,6 +366,7 @@ mod tests {
             include_str!("kernels/flagged.cuh"),
             include_str!("kernels/flagged_collective.cuh"),
             include_str!("kernels/flagged_exchange.cuh"),
+            include_str!("kernels/gathered_blocks.cuh"),
             include_str!("kernels/irregular.cuh"),
             include_str!("kernels/primitives.cuh"),
             include_str!("kernels/progress.cuh"),

@@ -6,6 +6,7 @@
 #include "exact_sum.cuh"
 #include "flagged_collective.cuh"
 #include "flagged_exchange.cuh"
+#include "gathered_blocks.cuh"
 #include "irregular.cuh"
 #include "progress.cuh"
 #include "reduction.cuh"

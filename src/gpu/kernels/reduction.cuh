@@ -5,19 +5,21 @@
 #include "flagged.cuh"
 #include "recursive_doubling.cuh"
 
+constexpr u32 NO_ROOT = ~0u;
+
 struct ReductionJob {
   Status status;
   u64 input;
   u64 output;
   u64* rounded;  // not null: the output is the device's wide sum, which is rounded into this
-  u64* cell;     // not null: NCCL only gathers, into a checksum and then a slot for each rank
+  u64* cell;     // not null: NCCL only gathers. For a reduction it has a checksum and then a slot for each rank.
   u64* check_word;  // not null: a second sum vouches for the collective
   u64 signature;
   Gathered gathered;
   u32 bytes;  // of one rank's values
   u32 rank;
   u32 marks;
-  u32 unused;
+  u32 root;  // of a broadcast that is gathered, or else NO_ROOT
 };
 
 static __device__ __forceinline__ u64 mixed(u64 word) {

@@ -3,10 +3,10 @@
 //! An ordinary job takes 2 µs to get there and back, in allocations and in cache lines that both threads write. So while
 //! operations follow each other, the thread watches one slot instead.
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
-use crate::route::device_part::{FlaggedLaunch, LaunchesAround};
+use crate::route::device_part::LaunchesAround;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
@@ -16,9 +16,14 @@ pub const SERVED: u8 = 2;
 /// The communicator has failed meanwhile, so this is for good.
 pub const ABANDONED: u8 = 3;
 
+/// NCCL's calls for a collective, with our launches between them.
+pub trait Sequence: Send + Sync {
+    /// `call` puts one on the stream. `number` is as in `Status`, and the context must be current.
+    fn enqueue(&self, call: &dyn Fn(Call) -> Result<()>, number: u64, stream: Stream) -> Result<()>;
+}
+
 pub enum Calls {
-    /// With a launch of ours that follows it.
-    One(Call, Option<Arc<dyn FlaggedLaunch>>),
+    Collective(Arc<dyn Sequence>),
     /// Its groups, in order.
     Transfer(Arc<dyn AsRef<[Vec<Call>]> + Send + Sync>, Option<Arc<dyn LaunchesAround>>),
 }

@@ -4,6 +4,8 @@
 //! floats it only gathers: each rank fills a slot of its own and zeroes the others, and NCCL sums them as integers.
 //! Our kernel then combines the slots in the order of recursive doubling. A checksum travels with the slots, so between
 //! hosts other small reductions go that way too.
+//!
+//! A small broadcast or allgather that has to check itself is an allgather of slots, each with a checksum of its own.
 
 use crate::Rank;
 use crate::gpu::nccl::{self, Call};
@@ -17,15 +19,23 @@ const MAX_GATHERED_FOR_THE_CHECKSUM: u64 = 64 << 10;
 const CHECKSUM_BYTES: u64 = 8;
 
 pub fn cell_bytes(ranks: Rank) -> u64 {
-    CHECKSUM_BYTES + (SMALL_BYTES * u64::from(ranks)).min(MAX_GATHERED_BYTES)
+    ((CHECKSUM_BYTES + SMALL_BYTES) * u64::from(ranks)).min(CHECKSUM_BYTES + MAX_GATHERED_BYTES)
+}
+
+/// What NCCL gathers in our cell, in place of working on the caller's buffers.
+#[derive(Clone, Copy)]
+pub enum Gathering {
+    /// Our kernel is left to do this.
+    Operands(Reduction),
+    /// Of so many bytes, from every rank or from a root.
+    Blocks(u64, Option<Rank>),
 }
 
 /// It follows from the collective and the topology, so every rank chooses alike.
 #[derive(Clone, Copy)]
 pub struct Carrier {
     pub call: Call,
-    /// What is left for our kernel to do, if NCCL only gathers.
-    pub gathered: Option<Reduction>,
+    pub gathering: Option<Gathering>,
 }
 
 impl Carrier {
@@ -37,16 +47,22 @@ impl Carrier {
         buffers @ [input, output]: [u64; 2],
     ) -> Carrier {
         let reducing = |reduction| Carrier::of_reduction(reduction, topology.size(), is_checked, cell, buffers);
-        let call = match call {
+        let (bytes, root) = match call {
             Collective::Reduction(reduction) => return reducing(reduction),
             _ if call.block_bytes() == 0 => return reducing(Reduction::BARRIER),
-            Collective::Broadcast { bytes, root } => {
-                Call::Broadcast { address: if topology.rank == root { input } else { output }, bytes, root }
-            }
-            Collective::Allgather { bytes } => Call::AllGather { input, output, bytes },
+            Collective::Broadcast { bytes, root } => (bytes, Some(root)),
+            Collective::Allgather { bytes } => (bytes, None),
             _ => unreachable!("the others travel as reductions, or in pairs"),
         };
-        Carrier { call, gathered: None }
+        if let Some(slot) = slot_bytes(bytes, topology.size()).filter(|_| is_checked) {
+            let call = Call::AllGather { input: cell + u64::from(topology.rank) * slot, output: cell, bytes: slot };
+            return Carrier { call, gathering: Some(Gathering::Blocks(bytes, root)) };
+        }
+        let call = match root {
+            Some(root) => Call::Broadcast { address: if topology.rank == root { input } else { output }, bytes, root },
+            None => Call::AllGather { input, output, bytes },
+        };
+        Carrier { call, gathering: None }
     }
 
     fn of_reduction(reduction: Reduction, ranks: Rank, is_checked: bool, cell: u64, buffers: [u64; 2]) -> Carrier {
@@ -64,8 +80,14 @@ impl Carrier {
             () if count == 0 => all_reduce([cell; 2], 1, Element::Uint64, Operator::Sum),
             () => all_reduce(buffers, count, element, operator),
         };
-        Carrier { call, gathered: gathers.then_some(reduction) }
+        Carrier { call, gathering: gathers.then_some(Gathering::Operands(reduction)) }
     }
+}
+
+/// What a block takes with its checksum, if it is small enough to be gathered.
+fn slot_bytes(block_bytes: u64, ranks: Rank) -> Option<u64> {
+    let slot = CHECKSUM_BYTES + block_bytes.next_multiple_of(8);
+    (block_bytes <= SMALL_BYTES && slot * u64::from(ranks) <= MAX_GATHERED_FOR_THE_CHECKSUM).then_some(slot)
 }
 
 pub fn all_reduce([input, output]: [u64; 2], count: u64, element: Element, operator: Operator) -> Call {
@@ -91,9 +113,9 @@ mod tests {
 
     fn is_gathered(count: u64, element: Element, ranks: Rank, is_one_host: bool) -> bool {
         let reduction = Reduction { count, element, operator: Operator::Max };
-        let Carrier { call, gathered } = Carrier::of_reduction(reduction, ranks, !is_one_host, 0, [0; 2]);
-        assert!(gathered.is_none() || matches!(call, Call::AllReduce { count, .. } if 8 * count <= cell_bytes(ranks)));
-        gathered.is_some()
+        let Carrier { call, gathering } = Carrier::of_reduction(reduction, ranks, !is_one_host, 0, [0; 2]);
+        assert!(gathering.is_none() || matches!(call, Call::AllReduce { count, .. } if 8 * count <= cell_bytes(ranks)));
+        gathering.is_some()
     }
 
     #[test]
@@ -101,6 +123,17 @@ mod tests {
         let is_gathered = |count, ranks| is_gathered(count, Element::Float64, ranks, true);
         assert!(is_gathered(512, 2) && is_gathered(512, 256) && is_gathered(1, 131_072));
         assert!(!is_gathered(513, 2) && !is_gathered(512, 257) && !is_gathered(1, 131_073));
+    }
+
+    #[test]
+    fn blocks_are_gathered_only_while_their_slots_fit_the_cell() {
+        for (bytes, ranks, is_gathered) in
+            [(4096, 2, true), (4097, 2, false), (4096, 15, true), (4096, 16, false), (1, 4096, true), (1, 4097, false)]
+        {
+            let slot = slot_bytes(bytes, ranks);
+            assert_eq!(slot.is_some(), is_gathered, "{bytes} bytes on {ranks} ranks");
+            assert!(slot.is_none_or(|slot| slot * u64::from(ranks) <= cell_bytes(ranks)));
+        }
     }
 
     #[test]

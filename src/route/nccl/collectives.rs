@@ -1,21 +1,22 @@
 //! Reductions, broadcasts and allgathers through NCCL's own collectives.
 //!
-//! Between hosts, and beside replays, no shared memory shows that all ranks agree and that none has aborted. A small reduction shows both
-//! with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank writes after
-//! the collective unless it has failed.
+//! Between hosts, and beside replays, no shared memory shows that all ranks agree and that none has aborted. A small one
+//! shows both with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank
+//! writes after the collective unless it has failed.
 
 use super::call_slot::Calls;
-use super::carrier::{Carrier, all_reduce, cell_bytes};
+use super::carrier::{Carrier, Gathering, cell_bytes};
+use super::collective_steps::{CollectiveSteps, Launches};
 use super::route::NcclRoute;
 use super::session::Session;
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::gpu::DeviceMemory;
-use crate::gpu::kernel::{BEYOND_GPU, Gathered, Phase, ReductionJob, Status, THREADS, WARP};
+use crate::gpu::kernel::{BEYOND_GPU, Gathered, NO_ROOT, Phase, ReductionJob};
 use crate::gpu::nccl::Call;
 use crate::hash;
 use crate::matching::Request;
-use crate::model::{Collective, DeviceBuffer, Element, Operator, Reduction};
+use crate::model::{Collective, DeviceBuffer, Reduction};
 use crate::monitor::Awaited;
 use crate::route::device::Disposable;
 use crate::route::device_part::{
@@ -77,44 +78,55 @@ impl OwnCollectives for NcclCollectives {
         let ([input, output], device) = (buffers.map(|buffer| buffer.layout.address), &self.session.device);
         let (topology, is_captured) = (&device.monitor.topology, planning.is_captured());
         let memory = self.memory.address + if is_captured { self.memory.bytes / 2 } else { 0 };
-        let (cell, is_checked) =
-            (memory + CELL, !topology.is_one_host() || device.shared_with_replays.has_collectives());
+        // A broadcast's root could finish before the others have even posted.
+        let is_broadcast = matches!(call, Collective::Broadcast { bytes: 1.., .. });
+        let is_checked = !topology.is_one_host() || device.shared_with_replays.has_collectives();
+        let is_checked = is_checked || is_broadcast && barrier.is_none();
+        let cell = memory + CELL;
         let carrier = |is_checked| Carrier::new(call, (topology, is_checked), cell, [input, output]);
         let (is_checked, ordinary) = (is_checked || is_captured, carrier(is_checked).call);
-        let Carrier { call, gathered } = carrier(is_checked);
+        let Carrier { call, gathering } = carrier(is_checked);
         if is_captured {
-            // An exact sum's digits are ours, and are reduced in place, which registers nothing.
-            let given = if gathered.is_none() && rounded.is_none() { &buffers[..] } else { &[] };
-            self.check_capture([ordinary, carrier(false).call], given)?;
+            // Gathered operands and an exact sum's digits are ours, and are reduced in place, which registers nothing.
+            let is_in_place = matches!(gathering, Some(Gathering::Operands(_))) || rounded.is_some();
+            self.check_capture([ordinary, carrier(false).call], if is_in_place { &[] } else { &buffers })?;
         }
-        // A broadcast's root could finish before the others have even posted.
-        let is_broadcast = matches!(call, Call::Broadcast { .. });
-        let barrier = barrier.filter(|_| is_broadcast && !is_checked).map(Arc::from);
-        let has_second_sum = gathered.is_none() && (is_checked || is_broadcast && barrier.is_none());
-        let reduction = gathered.unwrap_or(Reduction::BARRIER);
         let job = ReductionJob {
             status: device.status(planning),
             input,
             output,
             rounded: rounded.map_or(0, |sum| sum.layout.address),
-            cell: gathered.map_or(0, |_| cell),
-            check_word: if has_second_sum { memory + CHECK_WORD } else { 0 },
+            cell: gathering.map_or(0, |_| cell),
+            check_word: if gathering.is_none() && is_checked { memory + CHECK_WORD } else { 0 },
             signature: hash::words([signature, is_captured.into()]),
-            gathered: Gathered::new(topology.size(), reduction),
-            bytes: reduction.bytes() as u32,
+            gathered: Gathered::new(topology.size(), Reduction::BARRIER),
+            bytes: 0,
             rank: topology.rank,
             marks: if device.is_beyond_gpu(output) { BEYOND_GPU } else { 0 },
-            unused: 0,
+            root: NO_ROOT,
         };
-        let job = Some(job).filter(|job| job.rounded | job.cell | job.check_word != 0);
-        Ok(Arc::new(CollectivePlan {
-            collectives: self,
+        let copying = [Phase::CopyIn, Phase::CopyOut];
+        let launches = match gathering {
+            Some(Gathering::Operands(reduction)) => {
+                let (gathered, bytes) = (Gathered::new(topology.size(), reduction), reduction.bytes() as u32);
+                Launches::Phases(ReductionJob { gathered, bytes, ..job }, copying)
+            }
+            Some(Gathering::Blocks(bytes, root)) => {
+                let job = ReductionJob { bytes: bytes as u32, root: root.unwrap_or(NO_ROOT), ..job };
+                Launches::Phases(job, [Phase::FillSlot, Phase::EmptySlots])
+            }
+            None if is_checked || rounded.is_some() => Launches::Phases(job, copying),
+            None => barrier.filter(|_| is_broadcast).map_or(Launches::None, Launches::Barrier),
+        };
+        let steps = Arc::new(CollectiveSteps {
+            padding: Default::default(),
             call,
-            job,
-            barrier,
+            launches,
             is_open: planning.is_open,
-            is_connected: false.into(),
-        }))
+            device: device.clone(),
+            _memory: self.memory.clone(),
+        });
+        Ok(Arc::new(CollectivePlan { session: self.session.clone(), steps, is_connected: false.into() }))
     }
 
     fn retained(&self) -> Retained {
@@ -123,42 +135,10 @@ impl OwnCollectives for NcclCollectives {
 }
 
 struct CollectivePlan {
-    collectives: Arc<NcclCollectives>,
-    call: Call,
-    /// `None` if NCCL's call is all that it takes.
-    job: Option<ReductionJob>,
-    /// Only with no job. It follows the call, so that it is launched while that runs.
-    barrier: Option<Arc<dyn FlaggedLaunch>>,
-    /// As in `Planning`.
-    is_open: bool,
+    session: Arc<Session>,
+    steps: Arc<CollectiveSteps>,
     /// Set once NCCL has made its calls, which spares each post the search for their connections.
     is_connected: AtomicBool,
-}
-
-impl CollectivePlan {
-    fn enqueue_calls(&self, submission: Submission) -> Result<()> {
-        let (Submission { number_on_gpu, stream, .. }, session) = (submission, &self.collectives.session);
-        let submit = |call, next| {
-            session.hand_over(Calls::One(call, next), submission)?;
-            if !self.is_connected.load(Relaxed) {
-                session.note_connected(&[call]);
-            }
-            Ok(())
-        };
-        let Some(mut job) = self.job else { return submit(self.call, self.barrier.clone()) };
-        job.status.number = number_on_gpu;
-        let threads = (job.gathered.ranks.saturating_mul(job.bytes) / 8).clamp(1, THREADS).next_multiple_of(WARP);
-        let run = |phase| session.device.kernel.launch_phase(phase, threads, &job, stream);
-        // With the id of a captured operation, this phase would count the replay and log it a second time.
-        let status = Status { captured: if self.is_open { 0 } else { job.status.captured }, ..job.status };
-        session.device.kernel.launch_phase(Phase::CopyIn, threads, &ReductionJob { status, ..job }, stream)?;
-        submit(self.call, None)?;
-        if job.check_word != 0 {
-            run(Phase::CheckWord)?;
-            submit(all_reduce([job.check_word; 2], 1, Element::Uint64, Operator::Sum), None)?;
-        }
-        run(Phase::CopyOut)
-    }
 }
 
 impl DevicePlan for CollectivePlan {
@@ -167,29 +147,33 @@ impl DevicePlan for CollectivePlan {
     }
 
     fn is_queued_by_worker(&self) -> bool {
-        self.job.is_none()
+        true
     }
 
     fn before_launch(&self, request: &Request, deadline: Time) -> Result<Footprint> {
-        let marks = if self.job.is_some() { Marks::Kernels } else { Marks::Events };
+        let marks = if matches!(self.steps.launches, Launches::Phases(..)) { Marks::Kernels } else { Marks::Events };
         if self.is_connected.load(Relaxed) {
             return Ok(Footprint { load: 0, streams: UsableStreams::NotPerThread, marks });
         }
-        let session = &self.collectives.session;
+        let (session, calls) = (&self.session, self.steps.calls());
         let awaited = if request.number == 0 { Awaited::Capture } else { Awaited::Operation(request.number) };
-        session.prepare_to_connect(&[self.call], awaited, deadline)?;
+        session.prepare_to_connect(&calls, awaited, deadline)?;
         // A capture has been refused unless it is connected. Another stream would give the graph a branch, which slows
         // all of its nodes.
-        let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&[self.call]) };
+        let streams = if request.number == 0 { UsableStreams::NotPerThread } else { session.streams_for(&calls) };
         Ok(Footprint { load: 0, streams, marks })
     }
 
     fn enqueue(&self, submission: Submission) -> Result<()> {
-        self.enqueue_calls(submission).map(|()| self.is_connected.store(true, Relaxed))
+        self.session.hand_over(Calls::Collective(self.steps.clone()), submission)?;
+        if !self.is_connected.load(Relaxed) {
+            self.session.note_connected(&self.steps.calls());
+            self.is_connected.store(true, Relaxed);
+        }
+        Ok(())
     }
 
     fn graph_hold(&self) -> Option<Retained> {
-        let session = &self.collectives.session;
-        Some(session.callers_graphs.hold(&session.device.context))
+        Some(self.session.callers_graphs.hold(&self.session.device.context))
     }
 }

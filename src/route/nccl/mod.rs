@@ -4,6 +4,7 @@ mod abort_handle;
 mod call_slot;
 mod captured_memory;
 mod carrier;
+mod collective_steps;
 mod collectives;
 mod connections;
 mod ending;

@@ -73,10 +73,7 @@ impl Session {
             return Err(halted());
         }
         match calls {
-            Calls::One(call, next) => {
-                self.call(&[*call], stream)?;
-                next.iter().try_for_each(|launch| launch.enqueue(0, number_on_gpu, stream))
-            }
+            Calls::Collective(sequence) => sequence.enqueue(&|call| self.call(&[call], stream), number_on_gpu, stream),
             Calls::Transfer(transfer, around) => {
                 around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
                 (**transfer).as_ref().iter().try_for_each(|group| self.call(group, stream))?;

@@ -120,6 +120,8 @@ standin::Kernel standin::find_library_kernel(const std::string &name, const std:
   if (name == "gpuwire_copy_in") return phase_of<ReductionJob, gpuwire_copy_in>;
   if (name == "gpuwire_check_word") return phase_of<ReductionJob, gpuwire_check_word>;
   if (name == "gpuwire_copy_out") return phase_of<ReductionJob, gpuwire_copy_out>;
+  if (name == "gpuwire_fill_slot") return phase_of<ReductionJob, gpuwire_fill_slot>;
+  if (name == "gpuwire_empty_slots") return phase_of<ReductionJob, gpuwire_empty_slots>;
   if (name == "gpuwire_flagged_exchange") return flagged_exchange_of;
   if (name == "gpuwire_flagged_collective") return phase_of<FlaggedCollective, gpuwire_flagged_collective>;
   return name == "gpuwire_anything" ? work_of<gpuwire_anything> : nullptr;
