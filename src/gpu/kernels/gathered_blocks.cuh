@@ -6,34 +6,57 @@
 
 #include "reduction.cuh"
 
+// A thread's share of `count` words. It keeps several loads in flight, and starts the first ones when it is made.
+template <typename Load>
+struct WordReader {
+  u32 count;
+  Load load;
+  u64 held[UNROLL];
+
+  __device__ __forceinline__ WordReader(u32 words, Load load_word) : count(words), load(load_word) { fetch(threadIdx.x); }
+
+  __device__ __forceinline__ void fetch(u32 first) {
+#pragma unroll
+    for (u32 k = 0; k < UNROLL; k++) held[k] = first + k * blockDim.x < count ? load(first + k * blockDim.x) : 0;
+  }
+
+  template <typename Use>
+  __device__ __forceinline__ void for_each(Use use) {
+    for (u32 first = threadIdx.x; first < count; first += UNROLL * blockDim.x, fetch(first)) {
+#pragma unroll
+      for (u32 k = 0; k < UNROLL; k++) {
+        if (first + k * blockDim.x < count) use(first + k * blockDim.x, held[k]);
+      }
+    }
+  }
+};
+
 extern "C" __global__ void gpuwire_fill_slot(const ReductionJob job) {
   await_earlier_work();
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, slot = job.rank * (1 + words);
-  const u32 own_words = job.root == NO_ROOT || job.root == job.rank ? words : 0;
-  const auto word_at = [&](u32 at) { return at < own_words ? load_unit(job.input, job.bytes, at * UNIT_BYTES) : 0; };
   const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, true) : Numbering{};
   const u64 checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  u64 word = word_at(threadIdx.x), terms = 0;
+  WordReader block(job.root == NO_ROOT || job.root == job.rank ? words : 0,
+                   [&](u32 at) { return load_unit(job.input, job.bytes, at * UNIT_BYTES); });
   if (threadIdx.x == 0) mark_reached(job.status, numbering);
   const u64 salt = salt_of(job, checked_before);
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < own_words; at += blockDim.x, word = word_at(at)) {
+  u64 terms = 0;
+  block.for_each([&](u32 at, u64 word) {
     job.cell[slot + 1 + at] = word;
     terms += term_of(salt, slot + 1 + at, word);
-  }
+  });
   terms = sum_over_block(terms);
   if (threadIdx.x == 0) job.cell[slot] = salt + terms;
 }
 
 extern "C" __global__ void gpuwire_empty_slots(const ReductionJob job) {
   await_earlier_work();
-  const u32 slot_words = 1 + (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, all_words = job.gathered.ranks * slot_words;
-  const auto word_at = [&](u32 at) { return at < all_words ? job.cell[at] : 0; };
+  const u32 slot_words = 1 + (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES;
   const u64 number = number_of(job.status), checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  u64 word = word_at(threadIdx.x), unexplained = 0;
+  WordReader slots(job.gathered.ranks * slot_words, [&](u32 at) { return job.cell[at]; });
   const u64 salt = salt_of(job, checked_before);
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < all_words; at += blockDim.x, word = word_at(at)) {
+  u64 unexplained = 0;
+  slots.for_each([&](u32 at, u64 word) {
     const u32 rank = at / slot_words, index = at % slot_words;
     if (index == 0) {
       unexplained += word - salt;
@@ -42,7 +65,7 @@ extern "C" __global__ void gpuwire_empty_slots(const ReductionJob job) {
       const u64 block = job.output + (job.root == NO_ROOT ? u64(rank) * job.bytes : 0);
       if (job.root != job.rank) store_unit(block, job.bytes, (index - 1) * UNIT_BYTES, word);
     }
-  }
+  });
   unexplained = sum_over_block(unexplained);
   if (threadIdx.x != 0) return;
   if (unexplained != 0 && claims_alarm(job.status)) raise_alarm(0, job.status);

@@ -58,6 +58,12 @@ static __device__ __forceinline__ void await_earlier_work() { asm volatile("// g
 
 // After a loop with an atomic in it, the compiler may leave the lanes to run one by one. All of them must call it.
 static __device__ __forceinline__ void reunite_warp() { __syncwarp(); }
+
+// All lanes must call it, and all get the sum.
+static __device__ __forceinline__ u64 sum_over_warp(u64 term) {
+  for (u32 distance = WARP / 2; distance > 0; distance /= 2) term += __shfl_xor_sync(~0u, term, distance);
+  return term;
+}
 #else
 constexpr u32 WARP = 1;
 #define SHARED_WORDS(name, most) __shared__ u64 name[most]
@@ -73,6 +79,7 @@ static void store_shared_pair(Wide* to, Wide pair) {
 
 static inline void await_earlier_work() {}
 static inline void reunite_warp() {}
+static inline u64 sum_over_warp(u64 term) { return term; }
 #endif
 
 // Ordering writes for the host or another GPU takes a microsecond longer.

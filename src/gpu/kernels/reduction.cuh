@@ -36,11 +36,13 @@ static __device__ __forceinline__ u64 salt_of(const ReductionJob& job, u64 check
 // The checksum is the salt once for each rank, and this for each word of the slots.
 static __device__ __forceinline__ u64 term_of(u64 salt, u32 index, u64 word) { return mixed(mixed(salt + index) ^ word); }
 
+// A 64-bit atomic in shared memory is a loop of swaps, so one from every thread would take 10 us.
 static __device__ __forceinline__ u64 sum_over_block(u64 term) {
   __shared__ u64 sum;
   if (threadIdx.x == 0) sum = 0;
   __syncthreads();
-  if (term != 0) atomicAdd(&sum, term);
+  term = sum_over_warp(term);
+  if (threadIdx.x % WARP == 0 && term != 0) atomicAdd(&sum, term);
   __syncthreads();
   return sum;
 }

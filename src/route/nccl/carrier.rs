@@ -16,10 +16,13 @@ const SMALL_BYTES: u64 = 4096;
 const MAX_GATHERED_BYTES: u64 = 1 << 20;
 /// Beyond this, gathering what may be added in any order takes longer than a second sum.
 const MAX_GATHERED_FOR_THE_CHECKSUM: u64 = 64 << 10;
+/// Every rank's slot travels, so beyond this NCCL's own broadcast and a second sum are quicker.
+const MAX_GATHERED_BROADCAST_BYTES: u64 = 8 << 10;
 const CHECKSUM_BYTES: u64 = 8;
 
 pub fn cell_bytes(ranks: Rank) -> u64 {
-    ((CHECKSUM_BYTES + SMALL_BYTES) * u64::from(ranks)).min(CHECKSUM_BYTES + MAX_GATHERED_BYTES)
+    // A block's checksum takes no more room than the block.
+    CHECKSUM_BYTES + (SMALL_BYTES * u64::from(ranks)).clamp(2 * MAX_GATHERED_FOR_THE_CHECKSUM, MAX_GATHERED_BYTES)
 }
 
 /// What NCCL gathers in our cell, in place of working on the caller's buffers.
@@ -54,7 +57,8 @@ impl Carrier {
             Collective::Allgather { bytes } => (bytes, None),
             _ => unreachable!("the others travel as reductions, or in pairs"),
         };
-        if let Some(slot) = slot_bytes(bytes, topology.size()).filter(|_| is_checked) {
+        let may_gather = is_checked && (root.is_none() || bytes <= MAX_GATHERED_BROADCAST_BYTES);
+        if let Some(slot) = slot_bytes(bytes, topology.size()).filter(|_| may_gather) {
             let call = Call::AllGather { input: cell + u64::from(topology.rank) * slot, output: cell, bytes: slot };
             return Carrier { call, gathering: Some(Gathering::Blocks(bytes, root)) };
         }
@@ -86,8 +90,8 @@ impl Carrier {
 
 /// What a block takes with its checksum, if it is small enough to be gathered.
 fn slot_bytes(block_bytes: u64, ranks: Rank) -> Option<u64> {
-    let slot = CHECKSUM_BYTES + block_bytes.next_multiple_of(8);
-    (block_bytes <= SMALL_BYTES && slot * u64::from(ranks) <= MAX_GATHERED_FOR_THE_CHECKSUM).then_some(slot)
+    let padded = block_bytes.next_multiple_of(8);
+    (padded.saturating_mul(ranks.into()) <= MAX_GATHERED_FOR_THE_CHECKSUM).then_some(CHECKSUM_BYTES + padded)
 }
 
 pub fn all_reduce([input, output]: [u64; 2], count: u64, element: Element, operator: Operator) -> Call {
@@ -127,9 +131,14 @@ mod tests {
 
     #[test]
     fn blocks_are_gathered_only_while_their_slots_fit_the_cell() {
-        for (bytes, ranks, is_gathered) in
-            [(4096, 2, true), (4097, 2, false), (4096, 15, true), (4096, 16, false), (1, 4096, true), (1, 4097, false)]
-        {
+        for (bytes, ranks, is_gathered) in [
+            (32768, 2, true),
+            (32769, 2, false),
+            (4096, 16, true),
+            (4096, 17, false),
+            (1, 8192, true),
+            (1, 8193, false),
+        ] {
             let slot = slot_bytes(bytes, ranks);
             assert_eq!(slot.is_some(), is_gathered, "{bytes} bytes on {ranks} ranks");
             assert!(slot.is_none_or(|slot| slot * u64::from(ranks) <= cell_bytes(ranks)));

@@ -102,6 +102,30 @@ void abort_while_nccl_connects(Job &job) {
   nothing_fails(job);
 }
 
+enum class Collective { allreduce, broadcast, allgather };
+
+// Between hosts, only its checksum stands between a small collective and a wrong result.
+std::function<void(Job &)> damage_to(Collective collective) {
+  return [=](Job &job) {
+    constexpr size_t bytes = 1000;
+    const DeviceBuffer own(bytes, 1), all(3 * bytes, 0);
+    const auto run = [&] {
+      const gpuwire_status status =
+          collective == Collective::broadcast   ? gpuwire_broadcast(job.comm, own.data(), bytes, 0, nullptr)
+          : collective == Collective::allgather ? gpuwire_allgather(job.comm, own.data(), all.data(), bytes, nullptr)
+              : gpuwire_allreduce(job.comm, own.data(), all.data(), bytes / 8, GPUWIRE_UINT64, GPUWIRE_SUM, nullptr);
+      return status != GPUWIRE_OK ? status : gpuwire_wait_stream(job.comm, nullptr);
+    };
+    CHECK_EQUAL(run(), GPUWIRE_OK);
+    job.rank.barrier();
+    if (job.is_guilty()) script("collective-is-damaged");
+    const gpuwire_status status = run();
+    if (job.is_guilty()) CHECK(status != GPUWIRE_OK);
+    CHECK(soon([&] { return gpuwire_check(job.comm) != GPUWIRE_OK; }));
+    job.destroy(GPUWIRE_OK);
+  };
+}
+
 // Nothing touches the buffers any more, so destroy succeeds whatever becomes of NCCL.
 std::function<void(Job &)> teardown_with(const std::string &fault, bool never_returns) {
   return [=](Job &job) {
@@ -146,6 +170,9 @@ void add_failure_cases() {
   add("abort never frees the stream", {network}, abort_never_frees_the_stream);
   add("group end never returns", {nccl}, group_end_never_returns);
   add("abort while NCCL connects", {oldest, blocking, unshared}, abort_while_nccl_connects);
+  add("a small reduction arrives damaged", {network}, damage_to(Collective::allreduce));
+  add("a small broadcast arrives damaged", {network}, damage_to(Collective::broadcast));
+  add("a small allgather arrives damaged", {network}, damage_to(Collective::allgather));
   add("finalize stalls", {graph}, teardown_with("finalize-stalls", false));
   add("finalize never returns", {graph}, teardown_with("finalize-blocks", true));
   add("NCCL's destroy never returns", {graph}, teardown_with("destroy-blocks", true));

@@ -70,6 +70,14 @@ void register_buffers(Group &group) {
   }
 }
 
+// As an abort elsewhere can leave it: the head of what has arrived is right, and its last word is not.
+void damage_collective(const Group &group) {
+  for (const Reduction &reduction : group.reductions) reduction.out[reduction.bytes - 1] ^= 1;
+  for (const Transfer &transfer : group.distribution) {
+    if (!transfer.is_send && transfer.peer == 0) transfer.data[transfer.bytes - 1] ^= 1;
+  }
+}
+
 CUresult launch_kernel(Group group) {
   Comm &comm = *group.comm;
   int capturing = 0;
@@ -86,6 +94,7 @@ CUresult launch_kernel(Group group) {
     for (Backoff backoff; hangs && !endpoint->aborted && !work_is_cancelled();) backoff.pause();
     for (const Reduction &reduction : group.reductions) run_reduction(*endpoint, reduction);
     run_transfers(*endpoint, group.distribution);
+    if (scripted("collective-is-damaged")) damage_collective(group);
     run_transfers(*endpoint, group.transfers);
     if (capturing) --endpoint->outstanding_replays;
   };

@@ -47,13 +47,14 @@ void random_sizes(Rank &rank, bool on_host) {
   }
 }
 
-// On a GPU these go in one launch, in a launch for each step, and by the route of large messages.
+// On a GPU these go in one launch, in a launch for each step, and by the route of large messages. Over NCCL they go with
+// a checksum, and with a second sum.
 void sizes_round_the_limits(Rank &rank) {
   for (const size_t beyond : {0, 1}) {
-    for (const size_t limit : {4 * KiB, 256 * KiB}) {
+    for (const size_t limit : {4 * KiB, 8 * KiB, 256 * KiB}) {
       distribute(rank, {Distribution::broadcast, limit + beyond, false, rank.size - 1});
     }
-    for (const size_t limit : {4 * KiB, 256 * KiB / std::max(rank.size - 1, 1)}) {
+    for (const size_t limit : {4 * KiB, 64 * KiB / rank.size / 8 * 8, 256 * KiB / std::max(rank.size - 1, 1)}) {
       distribute(rank, {Distribution::allgather, limit + beyond, false, 0, rank.index % 2 == 1});
     }
   }

@@ -198,6 +198,8 @@ std::vector<Disagreement> disagreements() {
       {"broadcast/size", of(broadcast, 64), of(broadcast, 3 * MiB), "3145728"},
       {"allgather/size", of(allgather, 1000), of(allgather, 1001), "1001"},
       {"allgather/broadcast", of(allgather, 64), of(broadcast, 64), "gpuwire_broadcast"},
+      {"large-broadcast/root", of(broadcast, 100 * KiB), of(broadcast, 100 * KiB, false, 1), "root 1"},
+      {"large-allgather/size", of(allgather, 100 * KiB), of(allgather, 100 * KiB + 1), "102401"},
       {"alltoall/size", of(alltoall, 100 * KiB), of(alltoall, 1001), "1001"},
       {"alltoall/no-bytes", of(alltoall, 64), of(alltoall, 0), "0 bytes"},
       {"broadcast/alltoall", of(broadcast, 64), of(alltoall, 64), "gpuwire_alltoall"},
