@@ -266,7 +266,7 @@ gpuwire_status gpuwire_create(int32_t rank,
 // too, but then blocks until the peer posts. So does a commit, but then NCCL's later launches are a little slower.
 gpuwire_status gpuwire_warm_up(struct gpuwire_comm *comm, const int32_t *peers, size_t count);
 
-// Connects every pair of ranks, and the reductions. Collective. Over NCCL each peer costs device memory.
+// Connects every pair of ranks, and the collectives. Collective. Over NCCL each peer costs device memory.
 //
 // A collective that goes through NCCL can be captured only after this, or after the same call outside a capture.
 gpuwire_status gpuwire_warm_up_all(struct gpuwire_comm *comm);

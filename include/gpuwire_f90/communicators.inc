@@ -35,7 +35,7 @@ subroutine gpuwire_warm_up(comm, peers, stat, errmsg)
   call conclude('gpuwire_warm_up', c_warm_up(comm%handle, peers, size(peers, kind=c_size_t)), stat, errmsg)
 end subroutine gpuwire_warm_up
 
-!> Connects every pair of ranks, and the reductions. Collective.
+!> Connects every pair of ranks, and the collectives. Collective.
 subroutine gpuwire_warm_up_all(comm, stat, errmsg)
   type(gpuwire_comm), intent(in) :: comm
   integer(c_int32_t), intent(out), optional :: stat

@@ -89,7 +89,7 @@ pub unsafe extern "C" fn gpuwire_warm_up(comm: *mut gpuwire_comm, peers: *const 
     guard("gpuwire_warm_up", || unsafe { communicator(comm)?.warm_up(array(peers, count, "peers")?) })
 }
 
-/// Connects every pair of ranks, and the reductions. Collective. Over NCCL each peer costs device memory.
+/// Connects every pair of ranks, and the collectives. Collective. Over NCCL each peer costs device memory.
 ///
 /// A collective that goes through NCCL can be captured only after this, or after the same call outside a capture.
 #[unsafe(no_mangle)]

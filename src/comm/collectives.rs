@@ -126,15 +126,18 @@ impl Communicator {
             let Some(device) = state.executor.backends.reducing_device().cloned() else {
                 return state.barrier(Origin::SameCall, deadline);
             };
+            let mut run = |call, buffers| {
+                state.run_now(call, &Operands::Device(buffers), (Purpose::Barrier, Origin::SameCall), deadline)
+            };
+            // Between hosts NCCL has an algorithm for small allgathers alone, and they carry small broadcasts too.
+            let topology = &device.monitor.topology;
+            if !topology.is_one_host() {
+                let all = device.bounce_buffer(topology.size().into());
+                run(Collective::Allgather { bytes: 1 }, [all.part(topology.rank.into(), 1), all])?;
+            }
             sizes_for_every_algorithm(device.bounce.bytes).into_iter().try_for_each(|bytes| {
                 let reduction = Reduction { count: bytes / Reduction::BARRIER.element.bytes(), ..Reduction::BARRIER };
-                let operands = Operands::Device([device.bounce_buffer(bytes); 2]);
-                state.run_now(
-                    Collective::Reduction(reduction),
-                    &operands,
-                    (Purpose::Barrier, Origin::SameCall),
-                    deadline,
-                )
+                run(Collective::Reduction(reduction), [device.bounce_buffer(bytes); 2])
             })
         })
     }

@@ -14,7 +14,7 @@ use crate::model::{Collective, Element, Operator, Reduction, Topology};
 const SMALL_BYTES: u64 = 4096;
 /// Of all ranks' slots together: 4 KiB from each of 256 ranks, or 8 doubles from each of 16,384.
 const MAX_GATHERED_BYTES: u64 = 1 << 20;
-/// Beyond this, gathering what may be added in any order takes longer than a second sum.
+/// From all ranks together. Beyond this, gathering for the sake of a checksum takes longer than a second sum.
 const MAX_GATHERED_FOR_THE_CHECKSUM: u64 = 64 << 10;
 /// Every rank's slot travels, so beyond this NCCL's own broadcast and a second sum are quicker.
 const MAX_GATHERED_BROADCAST_BYTES: u64 = 8 << 10;

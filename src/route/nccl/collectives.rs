@@ -87,9 +87,13 @@ impl OwnCollectives for NcclCollectives {
         let (is_checked, ordinary) = (is_checked || is_captured, carrier(is_checked).call);
         let Carrier { call, gathering } = carrier(is_checked);
         if is_captured {
-            // Gathered operands and an exact sum's digits are ours, and are reduced in place, which registers nothing.
-            let is_in_place = matches!(gathering, Some(Gathering::Operands(_))) || rounded.is_some();
-            self.check_capture([ordinary, carrier(false).call], if is_in_place { &[] } else { &buffers })?;
+            // A reduction in place registers nothing, and memory of ours may be registered within a host.
+            let is_harmless = match gathering {
+                Some(Gathering::Operands(_)) => true,
+                Some(Gathering::Blocks(..)) => topology.is_one_host(),
+                None => rounded.is_some(),
+            };
+            self.check_capture([ordinary, carrier(false).call], if is_harmless { &[] } else { &buffers })?;
         }
         let job = ReductionJob {
             status: device.status(planning),

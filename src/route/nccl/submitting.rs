@@ -4,6 +4,7 @@ use super::call_slot::{ABANDONED, CallSlot, Calls, EMPTY, HandedOver, REQUESTED,
 use super::session::{Session, halted};
 use crate::clock::{self, Time};
 use crate::error::{Result, catching};
+use crate::gpu::nccl::Call;
 use crate::route::device::Device;
 use crate::route::device_part::Submission;
 use crate::sync::lock;
@@ -48,7 +49,9 @@ impl Session {
                     if let Some(request) = lock(slot).as_mut() {
                         request.error = catching(|| self.perform(request)).err().map(Box::new);
                     }
-                    let _ = state.compare_exchange(REQUESTED, SERVED, SeqCst, SeqCst);
+                    if state.compare_exchange(REQUESTED, SERVED, SeqCst, SeqCst).is_err() {
+                        self.move_end_event();
+                    }
                     last_served = Time::now();
                 }
                 ABANDONED => {
@@ -68,15 +71,31 @@ impl Session {
         }
     }
 
+    /// A caller that gives up records the operation's end event, which a drain trusts. What NCCL has launched since lies
+    /// behind that.
+    #[cold]
+    fn move_end_event(&self) {
+        let mut slot = lock(&self.call_slot.slot);
+        if let Some(request) = slot.as_mut().filter(|request| request.number_on_gpu != 0) {
+            let recorded = self.device.events.end(request.number_on_gpu).record(request.stream);
+            request.error = request.error.take().or(recorded.err().map(Box::new));
+        }
+    }
+
     fn perform(&self, &HandedOver { ref calls, stream, number_on_gpu, .. }: &HandedOver) -> Result<()> {
         if self.is_halted.load(SeqCst) {
             return Err(halted());
         }
+        // Nothing more is launched for a caller that has given up during a call.
+        let call = |group: &[Call]| {
+            self.call(group, stream)?;
+            if self.call_slot.state.load(Acquire) == ABANDONED { Err(halted()) } else { Ok(()) }
+        };
         match calls {
-            Calls::Collective(sequence) => sequence.enqueue(&|call| self.call(&[call], stream), number_on_gpu, stream),
+            Calls::Collective(sequence) => sequence.enqueue(&|only| call(&[only]), number_on_gpu, stream),
             Calls::Transfer(transfer, around) => {
                 around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
-                (**transfer).as_ref().iter().try_for_each(|group| self.call(group, stream))?;
+                (**transfer).as_ref().iter().try_for_each(|group| call(group))?;
                 around.iter().try_for_each(|around| around.after(number_on_gpu, stream))
             }
         }

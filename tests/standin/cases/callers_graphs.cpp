@@ -1,4 +1,6 @@
 // The application's own graphs, on an NCCL that cannot be captured, and when they are misused.
+#include <atomic>
+
 #include "job.hpp"
 
 namespace cases {
@@ -100,6 +102,36 @@ void large_messages_between_hosts(Job &job) {
   job.destroy(GPUWIRE_OK);
 }
 
+// The guilty rank gives up on a call in which NCCL goes on to launch, behind work of the rank's own. A live graph keeps
+// NCCL's abort from waiting for the stream.
+void late_launch_is_drained(Job &job, bool is_group) {
+  static std::atomic<bool> may_end{false};
+  const DeviceBuffer values(1000, 1);
+  const auto sum = [&](CUstream stream) {
+    return gpuwire_allreduce(job.comm, values.data(), values.data(), 125, GPUWIRE_UINT64, GPUWIRE_SUM, stream);
+  };
+  CHECK_EQUAL(gpuwire_warm_up_all(job.comm), GPUWIRE_OK);
+  const CallersGraph graph([&](CUstream stream) { CHECK_EQUAL(sum(stream), GPUWIRE_OK); });
+  const auto post = [&] { return is_group ? gpuwire_post(job.ring.group, graph.stream) : sum(graph.stream); };
+  CHECK_EQUAL(post(), GPUWIRE_OK);
+  CHECK_EQUAL(gpuwire_wait_stream(job.comm, graph.stream), GPUWIRE_OK);
+  job.rank.barrier();
+  if (job.is_guilty()) {
+    job.shorten_timeout();
+    script("group-is-slow");
+    CHECK(post() != GPUWIRE_OK);
+    suite::sleep_for(1.5);  // for the abort from another thread, which would wait for the work below
+    CHECK_EQUAL(standin::launch(graph.stream, [] { suite::eventually(long_timeout_s, [] { return may_end.load(); }); }),
+                CUDA_SUCCESS);
+    script("");
+    CHECK_EQUAL(gpuwire_drain(job.comm, 0.5), GPUWIRE_ERR_BUSY);
+    may_end = true;
+    CHECK_EQUAL(gpuwire_drain(job.comm, long_timeout_s), GPUWIRE_OK);
+    CHECK_EQUAL(cuStreamQuery(graph.stream), CUDA_SUCCESS);
+  }
+  job.rank.barrier();
+}
+
 }  // namespace
 
 void add_callers_graph_cases() {
@@ -113,6 +145,8 @@ void add_callers_graph_cases() {
   }
   add_job("graphs/replays overlap", {on_ipc.commit()}, replays_overlap);
   add_job("graphs/exact sums overlap", {on_ipc, between_hosts}, exact_sums_overlap);
+  add_job("graphs/a late collective is drained", {between_hosts}, [](Job &job) { late_launch_is_drained(job, false); });
+  add_job("graphs/a late exchange is drained", {between_hosts}, [](Job &job) { late_launch_is_drained(job, true); });
   const Variant gpudirect = between_hosts.commit().with("with GPUDirect", "STANDIN_GPUDIRECT", "1");
   add_job("graphs/large messages", {gpudirect.with("unregistered", "NCCL_GRAPH_REGISTER", "0")},
           large_messages_between_hosts);

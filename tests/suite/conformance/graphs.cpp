@@ -119,7 +119,7 @@ void refused_captures(Rank &rank) {
     if (contains(routes, "mpi")) expect_unsupported(gpuwire_post(small.group, rank.stream), "through MPI");
     if (rank.setup.mpi()) expect_unsupported(sum(1), "mpi transport");
     if (rank.setup.nccl()) EXPECT_REFUSED(sum(MiB / 4), "gpuwire_warm_up_all");
-    if (rank.setup.nccl() && rank.setup.several_hosts()) {
+    if (rank.setup.nccl() && rank.setup.several_hosts() && contains(routes, "nccl")) {
       expect_unsupported(gpuwire_post(large.group, rank.stream), "NCCL_GRAPH_REGISTER=0");
     }
     values.fill(rank.seed, rank.stream);
