@@ -194,7 +194,12 @@ impl WaitForGraph {
     pub fn held_up(&self, verdict: &Verdict) -> Option<Duration> {
         let held_up = |&rank: &Rank| self.state(rank).filter(|_| rank != self.start)?.held_up;
         match verdict {
-            Verdict::Root { path, .. } | Verdict::Cycle { path, .. } => path.iter().filter_map(held_up).min(),
+            // A root that is away may have an exchange under way that a peer has only just joined.
+            Verdict::Root { path, .. } => {
+                let edges = path.last().and_then(|&root| self.state(root)).into_iter().flat_map(|root| &root.edges);
+                path.iter().chain(edges.map(|edge| &edge.peer)).filter_map(held_up).min()
+            }
+            Verdict::Cycle { path, .. } => path.iter().filter_map(held_up).min(),
             Verdict::Nobody => self.answers.keys().filter_map(held_up).min(),
         }
     }

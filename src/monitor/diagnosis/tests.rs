@@ -84,6 +84,21 @@ fn a_missing_send_outweighs_a_missing_receive_which_may_be_buffered() {
 }
 
 #[test]
+fn a_rank_that_is_away_from_an_exchange_with_a_delayed_peer_is_excused() {
+    for (delay_ended_s, is_excused) in [(1, true), (3, false)] {
+        let away = WaitState { away: Some(Duration::from_secs(1)), ..waiting([receive_from(2)]) };
+        let held_up = Some(Duration::from_secs(delay_ended_s));
+        let delayed = WaitState { channels: vec![sending_to(1, 1, 1, 0)], held_up, ..waiting([]) };
+        let mut graph = WaitForGraph::new(0, waiting([receive_from(1)]).into(), false);
+        graph.patience = Duration::from_secs(2);
+        graph.hear(1, saying(away));
+        graph.hear(2, saying(delayed));
+        let verdict = graph.verdict(false).unwrap();
+        assert_eq!((&verdict, graph.is_excused(&verdict)), (&root(&[0, 1], Fault::NotPosted), is_excused));
+    }
+}
+
+#[test]
 fn a_cycle_is_found_whole_also_from_outside() {
     let answers = [1, 2, 3, 1].map(|next| saying(waiting([receive_from(next)])));
     assert_eq!(verdict(&answers), Verdict::Cycle { path: vec![0, 1, 2, 3], back_to: 1 });
