@@ -13,7 +13,14 @@ use std::time::Duration;
 
 /// These jobs last for many timeouts, so they get a short one, and few seeds.
 fn for_each_seed(scenario: impl Fn(&mut Job)) {
-    for_seeds(30, |shape| shape.timeout = timeout(2), scenario);
+    let adjust = |shape: &mut Shape| {
+        shape.timeout = timeout(2);
+        // After its delay a rank has the timeout to catch up with those that wait in the next barrier.
+        if shape.barrier_every == 5 {
+            shape.max_compute = shape.max_compute.min(millis(350));
+        }
+    };
+    for_seeds(30, adjust, scenario);
 }
 
 impl Job {

@@ -104,10 +104,7 @@ void plan_delays(Plan &plan) {
       {"post",
        [](Rank &, gpuwire_comm *, const Transfer &ring) {
          for (int post = 0; post < GPUWIRE_MAX_UNFINISHED + 2; ++post) EXPECT_OK(ring.post(1));
-         // On a crowded GPU so long a queue can outlast the timeout by itself, and the wait is then to be repeated.
-         gpuwire_status status = ring.finish(1);
-         while (status == GPUWIRE_ERR_BUSY) status = ring.finish(1);
-         EXPECT_OK(status);
+         EXPECT_OK(ring.finish_queue(1));
        }},
       {"barrier", [](Rank &, gpuwire_comm *comm, const Transfer &) { EXPECT_OK(gpuwire_barrier(comm)); }},
       {"reduction",

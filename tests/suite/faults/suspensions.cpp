@@ -29,7 +29,7 @@ void call_and_check(Fixture &fixture, Blocked call, const Transfer &ring, Reduce
     return ring.run(1);
   case Blocked::post:
     for (int post = 0; post < GPUWIRE_MAX_UNFINISHED + 2; ++post) EXPECT_OK(ring.post(1));
-    return EXPECT_OK(ring.finish(1));
+    return EXPECT_OK(ring.finish_queue(1));
   case Blocked::wait_stream:
     EXPECT_OK(ring.post(1));
     EXPECT_OK(gpuwire_wait_stream(fixture.comm, rank.stream));

@@ -45,6 +45,12 @@ gpuwire_status Transfer::finish(int round) const {
   return status;
 }
 
+gpuwire_status Transfer::finish_queue(int round) const {
+  gpuwire_status status = finish(round);
+  while (status == GPUWIRE_ERR_BUSY) status = finish(round);
+  return status;
+}
+
 gpuwire_status Transfer::attempt(int round) const {
   const gpuwire_status status = post(round);
   return status == GPUWIRE_OK ? finish(round) : status;

@@ -52,6 +52,8 @@ public:
   gpuwire_status start(int round) const { return start(round, rank_.stream); }
   /// Waits, and checks every byte if the library says OK.
   gpuwire_status finish(int round) const;
+  /// For a queue so long that on a crowded GPU it can outlast the timeout by itself: it waits again after `BUSY`.
+  gpuwire_status finish_queue(int round) const;
   gpuwire_status attempt(int round) const;
   void run(int round = 0) const { expect_status(attempt(round), GPUWIRE_OK); }
   void expect_arrived(int round) const;
