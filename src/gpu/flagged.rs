@@ -76,6 +76,7 @@ pub struct FlaggedExchange {
     pub inbox: u64,
     pub table: u64,
     pub status: Status,
+    pub awaited_slots: u64,
     pub table_words: u32,
     pub links: u32,
     pub frame_units: u32,

@@ -77,6 +77,11 @@ pub trait SlotWaits: Send + Sync {
 pub trait FlaggedLaunch: Send + Sync {
     /// `number` is as in `Status`. The context must be current.
     fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()>;
+
+    /// Has it wait too until these peers, as in `SlotPeers`, have filled their next slots. Says whether it can.
+    fn await_slots(&mut self, _peers: u64) -> bool {
+        false
+    }
 }
 
 /// One operation on its way to a stream.

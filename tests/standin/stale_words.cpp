@@ -37,7 +37,7 @@ struct Loop {
     InlineTable table{};
     std::memcpy(table.words + 2 * sizeof(Frame) / 8, messages, sizeof messages);
     const Status status{&counters, &progress, 1, 0};
-    gpuwire_flagged_exchange({&head, nullptr, status, INLINE_TABLE_WORDS, 1, frame_units, SENDS | RECEIVES, {1, 1}, {1, 1}, {1, 1}},
+    gpuwire_flagged_exchange({&head, nullptr, status, 0, INLINE_TABLE_WORDS, 1, frame_units, SENDS | RECEIVES, {1, 1}, {1, 1}, {1, 1}},
                              table);
   }
 };

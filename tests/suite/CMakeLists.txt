@@ -129,7 +129,7 @@ if(TARGET standin-nccl)
   # Kernels that spin are slow on a CPU, so only some of the cases run that way.
   add_suite_test(standin-mps conformance ipc --quick --ranks 3 matching/ shapes/halo shapes/all-to-all
     shapes/large-and streams/replays streams/repeats reductions/on- irregular/random/committed irregular/counts
-    irregular/accumulation/large-send collectives/among collectives/sizes)
+    irregular/accumulation/large-send collectives/among collectives/sizes routes/small-and-large routes/side-by-side)
   add_suite_test(standin-mps faults ipc --quick --ranks 3 --jobs 2 loss/aborts/before stall/chain/never-posts
     queue/)
   set_tests_properties(suite.standin-mps.conformance suite.standin-mps.faults PROPERTIES LABELS standin

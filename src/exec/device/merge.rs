@@ -3,7 +3,7 @@
 use crate::error::{Result, try_reserve};
 use crate::gpu::kernel::{CopyTask, Side};
 use crate::route::device::batch;
-use crate::route::{DevicePart, LaunchPlan, SlotPeers, Spinning};
+use crate::route::{DevicePart, FlaggedLaunch, LaunchPlan, SlotPeers, Spinning};
 
 fn union(a: SlotPeers, b: SlotPeers) -> SlotPeers {
     SlotPeers {
@@ -85,6 +85,16 @@ pub fn spin(launches: Vec<LaunchPlan>, max_spinning_blocks: u32) -> Vec<LaunchPl
         }
     }
     fused
+}
+
+/// Lets one flagged launch both send and receive, between a pack and its unpack, by giving it the wait that ended the pack.
+/// All that this rank sends has then gone before it waits for anything. Says whether the launches allow that.
+pub fn put_between(launches: &mut [LaunchPlan], flagged: &mut dyn FlaggedLaunch) -> bool {
+    let [pack, unpack] = launches else { return false };
+    let Spinning { awaited: [0, awaited @ (1..)], early_copies: 0, .. } = pack.spinning else { return false };
+    let is_moved = pack.peers.receiving_from == 0 && unpack.peers.sending_to == 0 && flagged.await_slots(awaited);
+    pack.spinning.awaited[1] = if is_moved { 0 } else { awaited };
+    is_moved
 }
 
 /// The waits that are left to the stream before a launch.

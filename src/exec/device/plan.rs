@@ -30,11 +30,11 @@ struct Round {
 }
 
 /// Flagged frames go out before the first round and come in after the last, so that waiting for one holds up no other
-/// route. If no round has a peer, one launch after the last does both.
+/// route. One launch does both if no round has a peer, and also between the only pack and its unpack.
 struct Kernels {
     rounds: Vec<Round>,
-    /// With its marks before and after the rounds. It is not launched where they are 0.
-    flagged: Option<(Box<dyn FlaggedLaunch>, [u32; 2])>,
+    /// With its marks before the rounds, after the first and after the last. It is not launched where they are 0.
+    flagged: Option<(Box<dyn FlaggedLaunch>, [u32; 3])>,
     last: Option<Batch>,
     device: Arc<Device>,
 }
@@ -54,12 +54,16 @@ impl Kernels {
         if rounds.start == 0 {
             run_flagged(0)?;
         }
-        let mut batches = self.rounds[rounds.clone()].iter().filter_map(|round| round.batch.as_ref());
-        batches.try_for_each(|batch| self.device.run(batch, number, stream))?;
+        for index in rounds.clone() {
+            self.rounds[index].batch.iter().try_for_each(|batch| self.device.run(batch, number, stream))?;
+            if index == 0 {
+                run_flagged(1)?;
+            }
+        }
         if rounds.end < self.rounds.len() {
             return Ok(());
         }
-        run_flagged(1)?;
+        run_flagged(2)?;
         self.last.iter().try_for_each(|batch| self.device.run(batch, number, stream))
     }
 
@@ -106,12 +110,13 @@ impl MergedPlan {
         is_paced: bool,
         planning: Planning,
     ) -> Result<MergedPlan> {
-        let DevicePart { mut launches, transfer, flagged, slots, resources, .. } = merged;
+        let DevicePart { mut launches, transfer, mut flagged, slots, resources, .. } = merged;
         let is_interrupted = is_paced || transfer.is_some();
         if device.context.facts.is_under_mps && !is_interrupted && slots.is_some() {
             let local_peers = device.monitor.topology.local_size() as u32 - 1;
             launches = merge::spin(launches, MAX_SPINNING_BLOCKS / local_peers.max(1));
         }
+        let is_between = flagged.as_deref_mut().is_some_and(|flagged| merge::put_between(&mut launches, flagged));
         let unbroken = merge::waits_at_the_start(&launches).filter(|_| !is_interrupted && !planning.is_captured());
         // The watchdog need not hear of the start of copies within the rank, and a flagged launch tells it if it lasts.
         let has_peers = is_interrupted || slots.is_some();
@@ -124,14 +129,15 @@ impl MergedPlan {
             && has_no_copies;
         let mark_if = |is_marked: bool, mark: u32| if is_marked && !is_bare { mark } else { 0 };
         let must_open = (has_peers || planning.is_captured()) && !planning.is_open;
-        let flagged_is_first = flagged.is_some() && (has_peers || has_no_copies);
+        let flagged_is_first = flagged.is_some() && !is_between && (has_peers || has_no_copies);
         let (rounds_open, flagged_open) =
             (mark_if(must_open && !flagged_is_first, OPEN), mark_if(must_open && flagged_is_first, OPEN));
-        let rounds_close = mark_if(flagged.is_none() && last_copies.is_empty(), CLOSE);
+        let rounds_close = mark_if((flagged.is_none() || is_between) && last_copies.is_empty(), CLOSE);
         let flagged_close = mark_if(last_copies.is_empty(), CLOSE);
         let flagged_marks = match has_peers {
-            true => [flagged_open | SENDS, RECEIVES | flagged_close],
-            false => [0, flagged_open | SENDS | RECEIVES | flagged_close],
+            true if is_between => [0, SENDS | RECEIVES, 0],
+            true => [flagged_open | SENDS, 0, RECEIVES | flagged_close],
+            false => [0, 0, flagged_open | SENDS | RECEIVES | flagged_close],
         };
 
         let (mut rounds, last) = (Vec::with_capacity(launches.len()), launches.len() - 1);

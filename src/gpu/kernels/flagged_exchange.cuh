@@ -35,6 +35,7 @@ struct FlaggedExchange {
   InboxHead* inbox;
   const u64* table;  // null: it is inline
   Status status;
+  u64 awaited_slots;  // a bit for each local rank: the launch ends when it has filled its next staging slot
   u32 table_words;
   u32 links;
   u32 frame_units;
@@ -174,6 +175,15 @@ static __device__ __forceinline__ void count_frames(const FlaggedExchange& job, 
   }
 }
 
+static __device__ __forceinline__ void await_slots(const FlaggedExchange& job) {
+#pragma unroll 1
+  for (u32 link = threadIdx.x; link < job.links; link += WARP) {
+    if (!(job.awaited_slots >> link & 1)) continue;
+    const Signal signal = job.status.counters->signals[FIRST_RECEIVING_CHANNEL + link];
+    await_peer(signal, signal.count + 1, job.status);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(544, 2)
     gpuwire_flagged_exchange(const FlaggedExchange job, const __grid_constant__ InlineTable own) {
   SHARED_WORDS(shared, MAX_LOCAL_RANKS * sizeof(Link) / 8 + SHARED_TABLE_WORDS);
@@ -213,6 +223,7 @@ extern "C" __global__ void __launch_bounds__(544, 2)
   if (sends && minds_frames) open_frames(job, links, frames);
   if (sends && moves_data) move_messages<true>(job, links, table, warp, warps);
   if (receives && minds_frames) check_frames(job, links, frames);
+  if (job.awaited_slots != 0 && minds_frames) await_slots(job);
   if (receives && moves_data) move_messages<false>(job, links, table, warp, warps);
 
   __syncthreads();

@@ -11,7 +11,7 @@
 #include "progress.cuh"
 #include "reduction.cuh"
 
-enum { INLINE_COPIES = 2, FIRST_RECEIVING_CHANNEL = 64 };
+enum { INLINE_COPIES = 2 };
 
 #ifdef __CUDA_ARCH__
 #define FOR_OWN_CHANNELS(channel) for (u32 channel = threadIdx.x; channel < SIGNALS; channel = SIGNALS)
@@ -96,11 +96,6 @@ static __device__ __forceinline__ void publish(const Signal& signal, u64 count) 
   *(volatile u16*)(signal.on_host + 4) = u16(count >> 32);
 }
 
-static __device__ __forceinline__ void await_peer(const Signal& signal, u64 count, const Launch& launch) {
-  const volatile u64& failed = launch.status.progress->failed;
-  for (u32 tries = 1; acquire(signal.from_peer) < count && (tries % 256 != 0 || !failed); tries++) {}
-}
-
 // The last warps do it, and the first fetch the signals, so that the block waits for memory only once.
 static __device__ __forceinline__ void fetch_copy(const Launch& launch, const Inline& own, CopyTask* copy) {
 #pragma unroll 1
@@ -114,7 +109,7 @@ static __device__ __forceinline__ void fetch_signals(const Launch& launch, bool 
     const bool is_signalled = has_bit(launch.signal, channel);
     if (!is_signalled && !has_bit(launch.await, channel)) continue;
     const Signal signal = signals[channel] = launch.status.counters->signals[channel];
-    if (is_late && is_signalled && channel >= FIRST_RECEIVING_CHANNEL) await_peer(signal, signal.count + 1, launch);
+    if (is_late && is_signalled && channel >= FIRST_RECEIVING_CHANNEL) await_peer(signal, signal.count + 1, launch.status);
   }
 }
 
@@ -134,7 +129,7 @@ static __device__ __forceinline__ void await_peers(const Launch& launch, const S
   __syncthreads();
   FOR_OWN_CHANNELS(channel) {
     const u64 ahead = channel >= FIRST_RECEIVING_CHANNEL;
-    if (has_bit(launch.await, channel)) await_peer(signals[channel], signals[channel].count + ahead, launch);
+    if (has_bit(launch.await, channel)) await_peer(signals[channel], signals[channel].count + ahead, launch.status);
   }
   __syncthreads();
 }
@@ -190,13 +185,14 @@ static __device__ __forceinline__ void step(const Launch& launch, const Inline& 
   if (launch.marks & CLOSE && !is_early) mark_done(launch.status, numbering.number, IS_FENCED);
 }
 
-#define KERNEL(name, variant)                                                                                       \
-  extern "C" __global__ void __launch_bounds__(256, 4) name(const Launch launch, const __grid_constant__ Inline own) { \
-    step<variant>(launch, own);                                                                                     \
+// `blocks` is how many must fit a multiprocessor at once.
+#define KERNEL(name, variant, blocks)                                                                                       \
+  extern "C" __global__ void __launch_bounds__(256, blocks) name(const Launch launch, const __grid_constant__ Inline own) { \
+    step<variant>(launch, own);                                                                                             \
   }
 
-KERNEL(gpuwire_signal, NOTHING)
-KERNEL(gpuwire_contiguous, CONTIGUOUS)
-KERNEL(gpuwire_stream, ONE_STREAM)
-KERNEL(gpuwire_anything, ANYTHING)
-KERNEL(gpuwire_irregular, IRREGULAR)
+KERNEL(gpuwire_signal, NOTHING, 4)
+KERNEL(gpuwire_contiguous, CONTIGUOUS, 5)
+KERNEL(gpuwire_stream, ONE_STREAM, 4)
+KERNEL(gpuwire_anything, ANYTHING, 4)
+KERNEL(gpuwire_irregular, IRREGULAR, 4)

@@ -3,7 +3,7 @@
 
 #include "primitives.cuh"
 
-enum { SIGNALS = 128, WIDE_SUM_WORDS = 72, SENDS_BAD_COUNT = 1 << 23, OVERLAPPING_REPLAYS = (1 << 23) - 1 };
+enum { SIGNALS = 128, FIRST_RECEIVING_CHANNEL = 64, WIDE_SUM_WORDS = 72, SENDS_BAD_COUNT = 1 << 23, OVERLAPPING_REPLAYS = (1 << 23) - 1 };
 enum { LOG_ENTRIES = 1 << 17, LOG_OFFSET = 4096 };
 
 // In host memory, where the watchdog reads it without a CUDA call. Replays of the caller's graphs have one of their own,
@@ -60,6 +60,11 @@ static __device__ __forceinline__ bool is_last_of(u32 blocks, Counters* counters
   if (atomicAdd(&counters->finished_blocks, 1u) != blocks - 1) return false;
   counters->finished_blocks = 0;
   return true;
+}
+
+static __device__ __forceinline__ void await_peer(const Signal& signal, u64 count, const Status& status) {
+  const volatile u64& failed = status.progress->failed;
+  for (u32 tries = 1; acquire(signal.from_peer) < count && (tries % 256 != 0 || !failed); tries++) {}
 }
 
 // Only the first alarm is raised.

@@ -80,4 +80,10 @@ impl FlaggedLaunch for FlaggedRounds {
             }
         })
     }
+
+    fn await_slots(&mut self, peers: u64) -> bool {
+        let [RoundLaunch::Exchange(only)] = &mut self.steps[..] else { return false };
+        only.job.awaited_slots = peers;
+        true
+    }
 }
