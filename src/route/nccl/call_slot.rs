@@ -10,9 +10,11 @@ use crate::route::device_part::LaunchesAround;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
-pub const EMPTY: u8 = 0;
+/// The slot may still hold the last request: taking that out would cost its caller two more cache misses.
+pub const IDLE: u8 = 0;
 pub const REQUESTED: u8 = 1;
-pub const SERVED: u8 = 2;
+/// The request has an error for its caller.
+pub const FAILED: u8 = 2;
 /// The communicator has failed meanwhile, so this is for good.
 pub const ABANDONED: u8 = 3;
 
@@ -33,7 +35,8 @@ pub struct HandedOver {
     pub calls: Calls,
     pub stream: Stream,
     pub number_on_gpu: u64,
-    pub error: Option<Box<Error>>,
+    /// `None` until it has been carried out.
+    pub outcome: Option<std::result::Result<(), Box<Error>>>,
 }
 
 #[derive(Default)]

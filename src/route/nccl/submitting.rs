@@ -1,10 +1,11 @@
 //! Hands each operation's calls to the NCCL thread, and waits until they are on the stream.
 
-use super::call_slot::{ABANDONED, CallSlot, Calls, EMPTY, HandedOver, REQUESTED, SERVED};
+use super::call_slot::{ABANDONED, CallSlot, Calls, FAILED, HandedOver, IDLE, REQUESTED};
 use super::session::{Session, halted};
 use crate::clock::{self, Time};
 use crate::error::{Result, catching};
 use crate::gpu::nccl::Call;
+use crate::os::prefetch;
 use crate::route::device::Device;
 use crate::route::device_part::Submission;
 use crate::sync::lock;
@@ -16,23 +17,33 @@ impl Session {
     pub fn hand_over(&self, calls: Calls, submission: Submission) -> Result<()> {
         let (CallSlot { state, is_served, slot }, Submission { stream, number_on_gpu, deadline, .. }) =
             (&self.call_slot, submission);
-        if state.load(Acquire) != EMPTY {
+        if state.load(Acquire) != IDLE {
             return Err(halted());
         }
-        *lock(slot) = Some(HandedOver { calls, stream, number_on_gpu, error: None });
+        let previous = lock(slot).replace(HandedOver { calls, stream, number_on_gpu, outcome: None });
         state.store(REQUESTED, SeqCst);
         if !is_served.load(SeqCst) && !is_served.swap(true, SeqCst) {
             let session = self.shared();
             self.worker.run_unattended(move || session.device.context.with(|| session.serve()));
         }
-        let is_served = || clock::spin_until(|| state.load(Acquire) == SERVED).then_some(());
+        drop(previous);
+        let is_served = || clock::spin_until(|| state.load(Acquire) != REQUESTED).then_some(());
         let waited = self.device.monitor.await_with_peers(submission.awaited(), deadline, is_served);
         if waited.is_err() && state.compare_exchange(REQUESTED, ABANDONED, SeqCst, SeqCst).is_ok() {
             return waited;
         }
-        let request = lock(slot).take().expect("only an abandoned request is taken by the NCCL thread");
-        state.store(EMPTY, SeqCst);
-        waited.and(request.error.map_or(Ok(()), |error| Err(*error)))
+        if state.load(Acquire) == IDLE {
+            prefetch::for_writing(std::ptr::from_ref(slot).addr() as u64);
+            return waited;
+        }
+        let outcome = self.take_outcome();
+        state.store(IDLE, SeqCst);
+        waited.and(outcome)
+    }
+
+    fn take_outcome(&self) -> Result<()> {
+        let request = lock(&self.call_slot.slot).take();
+        request.and_then(|request| request.outcome).unwrap_or(Ok(())).map_err(|error| *error)
     }
 
     /// Returns when no request has come for a while, or another job is waiting.
@@ -46,24 +57,29 @@ impl Session {
             early_start.serve(events).unwrap_or_else(|error| monitor.report_error(error));
             match current {
                 REQUESTED => {
-                    if let Some(request) = lock(slot).as_mut() {
-                        request.error = catching(|| self.perform(request)).err().map(Box::new);
-                    }
-                    if state.compare_exchange(REQUESTED, SERVED, SeqCst, SeqCst).is_err() {
+                    let has_failed = lock(slot).as_mut().is_some_and(|request| {
+                        let outcome = catching(|| self.perform(request)).map_err(Box::new);
+                        request.outcome.insert(outcome).is_err()
+                    });
+                    if state
+                        .compare_exchange(REQUESTED, if has_failed { FAILED } else { IDLE }, SeqCst, SeqCst)
+                        .is_err()
+                    {
                         self.move_end_event();
                     }
                     last_served = Time::now();
                 }
-                ABANDONED => {
-                    return lock(slot).take().and_then(|request| request.error).map_or(Ok(()), |error| Err(*error));
-                }
+                ABANDONED => return self.take_outcome(),
                 _ if last_served.elapsed() < NCCL_THREAD_LINGER && !self.worker.has_queued_jobs() => {
                     clock::pause(last_served.elapsed());
                 }
                 _ => {
+                    // A request may hold the session that holds it.
+                    let served = lock(slot).take_if(|request| matches!(request.outcome, Some(Ok(()))));
+                    drop(served);
                     is_served.store(false, SeqCst);
                     // A caller that has just seen the flag relies on this job.
-                    if matches!(state.load(SeqCst), EMPTY | SERVED) || is_served.swap(true, SeqCst) {
+                    if matches!(state.load(SeqCst), IDLE | FAILED) || is_served.swap(true, SeqCst) {
                         return Ok(());
                     }
                 }
@@ -75,10 +91,10 @@ impl Session {
     /// behind that.
     #[cold]
     fn move_end_event(&self) {
-        let mut slot = lock(&self.call_slot.slot);
-        if let Some(request) = slot.as_mut().filter(|request| request.number_on_gpu != 0) {
-            let recorded = self.device.events.end(request.number_on_gpu).record(request.stream);
-            request.error = request.error.take().or(recorded.err().map(Box::new));
+        let last = lock(&self.call_slot.slot).as_ref().map(|request| (request.number_on_gpu, request.stream));
+        if let Some((number @ 1.., stream)) = last {
+            let Device { events, monitor, .. } = &*self.device;
+            events.end(number).record(stream).unwrap_or_else(|error| monitor.report_error(error));
         }
     }
 
