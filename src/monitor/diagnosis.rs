@@ -194,14 +194,23 @@ impl WaitForGraph {
     pub fn held_up(&self, verdict: &Verdict) -> Option<Duration> {
         let held_up = |&rank: &Rank| self.state(rank).filter(|_| rank != self.start)?.held_up;
         match verdict {
-            // A root that is away may have an exchange under way that a peer has only just joined.
             Verdict::Root { path, .. } => {
-                let edges = path.last().and_then(|&root| self.state(root)).into_iter().flat_map(|root| &root.edges);
-                path.iter().chain(edges.map(|edge| &edge.peer)).filter_map(held_up).min()
+                let partners = path.last().into_iter().flat_map(|&root| self.still_exchanging_with(root));
+                path.iter().chain(partners).filter_map(held_up).min()
             }
             Verdict::Cycle { path, .. } => path.iter().filter_map(held_up).min(),
             Verdict::Nobody => self.answers.keys().filter_map(held_up).min(),
         }
+    }
+
+    /// A root that is away may have an exchange under way that a peer has only just joined. A peer that has finished its
+    /// part explains nothing, and could excuse the root for as long as it goes on working.
+    fn still_exchanging_with(&self, root: Rank) -> impl Iterator<Item = &Rank> {
+        let is_unfinished = move |edge: &&Edge| {
+            let channel = self.state(edge.peer).and_then(|peer| peer.channel(root, edge));
+            channel.is_some_and(|channel| channel.finished < edge.sequence && edge.sequence <= channel.posted)
+        };
+        self.state(root).into_iter().flat_map(|root| &root.edges).filter(is_unfinished).map(|edge| &edge.peer)
     }
 
     pub fn is_excused(&self, verdict: &Verdict) -> bool {

@@ -30,7 +30,8 @@ struct Round {
 }
 
 /// Flagged frames go out before the first round and come in after the last, so that waiting for one holds up no other
-/// route. One launch does both if no round has a peer, and also between the only pack and its unpack.
+/// route. One launch does both if no round has a peer. So does one between the only pack and its unpack, which then
+/// frees its slots only once the frames have come.
 struct Kernels {
     rounds: Vec<Round>,
     /// With its marks before the rounds, after the first and after the last. It is not launched where they are 0.

@@ -84,11 +84,11 @@ fn a_missing_send_outweighs_a_missing_receive_which_may_be_buffered() {
 }
 
 #[test]
-fn a_rank_that_is_away_from_an_exchange_with_a_delayed_peer_is_excused() {
-    for (delay_ended_s, is_excused) in [(1, true), (3, false)] {
+fn a_rank_that_is_away_from_an_exchange_is_excused_by_a_delayed_peer_that_is_still_in_it() {
+    for (delay_ended_s, finished, is_excused) in [(1, 0, true), (3, 0, false), (1, 1, false), (0, 1, false)] {
         let away = WaitState { away: Some(Duration::from_secs(1)), ..waiting([receive_from(2)]) };
         let held_up = Some(Duration::from_secs(delay_ended_s));
-        let delayed = WaitState { channels: vec![sending_to(1, 1, 1, 0)], held_up, ..waiting([]) };
+        let delayed = WaitState { channels: vec![sending_to(1, 1, 1, finished)], held_up, ..waiting([]) };
         let mut graph = WaitForGraph::new(0, waiting([receive_from(1)]).into(), false);
         graph.patience = Duration::from_secs(2);
         graph.hear(1, saying(away));
