@@ -23,7 +23,11 @@ function(gpuwire_add_mpi_test)
   add_test(NAME ${test_NAME} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${test_RANKS}
     ${MPIEXEC_PREFLAGS} "${program}" ${MPIEXEC_POSTFLAGS} ${test_COMMAND})
   set_tests_properties(${test_NAME} PROPERTIES TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77)
-  set_property(TEST ${test_NAME} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT} ${test_ENVIRONMENT})
+  # Launches of Open MPI that start together race to make the folder that they share, and the loser fails.
+  set(session_folder "${CMAKE_CURRENT_BINARY_DIR}/mpi-sessions/${test_NAME}")
+  file(MAKE_DIRECTORY "${session_folder}")
+  set_property(TEST ${test_NAME} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
+    "OMPI_MCA_orte_tmpdir_base=${session_folder}" ${test_ENVIRONMENT})
   if(test_GPU)
     set_tests_properties(${test_NAME} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
   endif()
