@@ -194,7 +194,7 @@ pub trait OwnCollectives: Send + Sync {
     /// The call, which comes with its buffers and its signature, is not pairwise. With `rounded` it reduces the device's
     /// wide sum, and stores the nearest double there. `barrier` compares the signatures of all ranks, should it need that.
     fn plan(
-        self: Arc<Self>,
+        &self,
         call: (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
         barrier: Option<Box<dyn FlaggedLaunch>>,

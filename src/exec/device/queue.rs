@@ -155,12 +155,8 @@ impl DeviceQueue {
             }
             if let Some(route) = self.own_collectives.as_ref().filter(|_| !goes_by_size) {
                 let barrier = whole(Collective::Reduction(Reduction::BARRIER), Default::default()).transpose()?;
-                let plan = route.clone().plan(
-                    (call, buffers, signature),
-                    rounded,
-                    barrier.and_then(|part| part.flagged),
-                    planning,
-                )?;
+                let plan =
+                    route.plan((call, buffers, signature), rounded, barrier.and_then(|part| part.flagged), planning)?;
                 return Ok(DeviceWork { plan, staged: None });
             }
         }

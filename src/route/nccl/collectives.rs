@@ -69,7 +69,7 @@ impl NcclCollectives {
 
 impl OwnCollectives for NcclCollectives {
     fn plan(
-        self: Arc<Self>,
+        &self,
         (call, buffers, signature): (Collective, [DeviceBuffer; 2], u64),
         rounded: Option<DeviceBuffer>,
         barrier: Option<Box<dyn FlaggedLaunch>>,
