@@ -5,6 +5,7 @@ use super::pairs::Pair;
 use super::signatures::{self, MAX_LEAD};
 use crate::Rank;
 use crate::model::{CallKind, Direction, Envelope};
+use crate::os::prefetch;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -81,6 +82,14 @@ impl Channel {
         (self.posted, self.last_operation) = (self.posted + 1, self.last_operation.max(call.operation));
         self.is_listed |= matches!(call.label.kind, CallKind::Exchange | CallKind::Commit);
         self.history.add(call, envelope, done);
+    }
+
+    /// Starts fetching the cache lines that the next post shares with a peer on this host.
+    #[inline]
+    pub(super) fn prefetch_signatures(&self) {
+        let Some(pair) = &self.pair else { return };
+        prefetch::for_writing(pair.own_signature(self.direction, self.posted + 1).as_ptr().addr() as u64);
+        prefetch::for_reading(pair.peers_signature(self.direction, self.posted + 1).as_ptr().addr() as u64);
     }
 
     /// Shows the last post to a peer on this host.

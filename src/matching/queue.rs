@@ -195,6 +195,14 @@ impl Queue {
         used.map(|(index, channel)| Post { channel: index, sequence: channel.posted }).collect()
     }
 
+    /// For an operation that is about to be entered. Its signatures would else miss the cache twice in a row: when they are
+    /// written, and when the peers' are read.
+    #[inline]
+    pub fn prefetch_signatures(&self, operation: &Operation) {
+        let compared = operation.legs.iter().filter(|leg| !leg.guarantees.is_checked_by_route);
+        compared.for_each(|leg| self.channels[leg.channel].prefetch_signatures());
+    }
+
     #[inline]
     pub fn is_too_far_ahead(&mut self, operation: &Operation) -> bool {
         self.lagging(operation).next().is_some()

@@ -57,6 +57,7 @@ impl Monitor {
     /// A commit or warm-up waits here for its peers, and so does the first use of a channel that has to connect.
     pub fn enter(&self, operation: &Arc<Operation>, origin: Origin, deadline: Time) -> Result<Request> {
         let mut locked = self.lock();
+        locked.machine().queue.prefetch_signatures(operation);
         if locked.machine().queue.is_too_far_ahead(operation) {
             self.await_room(locked, operation, deadline)?;
             locked = self.lock();

@@ -7,37 +7,34 @@ use crate::error::{Error, Result};
 use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
 use crate::route::device_part::LaunchesAround;
+use crate::sync::OwnCacheLine;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
 /// The slot may still hold the last request: taking that out would cost its caller two more cache misses.
 pub const IDLE: u8 = 0;
 pub const REQUESTED: u8 = 1;
-/// The request has an error for its caller.
+/// There is an error for the caller.
 pub const FAILED: u8 = 2;
 /// The communicator has failed meanwhile, so this is for good.
 pub const ABANDONED: u8 = 3;
 
-/// NCCL's calls for a collective, with our launches between them.
+/// NCCL's groups for an operation, with any launches of ours between them.
 pub trait Sequence: Send + Sync {
-    /// `call` puts one on the stream. `number` is as in `Status`, and the context must be current.
-    fn enqueue(&self, call: &dyn Fn(Call) -> Result<()>, number: u64, stream: Stream) -> Result<()>;
-}
-
-pub enum Calls {
-    Collective(Arc<dyn Sequence>),
-    /// Its groups, in order.
-    Transfer(Arc<dyn AsRef<[Vec<Call>]> + Send + Sync>, Option<Arc<dyn LaunchesAround>>),
+    /// `call` puts one group on the stream. `number` is as in `Status`, and the context must be current.
+    fn enqueue(&self, call: &dyn Fn(&[Call]) -> Result<()>, number: u64, stream: Stream) -> Result<()>;
 }
 
 /// The NCCL thread only borrows it, so that its reference counts stay in the caller's cache.
 pub struct HandedOver {
-    pub calls: Calls,
+    pub calls: Arc<dyn Sequence>,
+    pub around: Option<Arc<dyn LaunchesAround>>,
     pub stream: Stream,
     pub number_on_gpu: u64,
-    /// `None` until it has been carried out.
-    pub outcome: Option<std::result::Result<(), Box<Error>>>,
+    pub has_run: bool,
 }
+
+const _: () = assert!(size_of::<Mutex<Option<HandedOver>>>() <= 64, "a second cache line is a second miss");
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -45,5 +42,7 @@ pub struct CallSlot {
     pub state: AtomicU8,
     /// A job that serves the slot is queued or running.
     pub is_served: AtomicBool,
-    pub slot: Mutex<Option<HandedOver>>,
+    /// Apart from the state, whose line the waiting thread takes back after every store to it.
+    pub slot: OwnCacheLine<Mutex<Option<HandedOver>>>,
+    pub error: Mutex<Option<Error>>,
 }

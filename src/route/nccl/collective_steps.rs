@@ -45,7 +45,8 @@ impl CollectiveSteps {
 }
 
 impl Sequence for CollectiveSteps {
-    fn enqueue(&self, call: &dyn Fn(Call) -> Result<()>, number: u64, stream: Stream) -> Result<()> {
+    fn enqueue(&self, group: &dyn Fn(&[Call]) -> Result<()>, number: u64, stream: Stream) -> Result<()> {
+        let call = |only| group(&[only]);
         let (mut job, [first, last]) = match &self.launches {
             Launches::None => return call(self.call),
             Launches::Barrier(barrier) => return call(self.call).and_then(|()| barrier.enqueue(0, number, stream)),

@@ -4,7 +4,6 @@
 //! shows both with a checksum of its own. Any other is followed by a second sum: that of a check word, which each rank
 //! writes after the collective unless it has failed.
 
-use super::call_slot::Calls;
 use super::carrier::{Carrier, Gathering, cell_bytes};
 use super::collective_steps::{CollectiveSteps, Launches};
 use super::route::NcclRoute;
@@ -169,7 +168,7 @@ impl DevicePlan for CollectivePlan {
     }
 
     fn enqueue(&self, submission: Submission) -> Result<()> {
-        self.session.hand_over(Calls::Collective(self.steps.clone()), submission)?;
+        self.session.hand_over(self.steps.clone(), None, submission)?;
         if !self.is_connected.load(Relaxed) {
             self.session.note_connected(&self.steps.calls());
             self.is_connected.store(true, Relaxed);

@@ -1,26 +1,32 @@
 //! Hands each operation's calls to the NCCL thread, and waits until they are on the stream.
 
-use super::call_slot::{ABANDONED, CallSlot, Calls, FAILED, HandedOver, IDLE, REQUESTED};
+use super::call_slot::{ABANDONED, CallSlot, FAILED, HandedOver, IDLE, REQUESTED, Sequence};
 use super::session::{Session, halted};
 use crate::clock::{self, Time};
 use crate::error::{Result, catching};
 use crate::gpu::nccl::Call;
 use crate::os::prefetch;
 use crate::route::device::Device;
-use crate::route::device_part::Submission;
+use crate::route::device_part::{LaunchesAround, Submission};
 use crate::sync::lock;
 use crate::timing::NCCL_THREAD_LINGER;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 impl Session {
     /// Returns when the calls are on the stream. One thread at a time may call it.
-    pub fn hand_over(&self, calls: Calls, submission: Submission) -> Result<()> {
-        let (CallSlot { state, is_served, slot }, Submission { stream, number_on_gpu, deadline, .. }) =
+    pub fn hand_over(
+        &self,
+        calls: Arc<dyn Sequence>,
+        around: Option<Arc<dyn LaunchesAround>>,
+        submission: Submission,
+    ) -> Result<()> {
+        let (CallSlot { state, is_served, slot, .. }, Submission { stream, number_on_gpu, deadline, .. }) =
             (&self.call_slot, submission);
         if state.load(Acquire) != IDLE {
             return Err(halted());
         }
-        let previous = lock(slot).replace(HandedOver { calls, stream, number_on_gpu, outcome: None });
+        let previous = lock(slot).replace(HandedOver { calls, around, stream, number_on_gpu, has_run: false });
         state.store(REQUESTED, SeqCst);
         if !is_served.load(SeqCst) && !is_served.swap(true, SeqCst) {
             let session = self.shared();
@@ -42,13 +48,13 @@ impl Session {
     }
 
     fn take_outcome(&self) -> Result<()> {
-        let request = lock(&self.call_slot.slot).take();
-        request.and_then(|request| request.outcome).unwrap_or(Ok(())).map_err(|error| *error)
+        let _request = lock(&self.call_slot.slot).take();
+        lock(&self.call_slot.error).take().map_or(Ok(()), Err)
     }
 
     /// Returns when no request has come for a while, or another job is waiting.
     fn serve(&self) -> Result<()> {
-        let (CallSlot { state, is_served, slot }, mut last_served) = (&self.call_slot, Time::now());
+        let (CallSlot { state, is_served, slot, error }, mut last_served) = (&self.call_slot, Time::now());
         loop {
             clock::spin_until(|| state.load(Acquire) == REQUESTED || self.device.early_start.is_requested());
             // In this order, a request finds its start event recorded.
@@ -57,14 +63,13 @@ impl Session {
             early_start.serve(events).unwrap_or_else(|error| monitor.report_error(error));
             match current {
                 REQUESTED => {
-                    let has_failed = lock(slot).as_mut().is_some_and(|request| {
-                        let outcome = catching(|| self.perform(request)).map_err(Box::new);
-                        request.outcome.insert(outcome).is_err()
+                    let outcome = lock(slot).as_mut().map_or(Ok(()), |request| {
+                        request.has_run = true;
+                        catching(|| self.perform(request))
                     });
-                    if state
-                        .compare_exchange(REQUESTED, if has_failed { FAILED } else { IDLE }, SeqCst, SeqCst)
-                        .is_err()
-                    {
+                    let next = if outcome.is_ok() { IDLE } else { FAILED };
+                    outcome.unwrap_or_else(|cause| *lock(error) = Some(cause));
+                    if state.compare_exchange(REQUESTED, next, SeqCst, SeqCst).is_err() {
                         self.move_end_event();
                     }
                     last_served = Time::now();
@@ -75,7 +80,7 @@ impl Session {
                 }
                 _ => {
                     // A request may hold the session that holds it.
-                    let served = lock(slot).take_if(|request| matches!(request.outcome, Some(Ok(()))));
+                    let served = lock(slot).take_if(|request| request.has_run);
                     drop(served);
                     is_served.store(false, SeqCst);
                     // A caller that has just seen the flag relies on this job.
@@ -98,7 +103,7 @@ impl Session {
         }
     }
 
-    fn perform(&self, &HandedOver { ref calls, stream, number_on_gpu, .. }: &HandedOver) -> Result<()> {
+    fn perform(&self, &HandedOver { ref calls, ref around, stream, number_on_gpu, .. }: &HandedOver) -> Result<()> {
         if self.is_halted.load(SeqCst) {
             return Err(halted());
         }
@@ -107,13 +112,8 @@ impl Session {
             self.call(group, stream)?;
             if self.call_slot.state.load(Acquire) == ABANDONED { Err(halted()) } else { Ok(()) }
         };
-        match calls {
-            Calls::Collective(sequence) => sequence.enqueue(&|only| call(&[only]), number_on_gpu, stream),
-            Calls::Transfer(transfer, around) => {
-                around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
-                (**transfer).as_ref().iter().try_for_each(|group| call(group))?;
-                around.iter().try_for_each(|around| around.after(number_on_gpu, stream))
-            }
-        }
+        around.iter().try_for_each(|around| around.before(number_on_gpu, stream))?;
+        calls.enqueue(&call, number_on_gpu, stream)?;
+        around.iter().try_for_each(|around| around.after(number_on_gpu, stream))
     }
 }

@@ -1,9 +1,10 @@
 //! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
-use super::call_slot::Calls;
+use super::call_slot::Sequence;
 use super::session::Session;
 use crate::clock::Time;
 use crate::error::Result;
+use crate::gpu::Stream;
 use crate::gpu::nccl::Call;
 use crate::monitor::Awaited;
 use crate::route::device_part::{GraphLaunch, LaunchesAround, Submission, Transfer, UsableStreams};
@@ -27,9 +28,9 @@ pub struct NcclTransfer {
     pub is_connected: AtomicBool,
 }
 
-impl AsRef<[Vec<Call>]> for NcclTransfer {
-    fn as_ref(&self) -> &[Vec<Call>] {
-        &self.groups
+impl Sequence for NcclTransfer {
+    fn enqueue(&self, call: &dyn Fn(&[Call]) -> Result<()>, _: u64, _: Stream) -> Result<()> {
+        self.groups.iter().try_for_each(|group| call(group))
     }
 }
 
@@ -44,12 +45,12 @@ impl Transfer for NcclTransfer {
     }
 
     fn enqueue(self: Arc<Self>, around: Option<Arc<dyn LaunchesAround>>, submission: Submission) -> Result<()> {
-        let (session, calls) = (&self.session, Calls::Transfer(self.clone(), around));
+        let (session, calls) = (&self.session, self.clone());
         if self.is_connected.load(Relaxed) {
-            return session.hand_over(calls, submission);
+            return session.hand_over(calls, around, submission);
         }
         session.prepare_to_connect(&self.groups[0], submission.awaited(), submission.deadline)?;
-        session.hand_over(calls, submission).map(|()| session.note_connected(&self.groups[0]))
+        session.hand_over(calls, around, submission).map(|()| session.note_connected(&self.groups[0]))
     }
 
     fn graph_hold(&self) -> Retained {
