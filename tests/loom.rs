@@ -1,4 +1,4 @@
-//! Checks the lock-free protocols between ranks under every ordering that loom can find for them.
+//! Checks the lock-free protocols between ranks and threads under every ordering that loom can find for them.
 //!
 //! The library's own files are compiled here against loom's atomics. Loom reports a lost wake-up as a deadlock, and
 //! a slot that is touched out of turn as a data race.
@@ -6,6 +6,11 @@
 
 mod sync {
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+    pub type OwnCacheLine<T> = Box<T>;
+}
+
+mod gpu {
+    pub struct Stream(pub usize);
 }
 
 mod os {
@@ -40,12 +45,16 @@ mod os {
 
 #[path = "../src/os/doorbell.rs"]
 mod doorbell;
+#[path = "../src/route/device/early_start.rs"]
+mod early_start;
 #[path = "../src/route/shm/ring.rs"]
 mod ring;
 #[path = "../src/matching/signatures.rs"]
 mod signatures;
 
 use doorbell::Doorbell;
+use early_start::EarlyStart;
+use gpu::Stream;
 use loom::cell::Cell;
 use loom::thread;
 use ring::{RingReader, RingWriter};
@@ -151,4 +160,28 @@ fn of_two_ranks_that_differ_at_least_one_sees_it() {
 #[should_panic(expected = "both would launch")]
 fn without_its_fence_the_handshake_would_fail() {
     handshake(|| {});
+}
+
+#[test]
+fn a_withdrawn_start_is_never_recorded_afterwards_and_the_next_is_recorded_once() {
+    loom::model(|| {
+        let shared =
+            Arc::new((EarlyStart::default(), [true; 2].map(|is_alive| SharedCell(Cell::new(is_alive.into())))));
+        let serve = |(start, streams): &(EarlyStart, [SharedCell; 2])| {
+            start.serve(|number, Stream(stream)| {
+                assert_eq!((number, streams[stream].0.get()), (7 + stream as u64, 1));
+                stream
+            })
+        };
+        let (workers, (start, streams)) = (shared.clone(), &*shared);
+        let worker = thread::spawn(move || serve(&workers));
+        start.request(7, Stream(0));
+        while !start.withdraw() {
+            thread::yield_now();
+        }
+        streams[0].0.set(0);
+        start.request(8, Stream(1));
+        let served = [worker.join().unwrap(), serve(&shared), serve(&shared)];
+        assert_eq!(served.iter().filter(|&&stream| stream == Some(1)).count(), 1);
+    });
 }

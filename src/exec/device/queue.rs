@@ -239,8 +239,10 @@ impl DeviceQueue {
 
     /// `expected` is as for `Monitor::await_operation`.
     pub fn wait(&self, number: u64, expected: Option<u64>, deadline: Time) -> Result<()> {
-        let is_done = || Ok(self.device.monitor.progress.done() >= number || self.device.done()? >= number);
-        self.device.monitor.await_operation(expected, deadline, is_done, idle).map(|()| self.end_wait())
+        let Device { events, monitor, .. } = &*self.device;
+        let is_marked = || monitor.progress.done() >= number;
+        let is_done = || Ok(is_marked() || events.poll_up_to(number, &monitor.progress).map(|()| is_marked())?);
+        monitor.await_operation(expected, deadline, is_done, idle).map(|()| self.end_wait())
     }
 
     pub fn wait_stream(&self, stream: ValidStream, deadline: Time) -> Result<()> {

@@ -1,47 +1,63 @@
 //! Lets the thread that will launch an operation record its start event while the caller is still checking the post.
 //!
 //! A thread's first call into the driver takes microseconds, for cache lines that another core has used last. This way
-//! the checks and that call run side by side.
+//! the checks and that call run side by side. Each thread writes only a line of its own, so a request costs one miss.
 
-use super::events::OperationEvents;
-use crate::error::Result;
 use crate::gpu::Stream;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use crate::sync::{AtomicU64, OwnCacheLine, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-const NONE: u64 = 0;
-const RECORDING: u64 = u64::MAX;
+/// Set in a ticket once its request has been withdrawn, and while it is being served. Tickets are even otherwise.
+const MARK: u64 = 1;
 
 #[derive(Default)]
-#[repr(align(128))]
+struct Request {
+    ticket: AtomicU64,
+    /// Among the operations on the GPU.
+    number: AtomicU64,
+    stream: AtomicU64,
+}
+
+#[derive(Default)]
 pub struct EarlyStart {
-    /// One of the above, or the operation's number among those on the GPU.
-    state: AtomicU64,
-    stream: AtomicUsize,
+    request: OwnCacheLine<Request>,
+    /// The last ticket that the launching thread has taken up.
+    served: OwnCacheLine<AtomicU64>,
 }
 
 impl EarlyStart {
-    /// The stream must live until the request has been served or withdrawn.
+    /// The last request must have been served or withdrawn, and the stream must live until this one has.
     pub fn request(&self, number_on_gpu: u64, stream: Stream) {
-        self.stream.store(stream.0, Relaxed);
-        self.state.store(number_on_gpu, Release);
+        self.request.number.store(number_on_gpu, Relaxed);
+        self.request.stream.store(stream.0 as u64, Relaxed);
+        self.request.ticket.store((self.request.ticket.load(Relaxed) | MARK) + 1, Release);
+    }
+
+    fn waiting_ticket(&self) -> Option<u64> {
+        Some(self.request.ticket.load(Acquire))
+            .filter(|&ticket| ticket & MARK == 0 && ticket != self.served.load(Relaxed))
     }
 
     pub fn is_requested(&self) -> bool {
-        !matches!(self.state.load(Acquire), NONE | RECORDING)
+        self.waiting_ticket().is_some()
     }
 
-    /// Records the event, if there is a request. The context must be current.
-    pub fn serve(&self, events: &OperationEvents) -> Result<()> {
-        let take = |state| (state != NONE).then_some(RECORDING);
-        let Ok(number) = self.state.fetch_update(AcqRel, Acquire, take) else { return Ok(()) };
-        let recorded = events.start(number).record(Stream(self.stream.load(Relaxed)));
-        self.state.store(NONE, Release);
+    /// Calls `record` with the request's number and stream, if there is one. Only for the launching thread.
+    pub fn serve<T>(&self, record: impl FnOnce(u64, Stream) -> T) -> Option<T> {
+        let (ticket, Request { number, stream, .. }) = (self.waiting_ticket()?, &*self.request);
+        // With the fence in `withdraw`, at least one of the two threads sees the other's mark.
+        self.served.store(ticket | MARK, Relaxed);
+        fence(SeqCst);
+        let is_wanted = self.request.ticket.load(Relaxed) == ticket;
+        let recorded = is_wanted.then(|| record(number.load(Relaxed), Stream(stream.load(Relaxed) as usize)));
+        self.served.store(ticket, Release);
         recorded
     }
 
-    /// False while the event is being recorded.
+    /// False while the event may be being recorded.
     pub fn withdraw(&self) -> bool {
-        self.state.fetch_update(AcqRel, Acquire, |state| (state != RECORDING).then_some(NONE)).is_ok()
+        self.request.ticket.store(self.request.ticket.load(Relaxed) | MARK, Relaxed);
+        fence(SeqCst);
+        self.served.load(Acquire) & MARK == 0
     }
 }

@@ -75,6 +75,11 @@ impl OperationEvents {
 
     /// Brings `progress` up to date. An event that has been recorded again since only makes it lag.
     pub fn poll(&self, progress: &Progress) -> Result<()> {
+        self.poll_up_to(u64::MAX, progress)
+    }
+
+    /// As `poll`, but it may stop once `wanted` operations are done, which are counted as in `Progress::done`.
+    pub fn poll_up_to(&self, wanted: u64, progress: &Progress) -> Result<()> {
         if !self.is_any_watched() {
             return Ok(());
         }
@@ -95,6 +100,10 @@ impl OperationEvents {
                         }
                         break;
                     }
+                }
+                // Those without a start event go back to marking their own ends only when few seem unfinished.
+                if has_start && progress.done() >= wanted {
+                    break;
                 }
             }
             Ok(())

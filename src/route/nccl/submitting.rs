@@ -60,7 +60,9 @@ impl Session {
             // In this order, a request finds its start event recorded.
             let current = state.load(Acquire);
             let Device { early_start, events, monitor, .. } = &*self.device;
-            early_start.serve(events).unwrap_or_else(|error| monitor.report_error(error));
+            if let Some(Err(error)) = early_start.serve(|number, stream| events.start(number).record(stream)) {
+                monitor.report_error(error);
+            }
             match current {
                 REQUESTED => {
                     let outcome = lock(slot).as_mut().map_or(Ok(()), |request| {
