@@ -372,6 +372,7 @@ mod tests {
             include_str!("kernels/progress.cuh"),
             include_str!("kernels/recursive_doubling.cuh"),
             include_str!("kernels/reduction.cuh"),
+            include_str!("kernels/word_reader.cuh"),
         ];
         let (a, b) = sources.concat().bytes().fold((1, 0), |(a, b), byte| {
             let a = (a + u32::from(byte)) % 65521;

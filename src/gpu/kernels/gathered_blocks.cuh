@@ -6,38 +6,13 @@
 
 #include "reduction.cuh"
 
-// A thread's share of `count` words. It keeps several loads in flight, and starts the first ones when it is made.
-template <typename Load>
-struct WordReader {
-  u32 count;
-  Load load;
-  u64 held[UNROLL];
-
-  __device__ __forceinline__ WordReader(u32 words, Load load_word) : count(words), load(load_word) { fetch(threadIdx.x); }
-
-  __device__ __forceinline__ void fetch(u32 first) {
-#pragma unroll
-    for (u32 k = 0; k < UNROLL; k++) held[k] = first + k * blockDim.x < count ? load(first + k * blockDim.x) : 0;
-  }
-
-  template <typename Use>
-  __device__ __forceinline__ void for_each(Use use) {
-    for (u32 first = threadIdx.x; first < count; first += UNROLL * blockDim.x, fetch(first)) {
-#pragma unroll
-      for (u32 k = 0; k < UNROLL; k++) {
-        if (first + k * blockDim.x < count) use(first + k * blockDim.x, held[k]);
-      }
-    }
-  }
-};
-
 extern "C" __global__ void gpuwire_fill_slot(const ReductionJob job) {
   await_earlier_work();
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, slot = job.rank * (1 + words);
   const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, true) : Numbering{};
   const u64 checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  WordReader block(job.root == NO_ROOT || job.root == job.rank ? words : 0,
-                   [&](u32 at) { return load_unit(job.input, job.bytes, at * UNIT_BYTES); });
+  auto block = read_words<UNROLL>(job.root == NO_ROOT || job.root == job.rank ? words : 0,
+                                  [&](u32 at) { return load_unit(job.input, job.bytes, at * UNIT_BYTES); });
   if (threadIdx.x == 0) mark_reached(job.status, numbering);
   const u64 salt = salt_of(job, checked_before);
   u64 terms = 0;
@@ -53,7 +28,7 @@ extern "C" __global__ void gpuwire_empty_slots(const ReductionJob job) {
   await_earlier_work();
   const u32 slot_words = 1 + (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES;
   const u64 number = number_of(job.status), checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  WordReader slots(job.gathered.ranks * slot_words, [&](u32 at) { return job.cell[at]; });
+  auto slots = read_words<UNROLL>(job.gathered.ranks * slot_words, [&](u32 at) { return job.cell[at]; });
   const u64 salt = salt_of(job, checked_before);
   u64 unexplained = 0;
   slots.for_each([&](u32 at, u64 word) {

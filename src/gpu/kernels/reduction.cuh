@@ -4,6 +4,7 @@
 #include "exact_sum.cuh"
 #include "flagged.cuh"
 #include "recursive_doubling.cuh"
+#include "word_reader.cuh"
 
 constexpr u32 NO_ROOT = ~0u;
 
@@ -48,26 +49,23 @@ static __device__ __forceinline__ u64 sum_over_block(u64 term) {
 }
 
 // The other ranks' slots are zero, so a sum of integers gathers every rank's bits unchanged.
-//
-// This and the last kernel take little but the latency of their loads, so each thread starts all of its first together.
 extern "C" __global__ void gpuwire_copy_in(const ReductionJob job) {
   await_earlier_work();
   const u32 words = (job.bytes + UNIT_BYTES - 1) / UNIT_BYTES, own_slot = job.rank * words;
   const u32 all_words = job.cell ? job.gathered.ranks * words : 0;
-  const auto word_at = [&](u32 at) {
-    return at < all_words && at - own_slot < words ? load_unit(job.input, job.bytes, (at - own_slot) * UNIT_BYTES) : 0;
-  };
   const Numbering numbering = threadIdx.x == 0 ? take_number(job.status, true) : Numbering{};
   const u64 checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  u64 word = word_at(threadIdx.x), terms = 0;
+  auto slots = read_words<1>(all_words, [&](u32 at) {
+    return at - own_slot < words ? load_unit(job.input, job.bytes, (at - own_slot) * UNIT_BYTES) : 0;
+  });
   if (threadIdx.x == 0) mark_reached(job.status, numbering);
   if (!job.cell) return;
   const u64 salt = salt_of(job, checked_before);
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < all_words; at += blockDim.x, word = word_at(at)) {
+  u64 terms = 0;
+  slots.for_each([&](u32 at, u64 word) {
     job.cell[1 + at] = word;
     if (at - own_slot < words) terms += term_of(salt, at, word);
-  }
+  });
   terms = sum_over_block(terms);
   if (threadIdx.x == 0) job.cell[0] = salt + terms;
 }
@@ -81,13 +79,12 @@ extern "C" __global__ void gpuwire_check_word(const ReductionJob job) {
 extern "C" __global__ void gpuwire_copy_out(const ReductionJob job) {
   await_earlier_work();
   const u32 all_words = job.cell ? job.gathered.ranks * ((job.bytes + UNIT_BYTES - 1) / UNIT_BYTES) : 0;
-  const auto word_at = [&](u32 at) { return at < all_words ? job.cell[1 + at] : 0; };
   const u64 number = number_of(job.status), checked_before = *(volatile u64*)&job.status.counters->checked_collectives;
-  u64 word = word_at(threadIdx.x), terms = 0;
+  auto slots = read_words<1>(all_words, [&](u32 at) { return job.cell[1 + at]; });
   const u64 salt = salt_of(job, checked_before);
+  u64 terms = 0;
   if (job.cell) {
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < all_words; at += blockDim.x, word = word_at(at)) terms += term_of(salt, at, word);
+    slots.for_each([&](u32 at, u64 word) { terms += term_of(salt, at, word); });
     terms = sum_over_block(terms);
     combine_slots(job.cell + 1, job.gathered, job.output);
   }
