@@ -19,6 +19,11 @@ pub const FAILED: u8 = 2;
 /// The communicator has failed meanwhile, so this is for good.
 pub const ABANDONED: u8 = 3;
 
+/// The first field of a `Sequence`. It keeps the reference count, which each post writes, out of the cache lines that the
+/// NCCL thread reads. Aligning the rest would slow the allocator.
+#[derive(Default)]
+pub struct Padding(#[allow(dead_code, reason = "it only takes room")] [u64; 6]);
+
 /// NCCL's groups for an operation, with any launches of ours between them.
 pub trait Sequence: Send + Sync {
     /// `call` puts one group on the stream. `number` is as in `Status`, and the context must be current.

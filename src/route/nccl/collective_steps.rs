@@ -1,6 +1,6 @@
 //! What the NCCL thread puts on the stream for a collective. Launches are quicker from the thread that has made the last one.
 
-use super::call_slot::Sequence;
+use super::call_slot::{Padding, Sequence};
 use super::carrier::all_reduce;
 use crate::error::Result;
 use crate::gpu::kernel::{Phase, ReductionJob, Status, THREADS, WARP};
@@ -22,8 +22,7 @@ pub enum Launches {
 
 #[repr(C)]
 pub struct CollectiveSteps {
-    /// Keeps its reference count out of the cache lines that the NCCL thread reads.
-    pub padding: [u64; 6],
+    pub padding: Padding,
     pub call: Call,
     pub launches: Launches,
     /// As in `Planning`.

@@ -1,6 +1,6 @@
 //! An exchange's NCCL groups, which run between the executor's pack and unpack.
 
-use super::call_slot::Sequence;
+use super::call_slot::{Padding, Sequence};
 use super::session::Session;
 use crate::clock::Time;
 use crate::error::Result;
@@ -17,8 +17,7 @@ const GRAPH_FROM_BYTES: u64 = 64 << 10;
 
 #[repr(C)]
 pub struct NcclTransfer {
-    /// Keeps its reference count out of the cache line that the NCCL thread reads. Aligning it would slow the allocator.
-    pub padding: [u64; 6],
+    pub padding: Padding,
     pub session: Arc<Session>,
     /// The first names every peer.
     pub groups: Vec<Vec<Call>>,
