@@ -62,6 +62,6 @@ if(GPUWIRE_BUILD_TESTS)
   add_test(NAME bench.results COMMAND Python3::Interpreter -B -m unittest test_results test_run
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
   set_tests_properties(bench.results PROPERTIES TIMEOUT 180)
-  set_property(TEST bench.results PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
+  gpuwire_set_mpi_environment(bench.results
     "MPIEXEC=${MPIEXEC_EXECUTABLE}" "BENCH_BIN=$<TARGET_FILE_DIR:gpuwire-bench>")
 endif()

@@ -4,6 +4,15 @@ endif()
 
 file(STRINGS "${PROJECT_SOURCE_DIR}/scripts/local-mpi.env" GPUWIRE_MPI_ENVIRONMENT REGEX "^[A-Z]")
 
+# gpuwire_set_mpi_environment(<test> [a=b ...]), for any test that launches an MPI job.
+function(gpuwire_set_mpi_environment test)
+  # Launches of Open MPI that start together race to make the folder that they share, and the loser fails.
+  set(session_folder "${CMAKE_CURRENT_BINARY_DIR}/mpi-sessions/${test}")
+  file(MAKE_DIRECTORY "${session_folder}")
+  set_property(TEST ${test} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
+    "OMPI_MCA_orte_tmpdir_base=${session_folder}" ${ARGN})
+endfunction()
+
 # gpuwire_add_mpi_test(NAME n RANKS k [GPU] [TIMEOUT s] [ENVIRONMENT a=b ...] COMMAND <target> args...)
 #
 # Runs a program under mpiexec. Exit status 77 is a skip. GPU tests get the label "gpu", and run one at a time.
@@ -23,11 +32,7 @@ function(gpuwire_add_mpi_test)
   add_test(NAME ${test_NAME} COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${test_RANKS}
     ${MPIEXEC_PREFLAGS} "${program}" ${MPIEXEC_POSTFLAGS} ${test_COMMAND})
   set_tests_properties(${test_NAME} PROPERTIES TIMEOUT ${test_TIMEOUT} SKIP_RETURN_CODE 77)
-  # Launches of Open MPI that start together race to make the folder that they share, and the loser fails.
-  set(session_folder "${CMAKE_CURRENT_BINARY_DIR}/mpi-sessions/${test_NAME}")
-  file(MAKE_DIRECTORY "${session_folder}")
-  set_property(TEST ${test_NAME} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
-    "OMPI_MCA_orte_tmpdir_base=${session_folder}" ${test_ENVIRONMENT})
+  gpuwire_set_mpi_environment(${test_NAME} ${test_ENVIRONMENT})
   if(test_GPU)
     set_tests_properties(${test_NAME} PROPERTIES LABELS gpu RESOURCE_LOCK gpu)
   endif()

@@ -6,7 +6,7 @@ endif()
 function(add_listings_test name)
   add_test(NAME ${name} COMMAND Python3::Interpreter "${CMAKE_CURRENT_SOURCE_DIR}/check_listings.py"
     --mpiexec "${MPIEXEC_EXECUTABLE}" --library "${GPUWIRE_LIBRARY_FILE}" ${ARGN})
-  set_property(TEST ${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT})
+  gpuwire_set_mpi_environment(${name})
 endfunction()
 
 set(c_and_cpp --c "${MPI_C_COMPILER}" --cpp "${MPI_CXX_COMPILER}")

@@ -48,7 +48,8 @@ endfunction()
 function(add_fortran_job_case name ranks status)
   add_test(NAME fortran_${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect_once.sh" ${status} ${ARGN} --
     "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} ${ranks} ${MPIEXEC_PREFLAGS} $<TARGET_FILE:fortran> ${name})
-  set_tests_properties(fortran_${name} PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
+  set_tests_properties(fortran_${name} PROPERTIES TIMEOUT 120)
+  gpuwire_set_mpi_environment(fortran_${name})
 endfunction()
 
 set(cases guarded_memory.f90 posix.f90 test_arrays.f90 test_collectives.f90 test_create.f90 test_errors.f90

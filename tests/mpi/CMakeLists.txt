@@ -37,7 +37,7 @@ function(add_cases name mpi ranks level setup)
   add_test(NAME mpi.${mpi}.${name} COMMAND ${test_THROUGH} "${${mpi}_launcher}" ${MPIEXEC_NUMPROC_FLAG} ${ranks}
     ${${mpi}_flags} "${${mpi}_program}" ${level} ${setup} ${test_UNPARSED_ARGUMENTS})
   set_tests_properties(mpi.${mpi}.${name} PROPERTIES LABELS mpi TIMEOUT 60 SKIP_RETURN_CODE 77)
-  set_property(TEST mpi.${mpi}.${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT} ${GPUWIRE_TCP_ENVIRONMENT}
+  gpuwire_set_mpi_environment(mpi.${mpi}.${name} ${GPUWIRE_TCP_ENVIRONMENT}
     "LD_LIBRARY_PATH=${library_path}" "GPUWIRE_NCCL_LIBRARY=${standins}/libnccl.so.2" ${test_ENVIRONMENT})
 endfunction()
 
@@ -62,8 +62,8 @@ endforeach()
 # add_namespace_test(NAME SCRIPT args...)
 function(add_namespace_test name script)
   add_test(NAME mpi.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/namespaces/${script}" ${ARGN})
-  set_tests_properties(mpi.${name} PROPERTIES
-    LABELS mpi TIMEOUT 90 SKIP_RETURN_CODE 77 PROCESSORS 2 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
+  set_tests_properties(mpi.${name} PROPERTIES LABELS mpi TIMEOUT 90 SKIP_RETURN_CODE 77 PROCESSORS 2)
+  gpuwire_set_mpi_environment(mpi.${name})
 endfunction()
 
 add_namespace_test(built.namespaces.heat3d same-bits.sh "${built_launcher}" $<TARGET_FILE:heat3d> --cells 25)

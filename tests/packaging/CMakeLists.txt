@@ -7,7 +7,7 @@ endif()
 function(add_packaging_test name script)
   add_test(NAME packaging.${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/${script}" ${ARGN})
   set_tests_properties(packaging.${name} PROPERTIES LABELS packaging TIMEOUT 600 SKIP_RETURN_CODE 77 ${heavy_test})
-  set_property(TEST packaging.${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT}
+  gpuwire_set_mpi_environment(packaging.${name}
     "SOURCE_DIR=${PROJECT_SOURCE_DIR}" "BUILD_DIR=${PROJECT_BINARY_DIR}" "LIBDIR=${CMAKE_INSTALL_LIBDIR}"
     "CC=${CMAKE_C_COMPILER}" "CXX=${CMAKE_CXX_COMPILER}" "FC=${fortran_compiler}" "MPIEXEC=${MPIEXEC_EXECUTABLE}"
     "MPICC=${MPI_C_COMPILER}" "MPICXX=${MPI_CXX_COMPILER}" "MPIFC=${MPI_Fortran_COMPILER}")

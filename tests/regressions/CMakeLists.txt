@@ -45,11 +45,10 @@ add_regression_test(sub_communicator 4 regression_sub_communicator)
 
 add_regression_program(pending_send pending_send.c)
 # Without UCX's single-copy transfers, in which the receiver needs nothing of the sender.
-set(needs_sender ${GPUWIRE_MPI_ENVIRONMENT} ${GPUWIRE_TCP_ENVIRONMENT} UCX_TLS=self,posix)
+set(needs_sender ${GPUWIRE_TCP_ENVIRONMENT} UCX_TLS=self,posix)
 foreach(transport host mpi)
   add_regression_test(pending_send.${transport} 2 regression_pending_send)
-  set_property(TEST regression.pending_send.${transport} PROPERTY ENVIRONMENT
-    ${needs_sender} GPUWIRE_TRANSPORT=${transport})
+  gpuwire_set_mpi_environment(regression.pending_send.${transport} ${needs_sender} GPUWIRE_TRANSPORT=${transport})
 endforeach()
 
 # MPI libraries differ in which calls make progress.
@@ -57,8 +56,8 @@ if(GPUWIRE_OTHER_MPICC AND GPUWIRE_OTHER_MPIEXEC)
   gpuwire_add_other_mpi_program(regression_pending_send_other pending_send.c expect.h)
   add_test(NAME regression.pending_send.other_mpi COMMAND "${GPUWIRE_OTHER_MPIEXEC}" ${MPIEXEC_NUMPROC_FLAG} 2
     "${CMAKE_CURRENT_BINARY_DIR}/regression_pending_send_other")
-  set_tests_properties(regression.pending_send.other_mpi PROPERTIES
-    LABELS regression TIMEOUT 60 ENVIRONMENT "${needs_sender}")
+  set_tests_properties(regression.pending_send.other_mpi PROPERTIES LABELS regression TIMEOUT 60)
+  gpuwire_set_mpi_environment(regression.pending_send.other_mpi ${needs_sender})
 endif()
 
 add_regression_program(exit_handler exit_handler.c)

@@ -3,6 +3,7 @@ function(pin_release version commit)
   add_test(NAME release.${version} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run-examples.sh"
     "${PROJECT_SOURCE_DIR}" ${commit} "${GPUWIRE_LIBRARY_FILE}" ${toolchain})
   set_tests_properties(release.${version} PROPERTIES LABELS release TIMEOUT 600 SKIP_RETURN_CODE 77 ${heavy_test})
+  gpuwire_set_mpi_environment(release.${version})
 endfunction()
 
 set(toolchain -DGPUWIRE_FORTRAN=${GPUWIRE_HAVE_FORTRAN})

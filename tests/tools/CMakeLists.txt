@@ -11,7 +11,7 @@ gpuwire_warnings(faulty_rank)
 function(expect name)
   add_test(NAME ${name} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/expect.sh" ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 60)
-  set_property(TEST ${name} PROPERTY ENVIRONMENT ${GPUWIRE_MPI_ENVIRONMENT} CUDA_VISIBLE_DEVICES=)
+  gpuwire_set_mpi_environment(${name} CUDA_VISIBLE_DEVICES=)
 endfunction()
 
 set(check "$<TARGET_FILE:gpuwire-check>")
@@ -123,7 +123,8 @@ expect(need.names_packages 1 "apt-get install g.. gfortran$"
   -- env CXX=no-such-c++ FC=no-such-f90 ${need} compilers fortran)
 
 add_test(NAME trace COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/check_trace.py" 3 ${ranks} 3 $<TARGET_FILE:particles>)
-set_tests_properties(trace PROPERTIES TIMEOUT 120 ENVIRONMENT "${GPUWIRE_MPI_ENVIRONMENT}")
+set_tests_properties(trace PROPERTIES TIMEOUT 120)
+gpuwire_set_mpi_environment(trace)
 
 add_executable(traced_rank traced_rank.c)
 target_link_libraries(traced_rank PRIVATE gpuwire::gpuwire)

@@ -169,7 +169,9 @@ void ProcessPool::launch_with_mpi(const Case &test) {
   }
   command.pop_back();
   launcher_.output = output_file();
-  launcher_.pid = spawn(command, {}, launcher_.output, -1);
+  launcher_folder_ = std::filesystem::temp_directory_path() / "gpuwire-suite-XXXXXX";
+  require_system(mkdtemp(launcher_folder_.data()), "make a folder for MPI's launcher");
+  launcher_.pid = spawn(command, {"OMPI_MCA_orte_tmpdir_base=" + launcher_folder_}, launcher_.output, -1);
   launched_ = test.ranks;
   for (int index = 0; index < test.ranks; ++index) {
     if (!eventually(60, [&] { return (processes_[index].pid = shared_->slots[index].pid) != 0; })) {
@@ -217,6 +219,8 @@ void ProcessPool::remove_all() {
   }
   ::close(launcher_.output);
   launcher_ = {};
+  std::error_code ignored;
+  std::filesystem::remove_all(launcher_folder_, ignored);
 }
 
 void ProcessPool::note_endings(const Case &test) {

@@ -55,6 +55,8 @@ private:
   /// MPI's launcher, if it has started the processes, and how many.
   Process launcher_;
   int launched_ = 0;
+  /// Launches of Open MPI that start together race to make the folder that they share, and the loser fails.
+  std::string launcher_folder_;
 };
 
 } // namespace suite
