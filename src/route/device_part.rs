@@ -78,6 +78,11 @@ pub trait FlaggedLaunch: Send + Sync {
     /// `number` is as in `Status`. The context must be current.
     fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()>;
 
+    /// As `LaunchTable::move_to_device`, for any that it reads.
+    fn move_tables(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Has it wait too until these peers, as in `SlotPeers`, have filled their next slots. Says whether it can.
     fn await_slots(&mut self, _peers: u64) -> bool {
         false

@@ -17,9 +17,12 @@ use crate::route::{
 };
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 /// For all peers of a rank together: few enough to leave most multiprocessors wholly free.
 const MAX_SPINNING_BLOCKS: u32 = 32;
+/// What is posted only a few times is spared the cost of an upload and a recording.
+const POSTS_UNTIL_LASTING: u32 = 16;
 
 #[derive(Default)]
 struct Round {
@@ -68,6 +71,12 @@ impl Kernels {
         self.last.iter().try_for_each(|batch| self.device.run(batch, number, stream))
     }
 
+    fn move_tables(&self) -> Result<()> {
+        let mut batches = self.rounds.iter().flat_map(|round| &round.batch).chain(&self.last);
+        batches.try_for_each(|batch| batch.move_table(&self.device))?;
+        self.flagged.iter().try_for_each(|(launch, _)| launch.move_tables())
+    }
+
     fn count(&self) -> usize {
         let flagged = self.flagged.iter().flat_map(|(_, marks)| marks).filter(|&&marks| marks != 0).count();
         flagged + self.rounds.iter().filter(|round| round.batch.is_some()).count() + usize::from(self.last.is_some())
@@ -96,6 +105,8 @@ pub struct MergedPlan {
     launches: usize,
     marks: Marks,
     method: Method,
+    /// 0 once it is known to run many times.
+    posts_until_lasting: AtomicU32,
     transfer: Option<Arc<dyn Transfer>>,
     slots: Option<Arc<dyn SlotWaits>>,
     _resources: Vec<Box<dyn Send + Sync>>,
@@ -171,8 +182,8 @@ impl MergedPlan {
             launches: kernels.count(),
             marks,
             kernels: Arc::new(kernels),
-            method: unbroken
-                .map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::new(planning.is_committed))),
+            method: unbroken.map_or(Method::Stepwise(None), |waits| Method::Unbroken(waits, Replay::default())),
+            posts_until_lasting: if planning.is_lasting() { 0 } else { POSTS_UNTIL_LASTING }.into(),
             transfer,
             slots,
             _resources: resources,
@@ -239,10 +250,11 @@ impl DevicePlan for MergedPlan {
     }
 
     fn before_launch(&self, _: &Request, _: Time) -> Result<Footprint> {
-        if let Method::Unbroken(_, replay) = &self.method
-            && replay.is_due()
-        {
-            self.record(replay);
+        if self.posts_until_lasting.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1) {
+            self.kernels.move_tables()?;
+            if let Method::Unbroken(_, replay) = &self.method {
+                self.record(replay);
+            }
         }
         let streams = self.transfer.as_ref().map(|transfer| transfer.streams()).unwrap_or_default();
         Ok(Footprint { load: self.load(), streams, marks: self.marks })

@@ -3,29 +3,14 @@
 use crate::error::Result;
 use crate::gpu::{Graph, OwnStream, Stream};
 use crate::route::device::Device;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-/// What is posted only a few times is spared the cost of a recording.
-const LAUNCHES_BEFORE_RECORDING: u32 = 16;
-
+#[derive(Default)]
 pub struct Replay {
-    launches_until_due: AtomicU32,
     graph: Arc<OnceLock<Graph>>,
 }
 
 impl Replay {
-    /// That of a committed group is recorded at once, and so is never due.
-    pub fn new(is_committed: bool) -> Replay {
-        let launches = if is_committed { 0 } else { LAUNCHES_BEFORE_RECORDING };
-        Replay { launches_until_due: launches.into(), graph: Arc::default() }
-    }
-
-    /// Counts a launch, and says whether it is the one at which to record.
-    pub fn is_due(&self) -> bool {
-        self.launches_until_due.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
-    }
-
     /// Nothing else may use the stream.
     pub fn record(
         &self,

@@ -1,7 +1,7 @@
 //! Describes copies to the kernel, and gathers them into one launch.
 
+use super::launch_table::LaunchTable;
 use super::resources::Device;
-use super::tables::Table;
 use crate::Rank;
 use crate::error::{Result, try_reserve, try_with_capacity};
 use crate::gpu::Stream;
@@ -137,7 +137,16 @@ pub struct Batch {
     inline: Vec<CopyTask>,
     variant: Variant,
     blocks: u32,
-    _table: Option<Table>,
+    table: Option<LaunchTable>,
+    /// In the table, if a copy has several blocks.
+    owners_offset: Option<u64>,
+}
+
+impl Batch {
+    /// As `LaunchTable::move_to_device`.
+    pub fn move_table(&self, device: &Device) -> Result<()> {
+        self.table.iter().try_for_each(|table| table.move_to_device(device))
+    }
 }
 
 impl Device {
@@ -160,7 +169,7 @@ impl Device {
         if copies.len() <= INLINE_COPIES {
             copies.resize_with(INLINE_COPIES, CopyTask::default);
             launch.first_copys_blocks = copies[0].blocks.into();
-            return Ok(Batch { launch, inline: copies, variant, blocks, _table: None });
+            return Ok(Batch { launch, inline: copies, variant, blocks, table: None, owners_offset: None });
         }
         let mut owners = Vec::new();
         if blocks > launch.copies {
@@ -171,17 +180,13 @@ impl Device {
         }
         let copies_bytes = size_of_val(&copies[..]) as u64;
         let bytes = copies_bytes + size_of_val(&owners[..]) as u64;
-        // Device memory is quicker to read, but takes an upload.
         let on_device = planning.is_lasting() || blocks > MAX_BLOCKS_READING_HOST;
         let table = self.tables.take(bytes, on_device, planning.deadline)?;
         table.write(0, &copies);
         table.write(copies_bytes, &owners);
-        if on_device {
-            self.upload(|stream| table.upload(0, bytes, table.address(), stream))?;
-        }
-        launch.table = table.address();
-        launch.owners = if owners.is_empty() { 0 } else { table.address() + copies_bytes };
-        Ok(Batch { launch, inline: vec![CopyTask::default(); INLINE_COPIES], variant, blocks, _table: Some(table) })
+        let (table, owners_offset) =
+            (Some(LaunchTable::new(table, bytes, self)?), (!owners.is_empty()).then_some(copies_bytes));
+        Ok(Batch { launch, inline: vec![CopyTask::default(); INLINE_COPIES], variant, blocks, table, owners_offset })
     }
 
     /// Whether the host or another GPU might read what is written there.
@@ -198,7 +203,9 @@ impl Device {
     pub fn run_marked(&self, batch: &Batch, marks: u32, number: u64, stream: Stream) -> Result<()> {
         let inline = batch.inline.first_chunk().expect("a batch fills its inline copies");
         let status = Status { number, ..batch.launch.status };
-        let launch = Launch { status, marks: batch.launch.marks | marks, ..batch.launch };
+        let table = batch.table.as_ref().map_or(0, LaunchTable::address);
+        let owners = batch.owners_offset.map_or(0, |offset| table + offset);
+        let launch = Launch { table, owners, status, marks: batch.launch.marks | marks, ..batch.launch };
         self.kernel.launch(batch.variant, batch.blocks, &launch, inline, stream)
     }
 }

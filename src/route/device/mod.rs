@@ -6,6 +6,7 @@ mod disposal;
 mod early_start;
 mod events;
 mod exit;
+mod launch_table;
 mod replay_memory;
 mod replay_state;
 mod resources;
@@ -15,6 +16,7 @@ mod validation;
 
 pub use disposal::Disposable;
 pub use exit::{drop_in_background, hold_exit, hold_exit_for};
+pub use launch_table::LaunchTable;
 pub use resources::{Device, MAX_LOAD};
 pub use start::await_setup;
 pub use tables::Table;

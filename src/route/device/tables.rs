@@ -9,7 +9,7 @@ use crate::os::bytes::RawBytes;
 use crate::os::thread::Worker;
 use crate::route::interface::Retained;
 use crate::sync::lock;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 const SMALLEST_BLOCK: u64 = 2 << 10;
 const SLAB_BYTES: u64 = 2 << 20;
@@ -113,9 +113,11 @@ impl Tables {
     /// With `on_device` it has a twin in device memory, for `upload` to fill.
     pub fn take(self: &Arc<Self>, bytes: u64, on_device: bool, deadline: Time) -> Result<Table> {
         let bytes = bytes.next_power_of_two().max(SMALLEST_BLOCK);
-        let mut table =
-            Table { tables: self.clone(), bytes, pinned: self.block(&self.pinned, bytes, deadline)?, device: None };
-        table.device = on_device.then(|| self.block(&self.device, bytes, deadline)).transpose()?;
+        let pinned = self.block(&self.pinned, bytes, deadline)?;
+        let mut table = Table { tables: self.clone(), bytes, pinned, device: OnceLock::new() };
+        if on_device {
+            table.device = self.block(&self.device, bytes, deadline)?.into();
+        }
         Ok(table)
     }
 }
@@ -125,13 +127,23 @@ pub struct Table {
     tables: Arc<Tables>,
     bytes: u64,
     pinned: Block<PinnedMemory>,
-    device: Option<Block<DeviceMemory>>,
+    device: OnceLock<Block<DeviceMemory>>,
 }
 
 impl Table {
     pub fn write<T: Plain>(&self, offset: u64, values: &[T]) {
         assert!(offset + size_of_val(values) as u64 <= self.bytes);
         self.pinned.slab.write(self.pinned.address + offset, values);
+    }
+
+    pub fn has_twin(&self) -> bool {
+        self.device.get().is_some()
+    }
+
+    /// Says whether it has been given one. It takes only memory that is at hand.
+    pub fn add_twin(&self) -> bool {
+        let mut pool = lock(&self.tables.device);
+        !self.has_twin() && pool.take(self.bytes).is_some_and(|block| self.device.set(block).is_ok())
     }
 
     /// Queues a copy of a part of it to device memory. The context must be current.
@@ -147,7 +159,7 @@ impl Table {
 
     /// Where a kernel reads it.
     pub fn address(&self) -> u64 {
-        self.device.as_ref().map_or(self.pinned.address, |device| device.address)
+        self.device.get().map_or(self.pinned.address, |device| device.address)
     }
 }
 

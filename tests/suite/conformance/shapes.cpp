@@ -91,6 +91,28 @@ void thousands_of_messages(Rank &rank, bool committed) {
   exchange.run(committed);
 }
 
+// An uncommitted group that has been posted 16 times gets its table of copies in device memory, and perhaps a graph.
+void repeated_without_commit(Rank &rank, bool is_rebuilt) {
+  for (const size_t bytes : {KiB, 20 * KiB}) {
+    const During during("messages of about ", bytes, " bytes");
+    Exchange exchange(rank, rank.comm());
+    for (int32_t tag = 0; tag < 20; ++tag) {
+      exchange.send(rank.right, tag, {bytes + 8 * tag});
+      exchange.receive(rank.left, tag, {bytes + 8 * tag});
+    }
+    exchange.build(false);
+    for (int round = 0; round < 8; ++round) {
+      exchange.prepare(round);
+      for (int queued = 0; queued < 3; ++queued) {
+        if (is_rebuilt) exchange.rebuild();
+        EXPECT_OK(gpuwire_post(exchange.group(), rank.stream));
+      }
+      EXPECT_OK(gpuwire_wait(exchange.group()));
+      exchange.expect_done(round);
+    }
+  }
+}
+
 void all_to_all(Rank &rank, bool committed) {
   const auto bytes = [&](int sender, int receiver) { return 1 + hash(rank.seed, sender, receiver) % (3 * MiB); };
   Exchange exchange(rank, rank.comm());
@@ -202,6 +224,8 @@ void over_4_gib(Rank &rank) {
 void plan_shapes(Plan &plan) {
   plan.add("shapes/random", random_exchanges).lasting(120);
   plan.add_both("shapes/thousands-of-messages", thousands_of_messages);
+  plan.add("shapes/repeated/kept", [](Rank &rank) { repeated_without_commit(rank, false); });
+  plan.add("shapes/repeated/rebuilt", [](Rank &rank) { repeated_without_commit(rank, true); });
   plan.add_both("shapes/all-to-all", all_to_all);
   plan.add_both("shapes/halo-of-one-array", halo_of_one_array);
   plan.add_both("shapes/large-strided", large_strided);

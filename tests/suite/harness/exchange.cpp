@@ -111,6 +111,13 @@ void Exchange::build(bool committed) {
   group_.commit_if(committed);
 }
 
+void Exchange::rebuild() const {
+  gpuwire_group_clear(group_);
+  for (const Arena &arena : arenas_) {
+    for (const Message &message : arena.messages) add_to_group(arena, message);
+  }
+}
+
 std::vector<uint8_t> Exchange::image(size_t arena_index, int round, bool after) const {
   const Arena &arena = arenas_[arena_index];
   std::vector<uint8_t> bytes(arena.bytes);

@@ -44,6 +44,8 @@ public:
 
   /// Allocates, and gives the messages to the library.
   void build(bool committed);
+  /// Clears the group, and adds the same messages again.
+  void rebuild() const;
   void prepare(int round);
   void expect_done(int round);
   /// Builds, and then prepares, posts, waits and checks for each round.

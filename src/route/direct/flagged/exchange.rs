@@ -10,7 +10,7 @@ use crate::gpu::flagged::{
 };
 use crate::gpu::kernel::{BEYOND_GPU, Status, WARP};
 use crate::model::{Cursor, DeviceBuffer, Flow, Layout};
-use crate::route::device::{Device, Table, batch};
+use crate::route::device::{Device, LaunchTable, batch};
 use crate::route::interface::Planning;
 use std::sync::Arc;
 
@@ -55,7 +55,7 @@ pub struct ExchangeLaunch {
     pub(super) job: FlaggedExchange,
     inline: InlineTable,
     grid: [u32; 2],
-    _table: Option<Table>,
+    table: Option<LaunchTable>,
     device: Arc<Device>,
 }
 
@@ -120,26 +120,27 @@ impl ExchangeLaunch {
             inline[..words.len()].copy_from_slice(&words);
             None
         } else {
-            // Device memory is quicker to read, but takes an upload.
             let (bytes, on_device) =
                 (8 * words.len() as u64, planning.is_lasting() || words.len() > SHARED_TABLE_WORDS);
             let table = device.tables.take(bytes, on_device, planning.deadline)?;
             table.write(0, &words);
-            if on_device {
-                device.upload(|stream| table.upload(0, bytes, table.address(), stream))?;
-            }
-            job.table = table.address();
-            Some(table)
+            Some(LaunchTable::new(table, bytes, device)?)
         };
         let chunks = job.chunks[0].max(job.chunks[1]).max(1);
         let grid = [chunks.div_ceil(MAX_DATA_WARPS).min(placement.max_blocks), WARP * (1 + chunks.min(MAX_DATA_WARPS))];
-        Ok(ExchangeLaunch { job, inline, grid, _table: table, device: device.clone() })
+        Ok(ExchangeLaunch { job, inline, grid, table, device: device.clone() })
+    }
+
+    /// As `LaunchTable::move_to_device`.
+    pub fn move_table(&self) -> Result<()> {
+        self.table.iter().try_for_each(|table| table.move_to_device(&self.device))
     }
 
     /// As `FlaggedLaunch::enqueue`.
     pub fn enqueue(&self, marks: u32, number: u64, stream: Stream) -> Result<()> {
         let status = Status { number, ..self.job.status };
-        let job = FlaggedExchange { marks: self.job.marks | marks, status, ..self.job };
+        let table = self.table.as_ref().map_or(0, LaunchTable::address);
+        let job = FlaggedExchange { table, marks: self.job.marks | marks, status, ..self.job };
         self.device.kernel.launch_flagged_exchange(self.grid, &job, &self.inline, stream)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 enum RoundLaunch {
     Exchange(Box<ExchangeLaunch>),
-    Combine(Batch),
+    Combine(Box<Batch>),
 }
 
 pub struct FlaggedRounds {
@@ -62,7 +62,7 @@ impl FlaggedRounds {
                     ExchangeLaunch::new(device, placement, [&sends, &receives], planning)?.into(),
                 ));
                 if !combining.is_empty() {
-                    steps.push(RoundLaunch::Combine(device.batch(combining, 0, planning)?));
+                    steps.push(RoundLaunch::Combine(device.batch(combining, 0, planning)?.into()));
                 }
             }
         }
@@ -78,6 +78,13 @@ impl FlaggedLaunch for FlaggedRounds {
                 RoundLaunch::Exchange(launch) => launch.enqueue(marks & !inner, number, stream),
                 RoundLaunch::Combine(batch) => self.device.run_marked(batch, marks & !inner & CLOSE, number, stream),
             }
+        })
+    }
+
+    fn move_tables(&self) -> Result<()> {
+        self.steps.iter().try_for_each(|step| match step {
+            RoundLaunch::Exchange(launch) => launch.move_table(),
+            RoundLaunch::Combine(batch) => batch.move_table(&self.device),
         })
     }
 
