@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+pub const LINE_BYTES: u64 = 64;
+
 /// Starts fetching the line at `address`, so that a later load from it need not wait.
 #[inline]
 pub fn for_reading(address: u64) {
@@ -30,9 +32,8 @@ pub fn for_writing(address: u64) {
 /// nearly one by one, and take up to a third longer. An EPYC copies faster unaided.
 #[inline]
 pub fn for_overwriting(address: u64, bytes: u64) {
-    const LINE_BYTES: u64 = 64;
     static IS_WORTH_IT: LazyLock<bool> = LazyLock::new(is_intel);
-    if bytes > LINE_BYTES && *IS_WORTH_IT {
+    if *IS_WORTH_IT {
         (address..address + bytes).step_by(LINE_BYTES as usize).for_each(for_writing);
     }
 }

@@ -72,8 +72,9 @@ impl HostChannel for Sender {
             match source {
                 Some(_) => self.is_being_read.store(true, Relaxed),
                 None => cursor.fill_slot(flow, slot.payload.bytes(), single_copy::MIN_BYTES, |piece| {
-                    // Most of a counted piece may stay unused.
-                    if !piece.buffer.layout().is_counted() {
+                    // Most of a counted piece may stay unused, and short runs wait for their own loads anyway.
+                    let layout = piece.buffer.layout();
+                    if !layout.is_counted() && layout.run() > prefetch::LINE_BYTES {
                         prefetch::for_overwriting(slot.payload.address() + piece.offset_in_slot, piece.bytes);
                     }
                     host_copy::pack_piece(&piece, slot.payload)
