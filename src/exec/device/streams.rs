@@ -121,8 +121,9 @@ impl Streams {
         }
         self.has_early_start.store(false, Relaxed);
         let (monitor, withdraw) = (&self.device.monitor, || self.device.early_start.withdraw());
-        clock::poll_until(deadline, || withdraw() || monitor.is_failing());
-        if clock::poll_until(Time::now() + CLEANUP_PATIENCE, withdraw) {
+        let is_withdrawn =
+            clock::poll_for(deadline, || withdraw().then_some(true).or(monitor.is_failing().then_some(false)));
+        if is_withdrawn == Some(true) || clock::poll_until(Time::now() + CLEANUP_PATIENCE, withdraw) {
             return Ok(());
         }
         monitor.verdict().and(Err(Error::new(Code::Timeout, "cuEventRecord did not return")))

@@ -54,7 +54,7 @@ impl EarlyStart {
         recorded
     }
 
-    /// False while the event may be being recorded.
+    /// False while the event may be being recorded. The first true is final: a later call may be false for nothing.
     pub fn withdraw(&self) -> bool {
         self.request.ticket.store(self.request.ticket.load(Relaxed) | MARK, Relaxed);
         fence(SeqCst);
