@@ -14,6 +14,7 @@ use crate::matching::{Guarantees, Operation};
 use crate::model::{Collective, Direction, Envelope, GroupLabel, Origin, Purpose};
 use crate::route::{Planning, RouteKind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The form in which an operation goes into graphs.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub struct CapturedPlan {
     /// Channels with peers on this host, on a route where a replay could meet another operation.
     shared: Arc<[(Rank, Direction)]>,
     is_pairwise: bool,
+    /// Its tables may be on their way. Those of other plans may be stuck behind an operation, and do not matter.
+    awaits_uploads: Arc<AtomicBool>,
 }
 
 /// A leg of an operation, and its route.
@@ -46,7 +49,8 @@ impl Backends {
         };
         let shared = legs.into_iter().filter(is_shared).map(|(peer, direction, _)| (peer, direction)).collect();
         let is_pairwise = operation.purpose.is_pairwise();
-        Ok(CapturedPlan { work: Arc::new(CapturedWork { plan, _id: id }), shared, is_pairwise })
+        let awaits_uploads = Arc::new(queue.device.has_pending_upload().into());
+        Ok(CapturedPlan { work: Arc::new(CapturedWork { plan, _id: id }), shared, is_pairwise, awaits_uploads })
     }
 
     /// `committed` is the plan of these messages.
@@ -125,7 +129,10 @@ impl Executor {
         order: StreamOrder,
         deadline: Time,
     ) -> Result<CapturedEnd> {
-        self.backends.device_queue().device.finish_uploads(deadline)?;
+        if plan.awaits_uploads.load(Relaxed) {
+            self.backends.device_queue().device.finish_uploads(deadline)?;
+            plan.awaits_uploads.store(false, Relaxed);
+        }
         self.share_channels(plan, deadline)?;
         let queue = self.backends.device_queue();
         // Part of the operation may be in the graph by now, so no error can leave the communicator usable.

@@ -28,7 +28,7 @@ add_executable(gpuwire-standin-cases
   cases/device_buffer.cpp cases/harness.cpp cases/misuse.cpp
   cases/model.cpp cases/model_abort.cpp cases/model_cluster.cpp cases/model_driver.cpp
   cases/abort.cpp cases/blocking.cpp cases/cluster.cpp cases/direct.cpp cases/failure.cpp cases/interface.cpp
-  cases/callers_graphs.cpp cases/page_tables.cpp cases/start.cpp)
+  cases/callers_graphs.cpp cases/page_tables.cpp cases/start.cpp cases/uploads.cpp)
 gpuwire_warnings(gpuwire-standin-cases)
 target_compile_options(gpuwire-standin-cases PRIVATE -O0)
 target_link_libraries(gpuwire-standin-cases PRIVATE
@@ -36,7 +36,7 @@ target_link_libraries(gpuwire-standin-cases PRIVATE
 # It exports its own dlopen, pthread_create and getifaddrs.
 set_target_properties(gpuwire-standin-cases PROPERTIES ENABLE_EXPORTS ON)
 
-foreach(part model start direct graphs failure abort cluster blocking page-tables)
+foreach(part model start direct graphs failure abort cluster blocking page-tables uploads)
   add_test(NAME standin.${part} COMMAND gpuwire-standin-cases ${part}/)
   set_tests_properties(standin.${part} PROPERTIES
     LABELS standin TIMEOUT 180 ENVIRONMENT "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:standin-cuda>")

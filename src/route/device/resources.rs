@@ -138,9 +138,14 @@ impl Device {
         Ok(())
     }
 
+    /// Whether any has been queued since the last operation.
+    pub fn has_pending_upload(&self) -> bool {
+        self.has_pending_upload.load(SeqCst)
+    }
+
     /// Holds the stream until the uploads so far are done. The context must be current.
     pub fn await_uploads(&self, stream: Stream) -> Result<()> {
-        let is_pending = self.has_pending_upload.load(SeqCst) && self.has_pending_upload.swap(false, SeqCst);
+        let is_pending = self.has_pending_upload() && self.has_pending_upload.swap(false, SeqCst);
         if is_pending { self.uploaded.hold(stream) } else { Ok(()) }
     }
 

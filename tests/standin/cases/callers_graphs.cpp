@@ -1,32 +1,11 @@
 // The application's own graphs, on an NCCL that cannot be captured, and when they are misused.
 #include <atomic>
 
+#include "callers_graph.hpp"
 #include "job.hpp"
 
 namespace cases {
 namespace {
-
-class CallersGraph {
- public:
-  explicit CallersGraph(const std::function<void(CUstream)> &enqueue) {
-    void *captured = nullptr;
-    CHECK_EQUAL(cuStreamCreate(&stream, 1), CUDA_SUCCESS);
-    CHECK_EQUAL(cuStreamBeginCapture_v2(stream, 0), CUDA_SUCCESS);
-    enqueue(stream);
-    CHECK_EQUAL(cuStreamEndCapture(stream, &captured), CUDA_SUCCESS);
-    CHECK_EQUAL(cuGraphInstantiateWithFlags(&executable_, captured, 0), CUDA_SUCCESS);
-    CHECK_EQUAL(cuGraphDestroy(captured), CUDA_SUCCESS);
-  }
-  CallersGraph(const CallersGraph &) = delete;
-  ~CallersGraph() { CHECK_EQUAL(cuGraphExecDestroy(executable_), CUDA_SUCCESS); }
-
-  void launch() const { CHECK_EQUAL(cuGraphLaunch(executable_, stream), CUDA_SUCCESS); }
-
-  CUstream stream = nullptr;
-
- private:
-  void *executable_ = nullptr;
-};
 
 // The ring's messages go through NCCL, and the sum is direct.
 void only_nccl_is_refused(Job &job, const std::string &advice) {

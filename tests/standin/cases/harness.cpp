@@ -247,6 +247,7 @@ int main(int argc, char **argv) {
   add_callers_graph_cases();
   add_blocking_cases();
   add_page_table_cases();
+  add_upload_cases();
   int ran = 0, failed = 0;
   for (const Case &test : all_cases) {
     if (argc > 1 && test.name.find(argv[1]) == std::string::npos) continue;

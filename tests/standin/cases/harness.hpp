@@ -71,6 +71,7 @@ void add_direct_cases();
 void add_callers_graph_cases();
 void add_blocking_cases();
 void add_page_table_cases();
+void add_upload_cases();
 
 void set(const char *variable, const std::string &value);
 void script(const std::string &faults);

@@ -101,9 +101,10 @@ void repeated_without_commit(Rank &rank, bool is_rebuilt) {
       exchange.receive(rank.left, tag, {bytes + 8 * tag});
     }
     exchange.build(false);
-    for (int round = 0; round < 8; ++round) {
+    for (int round = 0; round < 10; ++round) {
       exchange.prepare(round);
-      for (int queued = 0; queued < 3; ++queued) {
+      // Those round the 16th are checked one by one.
+      for (int queued = 0; queued < (round < 5 || round > 7 ? 3 : 1); ++queued) {
         if (is_rebuilt) exchange.rebuild();
         EXPECT_OK(gpuwire_post(exchange.group(), rank.stream));
       }
