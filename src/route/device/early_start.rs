@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 const MARK: u64 = 1;
 
 #[derive(Default)]
-struct Request {
+struct StartRequest {
     ticket: AtomicU64,
     /// Among the operations on the GPU.
     number: AtomicU64,
@@ -20,7 +20,7 @@ struct Request {
 
 #[derive(Default)]
 pub struct EarlyStart {
-    request: OwnCacheLine<Request>,
+    request: OwnCacheLine<StartRequest>,
     /// The last ticket that the launching thread has taken up.
     served: OwnCacheLine<AtomicU64>,
 }
@@ -44,7 +44,7 @@ impl EarlyStart {
 
     /// Calls `record` with the request's number and stream, if there is one. Only for the launching thread.
     pub fn serve<T>(&self, record: impl FnOnce(u64, Stream) -> T) -> Option<T> {
-        let (ticket, Request { number, stream, .. }) = (self.waiting_ticket()?, &*self.request);
+        let (ticket, StartRequest { number, stream, .. }) = (self.waiting_ticket()?, &*self.request);
         // With the fence in `withdraw`, at least one of the two threads sees the other's mark.
         self.served.store(ticket | MARK, Relaxed);
         fence(SeqCst);
