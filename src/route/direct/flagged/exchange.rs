@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// Beside the one that looks after the frames.
 const MAX_DATA_WARPS: u32 = 16;
+/// Finding the last of several blocks takes longer than a second chunk for each warp.
+const MAX_CHUNKS_OF_ONE_BLOCK: u32 = 2 * MAX_DATA_WARPS;
 
 /// Where this rank's flagged launches run.
 #[derive(Clone, Copy)]
@@ -127,7 +129,8 @@ impl ExchangeLaunch {
             Some(LaunchTable::new(table, bytes, device)?)
         };
         let chunks = job.chunks[0].max(job.chunks[1]).max(1);
-        let grid = [chunks.div_ceil(MAX_DATA_WARPS).min(placement.max_blocks), WARP * (1 + chunks.min(MAX_DATA_WARPS))];
+        let blocks = if chunks <= MAX_CHUNKS_OF_ONE_BLOCK { 1 } else { chunks.div_ceil(MAX_DATA_WARPS) };
+        let grid = [blocks.min(placement.max_blocks), WARP * (1 + chunks.min(MAX_DATA_WARPS))];
         Ok(ExchangeLaunch { job, inline, grid, table, device: device.clone() })
     }
 
