@@ -128,7 +128,7 @@ impl Kernel {
             FLAGGED_EXCHANGE,
             [blocks, threads, 8 * (job.links * LINK_WORDS as u32 + shared_table)],
             &parameters,
-            (stream, job.status.captured != 0),
+            (stream, job.status.is_in_graph()),
         )
     }
 
@@ -139,7 +139,7 @@ impl Kernel {
             FLAGGED_COLLECTIVE,
             [1, threads, slots],
             &[ptr::from_ref(job).cast()],
-            (stream, job.status.captured != 0),
+            (stream, job.status.is_in_graph()),
         )
     }
 }

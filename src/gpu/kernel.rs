@@ -104,6 +104,13 @@ pub struct Status {
     pub captured: u64,
 }
 
+impl Status {
+    /// One of ours, or the caller's.
+    pub fn is_in_graph(&self) -> bool {
+        self.number == 0
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct CopyTask {
@@ -288,12 +295,12 @@ impl Kernel {
     ) -> Result<()> {
         let parameters = [ptr::from_ref(launch).cast(), ptr::from_ref(inline).cast()];
         let threads = if launch.copies == 0 && [launch.signal, launch.awaited] == [[0; 2]; 2] { 1 } else { THREADS };
-        self.start(variant as usize, [blocks, threads, 0], &parameters, (stream, launch.status.captured != 0))
+        self.start(variant as usize, [blocks, threads, 0], &parameters, (stream, launch.status.is_in_graph()))
     }
 
     /// The context must be current.
     pub fn launch_phase(&self, phase: Phase, threads: u32, job: &ReductionJob, stream: Stream) -> Result<()> {
-        self.start(phase as usize, [1, threads, 0], &[ptr::from_ref(job).cast()], (stream, job.status.captured != 0))
+        self.start(phase as usize, [1, threads, 0], &[ptr::from_ref(job).cast()], (stream, job.status.is_in_graph()))
     }
 
     /// The context must be current.
@@ -306,7 +313,7 @@ impl Kernel {
         }
     }
 
-    /// With `starts_early`, which pays in the caller's graphs, the kernel must begin with `await_earlier_work`.
+    /// With `starts_early`, which pays in a graph, the kernel must begin with `await_earlier_work`.
     pub(super) fn start(
         &self,
         function: usize,
