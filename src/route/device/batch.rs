@@ -159,9 +159,7 @@ impl Device {
             (copy.first_block, copy.blocks) = (blocks, copy.blocks.min(fair_share));
             blocks += copy.blocks;
         }
-        // A launch with no copies may still tell another GPU that a buffer is ready.
-        let mut targets = copies.iter().map(|copy| copy.to.address).chain([0]);
-        let marks = if targets.any(|target| self.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 };
+        let marks = self.fence_mark(copies.iter().map(|copy| copy.to.address));
         let mut launch =
             Launch { copies: copies.len() as u32, marks, status: self.status(planning), ..Launch::default() };
         launch.early_blocks = copies[..early_copies].iter().map(|copy| copy.blocks).sum();
@@ -189,9 +187,11 @@ impl Device {
         Ok(Batch { launch, inline: vec![CopyTask::default(); INLINE_COPIES], variant, blocks, table, owners_offset })
     }
 
-    /// Whether the host or another GPU might read what is written there.
-    pub fn is_beyond_gpu(&self, target: u64) -> bool {
-        self.reaches_beyond_gpu.load(Relaxed) || self.bounce_buffer(self.bounce.bytes).layout.span().contains(&target)
+    /// `BEYOND_GPU` if the host or another GPU might read what a launch writes at `targets`. One with none may still
+    /// announce what an earlier launch has written.
+    pub fn fence_mark(&self, targets: impl IntoIterator<Item = u64>) -> u32 {
+        let is_in_bounce = |target| self.bounce_buffer(self.bounce.bytes).layout.span().contains(&target);
+        if self.reaches_beyond_gpu.load(Relaxed) || targets.into_iter().any(is_in_bounce) { BEYOND_GPU } else { 0 }
     }
 
     /// `number` is as in `Status`. The context must be current.

@@ -11,7 +11,7 @@ use super::session::Session;
 use crate::clock::Time;
 use crate::error::{Error, Result};
 use crate::gpu::DeviceMemory;
-use crate::gpu::kernel::{BEYOND_GPU, Gathered, NO_ROOT, Phase, ReductionJob};
+use crate::gpu::kernel::{Gathered, NO_ROOT, Phase, ReductionJob};
 use crate::gpu::nccl::Call;
 use crate::hash;
 use crate::matching::Request;
@@ -105,7 +105,7 @@ impl OwnCollectives for NcclCollectives {
             gathered: Gathered::new(topology.size(), Reduction::BARRIER),
             bytes: 0,
             rank: topology.rank,
-            marks: if device.is_beyond_gpu(output) { BEYOND_GPU } else { 0 },
+            marks: device.fence_mark([output]),
             root: NO_ROOT,
         };
         let copying = [Phase::CopyIn, Phase::CopyOut];

@@ -4,7 +4,7 @@ use super::layout::COLLECTIVE_FRAME_UNITS;
 use crate::error::Result;
 use crate::gpu::Stream;
 use crate::gpu::flagged::{CollectiveKind, FlaggedCollective, UNIT_BYTES};
-use crate::gpu::kernel::{BEYOND_GPU, Gathered, Status, WARP};
+use crate::gpu::kernel::{Gathered, Status, WARP};
 use crate::model::{Collective, DeviceBuffer, Reduction};
 use crate::route::device::Device;
 use crate::route::device_part::FlaggedLaunch;
@@ -46,7 +46,7 @@ impl CollectiveLaunch {
             root,
             kind,
             frame_units: COLLECTIVE_FRAME_UNITS as u32,
-            marks: if device.is_beyond_gpu(output) { BEYOND_GPU } else { 0 },
+            marks: device.fence_mark([output]),
         };
         CollectiveLaunch { job, device: device.clone() }
     }

@@ -8,7 +8,7 @@ use crate::gpu::flagged::{
     CHUNK_UNITS, FRAME_WORDS, FlaggedExchange, FlaggedMessage, INLINE_TABLE_WORDS, InlineTable, MESSAGE_WORDS,
     SHARED_TABLE_WORDS, UNIT_BYTES, frame_words,
 };
-use crate::gpu::kernel::{BEYOND_GPU, Status, WARP};
+use crate::gpu::kernel::{Status, WARP};
 use crate::model::{Cursor, DeviceBuffer, Flow, Layout};
 use crate::route::device::{Device, LaunchTable, batch};
 use crate::route::interface::Planning;
@@ -107,13 +107,13 @@ impl ExchangeLaunch {
         frames: [&[FramePlan]; 2],
         planning: Planning,
     ) -> Result<ExchangeLaunch> {
-        let mut targets = frames[1].iter().flat_map(|frame| &frame.pieces).map(|piece| piece.layout.address);
+        let targets = frames[1].iter().flat_map(|frame| &frame.pieces).map(|piece| piece.layout.address);
         let mut job = FlaggedExchange {
             inbox: placement.inbox,
             status: device.status(planning),
             links: device.monitor.topology.local_size() as u32,
             frame_units: placement.layout.frame_units as u32,
-            marks: if targets.any(|target| device.is_beyond_gpu(target)) { BEYOND_GPU } else { 0 },
+            marks: device.fence_mark(targets),
             ..FlaggedExchange::default()
         };
         let (words, mut inline) = (lay_out(device, frames, &mut job), InlineTable::default());
