@@ -23,7 +23,7 @@ pub struct CapturedPlan {
     /// Channels with peers on this host, on a route where a replay could meet another operation.
     shared: Arc<[(Rank, Direction)]>,
     is_pairwise: bool,
-    /// Its tables may be on their way. Those of other plans may be stuck behind an operation, and do not matter.
+    /// An upload was pending when it was made. Later ones are other plans', and may be stuck behind an operation.
     awaits_uploads: Arc<AtomicBool>,
 }
 

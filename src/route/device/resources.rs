@@ -134,8 +134,13 @@ impl Device {
     /// Queues an upload that the next operation will wait for.
     pub fn upload(&self, enqueue: impl FnOnce(Stream) -> Result<()>) -> Result<()> {
         self.context.with(|| enqueue(self.own.stream).and_then(|()| self.uploaded.record(self.own.stream)))?;
-        self.has_pending_upload.store(true, SeqCst);
+        self.mark_upload_pending();
         Ok(())
+    }
+
+    /// Also for a table that is taken and not uploaded, since its last owner's upload may still be queued.
+    pub fn mark_upload_pending(&self) {
+        self.has_pending_upload.store(true, SeqCst);
     }
 
     /// Whether any has been queued since the last operation.

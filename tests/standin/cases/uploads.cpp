@@ -42,7 +42,7 @@ void upload_fails(Job &job) {
 }
 
 // The upload lies behind the 15th start, which waits for the application's own work.
-void capture_does_not_wait_for_it(Job &job) {
+void capture_waits_only_if_it_must(Job &job) {
   static std::atomic<bool> may_end{false};
   const ManyMessages messages(job);
   messages.exchange(14);
@@ -57,6 +57,13 @@ void capture_does_not_wait_for_it(Job &job) {
   for (int start = 0; start < 2; ++start) CHECK_EQUAL(gpuwire_start(messages.group, held), GPUWIRE_OK);
   job.shorten_timeout();
   const CallersGraph during(sum);
+  // On a rank that combines, a long reduction takes memory from the pool of tables, where an upload could still land.
+  const DeviceBuffer many(16 << 10, 1);
+  const CallersGraph refused([&](CUstream stream) {
+    if (job.rank.number != 0) return sum(stream);
+    CHECK_EQUAL(gpuwire_allreduce(job.comm, many.data(), many.data(), many.size() / 8, GPUWIRE_UINT64, GPUWIRE_MAX, stream),
+                GPUWIRE_ERR_BUSY);
+  });
   CHECK_EQUAL(gpuwire_set_timeout(job.comm, long_timeout_s), GPUWIRE_OK);
   job.rank.barrier();
   may_end = true;
@@ -69,7 +76,8 @@ void capture_does_not_wait_for_it(Job &job) {
 void add_upload_cases() {
   const Variant nccl{"NCCL", GPUWIRE_TRANSPORT_NCCL, false, false};
   add_job("uploads/the 16th post's fails", {nccl}, upload_fails);
-  add_job("uploads/a capture does not wait for another group's", {nccl}, capture_does_not_wait_for_it);
+  const Variant ipc{"IPC under MPS", GPUWIRE_TRANSPORT_IPC, false, false, {{"STANDIN_MPS", "1"}}};
+  add_job("uploads/a capture waits only if it could be overwritten", {ipc}, capture_waits_only_if_it_must);
 }
 
 }  // namespace cases

@@ -39,6 +39,10 @@ impl FlaggedRounds {
         let (mut steps, frame_bytes) = (Vec::with_capacity(1), placement.layout.frame_bytes());
         let combines = stages.iter().any(|stage| stage.combine.is_some());
         let arrived = combines.then(|| device.tables.take(frame_bytes, true, planning.deadline)).transpose()?;
+        // A replay is not ordered behind earlier operations, as a post is.
+        if combines && planning.is_captured() {
+            device.mark_upload_pending();
+        }
         for stage in stages {
             let mut cursors = vec![Cursor::default(); stage.sends.len() + stage.receives.len()];
             let (sending, receiving) = cursors.split_at_mut(stage.sends.len());
